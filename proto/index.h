@@ -1,0 +1,94 @@
+/*
+ * The three shared pages that make a hot read free of system calls.
+ *
+ * The index maps a path to a record. There is one per principal, read-only to clients, and being in
+ * it is the authorisation. The roster, read-only too, says which segments the daemon still keeps.
+ * The report is the one page that a client writes: the daemon reads it as a hint.
+ */
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "proto/path.h"
+
+/* The hash is written once, `low` last. The location changes, and is 0 while unpublished. */
+struct index_slot {
+    _Atomic uint64_t low;
+    uint64_t high;
+    _Atomic uint64_t location;
+};
+
+/* Open addressing, at most half full. An index is replaced, never grown. */
+struct index_page {
+    /*
+     * A robust mutex that the daemon's loop thread holds for as long as the index is current. If
+     * the daemon dies, the kernel clears the owner in the mutex's first word.
+     */
+    union {
+        pthread_mutex_t mutex;
+        _Atomic uint32_t word;
+        char size[64];
+    } keeper;
+    uint64_t slot_mask;
+    struct index_slot slots[];
+};
+
+static inline bool index_page_is_current(const struct index_page *page)
+{
+    return atomic_load_explicit(&page->keeper.word, memory_order_acquire) & FUTEX_TID_MASK;
+}
+
+/* The position of the slot that holds `hash`, or of the empty one where it would go. */
+static inline uint64_t index_page_probe(const struct index_page *page, struct path_hash hash,
+                                        bool *found)
+{
+    for (uint64_t at = hash.high & page->slot_mask;; at = (at + 1) & page->slot_mask) {
+        /* Acquire: a reader that sees `low` sees `high`. */
+        uint64_t low = atomic_load_explicit(&page->slots[at].low, memory_order_acquire);
+
+        *found = low == hash.low && page->slots[at].high == hash.high;
+        if (*found || !low)
+            return at;
+    }
+}
+
+/* The location of a path's record, or 0. */
+static inline uint64_t index_page_find(const struct index_page *page, struct path_hash hash)
+{
+    bool found;
+    uint64_t at = index_page_probe(page, hash, &found);
+
+    /* Acquire: a reader that sees a location sees the record's bytes. */
+    return found ? atomic_load_explicit(&page->slots[at].location, memory_order_acquire) : 0;
+}
+
+enum {
+    ROSTER_BITS = 1 << 20
+};
+
+struct roster_page {
+    _Atomic uint32_t retirements; /* a futex, woken after a segment's bit is cleared */
+    _Atomic uint64_t kept[ROSTER_BITS / 64];
+};
+
+static inline bool roster_page_keeps(const struct roster_page *page, uint32_t segment_id)
+{
+    uint32_t bit = segment_id % ROSTER_BITS;
+
+    return atomic_load_explicit(&page->kept[bit / 64], memory_order_relaxed) >> bit % 64 & 1;
+}
+
+enum {
+    REPORT_MARKS = 1024
+};
+
+struct report_page {
+    _Atomic uint64_t hits;         /* reads served from a mapped segment, ever */
+    _Atomic uint64_t mapped_bytes; /* the `used` of each segment that is mapped now */
+    /* A read sets the mark that came with its segment. The daemon clears it. */
+    _Atomic uint8_t touched[REPORT_MARKS];
+};

@@ -1,0 +1,28 @@
+/* What identifies one version of one file at its source, whatever names lead to it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+struct file_id {
+    uint64_t volume; /* the server and its file system, or the device */
+    uint64_t inode;
+};
+
+struct file_version {
+    struct file_id id;
+    uint64_t size;
+    int64_t mtime_ns;
+    int64_t ctime_ns; /* catches what mtime misses: chmod, and a writer that sets mtime back */
+};
+
+static inline bool file_id_equal(const struct file_id *a, const struct file_id *b)
+{
+    return a->volume == b->volume && a->inode == b->inode;
+}
+
+static inline bool file_version_equal(const struct file_version *a, const struct file_version *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}

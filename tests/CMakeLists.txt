@@ -1,0 +1,11 @@
+pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
+
+# add_check(NAME LIBRARY...) builds c/NAME_test.c, which defines test_suite(), and registers it.
+function(add_check name)
+  add_executable(${name}_test c/${name}_test.c c/main.c)
+  target_link_libraries(${name}_test PRIVATE ${ARGN} proto PkgConfig::check)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
+
+add_check(proto)
