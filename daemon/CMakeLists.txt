@@ -1,0 +1,4 @@
+add_subdirectory(base)
+add_subdirectory(source)
+add_subdirectory(format)
+add_subdirectory(arena)

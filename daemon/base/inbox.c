@@ -1,0 +1,89 @@
+#include "daemon/base/inbox.h"
+
+#include <event2/event.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "proto/clock.h"
+
+/* How long tasks may keep the loop from its sockets. */
+static const double TURN_SECONDS = 0.001;
+
+struct inbox {
+    struct event *event;
+    int bell; /* an eventfd, readable exactly while there are tasks */
+
+    pthread_mutex_t lock;
+    struct list tasks;
+    bool ringing;
+};
+
+static bool run_one(struct inbox *inbox)
+{
+    pthread_mutex_lock(&inbox->lock);
+    struct task *task = list_pop(&inbox->tasks, struct task, link);
+    if (!task && inbox->ringing) {
+        eventfd_read(inbox->bell, &(eventfd_t){0});
+        inbox->ringing = false;
+    }
+    pthread_mutex_unlock(&inbox->lock);
+
+    if (task)
+        task->done(task);
+    return task;
+}
+
+static void on_bell(evutil_socket_t fd, short events, void *inbox)
+{
+    double end = clock_now() + TURN_SECONDS;
+
+    while (run_one(inbox) && clock_now() < end)
+        continue;
+}
+
+int inbox_new(struct event_base *loop, struct inbox **inbox, struct error *error)
+{
+    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (bell < 0)
+        return error_from_errno(error, "cannot make an eventfd");
+
+    struct inbox *new = alloc_one(struct inbox);
+    new->bell = bell;
+    new->event = alloc_check(event_new(loop, bell, EV_READ | EV_PERSIST, on_bell, new));
+    pthread_mutex_init(&new->lock, NULL);
+    list_init(&new->tasks);
+    event_add(new->event, NULL);
+    *inbox = new;
+    return 0;
+}
+
+void inbox_free(struct inbox *inbox)
+{
+    if (!inbox)
+        return;
+    event_free(inbox->event);
+    close(inbox->bell);
+    free(inbox);
+}
+
+void inbox_post(struct inbox *inbox, struct task *task)
+{
+    pthread_mutex_lock(&inbox->lock);
+    list_append(&inbox->tasks, &task->link);
+    if (!inbox->ringing)
+        eventfd_write(inbox->bell, 1);
+    inbox->ringing = true;
+    pthread_mutex_unlock(&inbox->lock);
+}
+
+bool inbox_drain(struct inbox *inbox)
+{
+    bool ran = false;
+
+    while (run_one(inbox))
+        ran = true;
+    return ran;
+}

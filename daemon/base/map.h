@@ -1,0 +1,28 @@
+/* An intrusive hash table. It keeps hashes, and leaves comparing keys to the caller. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct map_link {
+    struct map_link *next;
+    uint64_t hash;
+};
+
+/* Empty when zeroed. */
+struct map {
+    struct map_link **buckets;
+    size_t bucket_count;
+    size_t count;
+};
+
+uint64_t map_hash(const void *key, size_t size, uint64_t seed);
+
+void map_insert(struct map *map, struct map_link *link, uint64_t hash);
+
+/* Frees the buckets with the last link, so that an empty map owns nothing. */
+void map_remove(struct map *map, struct map_link *link);
+
+/* The links that have this hash, in turn, then NULL. */
+struct map_link *map_first(const struct map *map, uint64_t hash);
+struct map_link *map_next(const struct map_link *link);

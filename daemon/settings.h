@@ -1,0 +1,45 @@
+/* Every setting is a flag, an environment variable and a config key, in that order of precedence.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/error.h"
+
+struct settings_list {
+    char **items;
+    size_t count;
+};
+
+/* Defaults are filled in. A string that is not set is NULL, and a limit that is not set is 0. */
+struct settings {
+    char *socket;
+    uint64_t capacity;
+    bool capacity_is_default; /* a reload keeps the figure that was worked out at the start */
+    uint64_t reserve;
+    struct settings_list sources;
+    unsigned connections;
+    uint64_t rate;
+    double revalidate;
+    struct settings_list pins; /* absolute, in normal form */
+    double idle_exit;
+    char *arena_dir;
+    char *disk;
+    char *disk_capacity; /* checked, but left as text: a percentage needs the disk's size */
+    char *disk_reserve;
+    char *metrics;
+
+    /* --user: one user's own daemon, with its own defaults, for that user alone. */
+    bool user;
+};
+
+enum settings_outcome {
+    SETTINGS_RUN = 0,
+    SETTINGS_ANSWERED = 1, /* --help, --version or --check-config has printed its answer */
+};
+
+/* Returns an outcome, or a negative errno. It can be called again, to reload. */
+int settings_load(int argc, char **argv, struct settings *settings, struct error *error);
+void settings_clear(struct settings *settings);
