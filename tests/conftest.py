@@ -1,0 +1,60 @@
+import contextlib
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from rig.build import PYTHON_PATH
+from rig.daemon import Daemon
+
+sys.path.insert(0, str(PYTHON_PATH))
+
+
+@pytest.fixture(autouse=True)
+def _no_other_daemon(monkeypatch):
+    """A test never reaches, or starts, a daemon that it did not ask for."""
+    monkeypatch.setenv("FEATURECACHE_SOCKET", "/nonexistent/featurecache.sock")
+    monkeypatch.setenv("FEATURECACHE_TIMEOUT", "60")
+    monkeypatch.setenv("PYTHONPATH", str(PYTHON_PATH))
+
+
+@pytest.fixture
+def scratch():
+    """Unlike tmp_path, short enough for a socket, and open to other uids and a squashed root."""
+    umask = os.umask(0o022)
+    path = Path(tempfile.mkdtemp(prefix="fc-")).resolve()
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+    os.umask(umask)
+
+
+@pytest.fixture
+def data(scratch):
+    path = scratch / "data"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def start_daemon(scratch, monkeypatch):
+    """start_daemon(*flags) also points this process, and its children, at the new daemon."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as daemons:
+
+        def start(*flags, **popen):
+            daemon = Daemon(scratch / f"daemon{next(numbers)}", *flags, **popen)
+            daemons.enter_context(daemon)
+            monkeypatch.setenv("FEATURECACHE_SOCKET", str(daemon.socket))
+            return daemon
+
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon, data):
+    """Serves `data` as a directory."""
+    return start_daemon("--source", data, "--capacity", "1G")

@@ -1,0 +1,1 @@
+"""Real parts on loopback, for the tests, the demo and the benchmarks."""
