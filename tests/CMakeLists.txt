@@ -9,3 +9,5 @@ function(add_check name)
 endfunction()
 
 add_check(proto)
+add_check(kernel client_copy m)
+add_check(copy client_copy)

@@ -1,0 +1,125 @@
+/*
+ * Decides how a plan is carried out: with which kernel, with streaming stores or not, and on how
+ * many threads. Threads take pieces from a common cursor, so one that is late or preempted holds
+ * up no more than its piece.
+ */
+#include "client/copy.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "client/kernels/crew.h"
+#include "client/kernels/rows.h"
+
+/* Sizes are bytes of output. */
+enum {
+    LEAST_STREAMED_PLAN = 4 << 20, /* anything smaller may still be cached when it is read */
+    PIECE_SIZE = 256 << 10,
+    SIZE_PER_CHOSEN_THREAD = 4 << 20,
+    MOST_CHOSEN_THREADS = 4, /* every rank on the host makes the same choice */
+};
+
+struct cursor {
+    const struct copy_run *run;
+    int64_t row;
+};
+
+struct plan {
+    const struct kernel *kernel;
+    bool stream;
+    const struct copy_run *end;
+
+    pthread_mutex_t lock;
+    struct cursor next;
+};
+
+/* Where the piece that starts `at` ends. */
+static struct cursor piece_end(const struct plan *plan, struct cursor at)
+{
+    for (int64_t room = PIECE_SIZE; at.run < plan->end && room > 0; at.run++, at.row = 0) {
+        int64_t row_size = (int64_t)rows_output_size(at.run);
+        int64_t left = at.run->rows - at.row;
+
+        if (left * row_size > PIECE_SIZE) {
+            int64_t rows = (PIECE_SIZE + row_size - 1) / row_size;
+
+            if (row_size < PIECE_SIZE)
+                rows = (rows + ROWS_PER_TILE - 1) / ROWS_PER_TILE * ROWS_PER_TILE;
+            if (rows < left)
+                return (struct cursor){at.run, at.row + rows};
+        }
+        room -= left * row_size;
+    }
+    return at;
+}
+
+static void move_piece(const struct plan *plan, struct cursor at, struct cursor end)
+{
+    for (; at.run < end.run || (at.run == end.run && end.row); at.run++, at.row = 0) {
+        struct copy_run part = *at.run;
+
+        part.to += at.row * part.to_stride;
+        part.from += at.row * part.from_stride;
+        part.rows = (at.run == end.run ? end.row : part.rows) - at.row;
+        rows_move(&part, plan->kernel, plan->stream);
+    }
+    if (plan->stream)
+        plan->kernel->drain();
+}
+
+static void take_pieces(void *argument)
+{
+    struct plan *plan = argument;
+
+    for (;;) {
+        pthread_mutex_lock(&plan->lock);
+        struct cursor start = plan->next;
+        struct cursor end = plan->next = piece_end(plan, start);
+
+        pthread_mutex_unlock(&plan->lock);
+        if (start.run == plan->end)
+            return;
+        move_piece(plan, start, end);
+    }
+}
+
+static size_t at_most(size_t value, size_t limit)
+{
+    return value < limit ? value : limit;
+}
+
+static size_t count_threads(size_t size, unsigned asked)
+{
+    cpu_set_t cpus;
+
+    if (asked)
+        return at_most(at_most(asked, CREW_MOST_HELPERS + 1), size / PIECE_SIZE);
+    size_t threads = at_most(size / SIZE_PER_CHOSEN_THREAD, MOST_CHOSEN_THREADS);
+
+    if (threads > 1 && sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+        return at_most(threads, CPU_COUNT(&cpus));
+    return threads;
+}
+
+void copy_execute(const struct copy_run *runs, size_t count, unsigned threads)
+{
+    size_t size = 0;
+
+    if (!count)
+        return;
+    for (size_t i = 0; i < count; i++)
+        size += runs[i].rows * rows_output_size(&runs[i]);
+    struct plan plan = {
+        .kernel = kernel_best(),
+        .stream = size >= LEAST_STREAMED_PLAN,
+        .end = runs + count,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .next = {runs, 0},
+    };
+    size_t workers = count_threads(size, threads);
+
+    if (workers > 1)
+        crew_run(take_pieces, &plan, workers - 1);
+    else
+        move_piece(&plan, plan.next, (struct cursor){plan.end, 0});
+}

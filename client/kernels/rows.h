@@ -1,0 +1,14 @@
+/* Breaks the rows of a run, however they are laid out, into spans for a kernel. */
+#pragma once
+
+#include "client/kernels/kernel.h"
+
+enum {
+    /* Transposed rows share cache lines, so they are best moved this many at a time. */
+    ROWS_PER_TILE = 32
+};
+
+/* The bytes that each row takes in the output. */
+size_t rows_output_size(const struct copy_run *run);
+
+void rows_move(const struct copy_run *run, const struct kernel *kernel, bool stream);
