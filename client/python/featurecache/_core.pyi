@@ -1,0 +1,130 @@
+"""The C extension. Every name here is private to the package."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_Shape: TypeAlias = tuple[int, ...]
+# Asked about ten times a second during a wait, which it ends with InterruptedError.
+_Cancelled: TypeAlias = Callable[[], bool] | None
+
+VERSION: str
+KEY_SEPARATOR: str
+
+WHOLE: int  # cache the file first, if it fits
+CHECK: int  # look at the source now
+NO_WAIT: int  # raise Unavailable at once while the daemon or the source is away
+NO_START: int  # do not start the user's own daemon
+RECALL: int  # a file that is not mapped may be an earlier description: only a read checks it
+
+class FormatError(ValueError): ...
+class NotServed(OSError): ...
+class Unavailable(OSError): ...
+
+class Stale(OSError):
+    """A file that is not mapped changed after it was opened. Open it again."""
+
+class File:
+    """One version of one file. It holds its segment, and so does each buffer taken from it."""
+
+    def __new__(cls, path: _Path, flags: int = 0, /) -> File: ...
+    @property
+    def path(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def mapped(self) -> bool: ...
+    @property
+    def recalled(self) -> bool: ...
+    @property
+    def version(self) -> tuple[int, int, int, int, int]:
+        """Volume, inode, size, mtime_ns, ctime_ns."""
+    @property
+    def format(self) -> str:
+        """One of npy, npz, safetensors, pickle, torch and unknown."""
+    @property
+    def refusal(self) -> str | None: ...
+    def keys(self) -> list[str]: ...
+    def layout(self, key: str | None, /) -> tuple[str, int, _Shape, _Shape, int, bool]:
+        """The dtype's text, item size, shape, strides, offset, and whether it is in the table."""
+    def buffer(
+        self, in_table: bool = False, writable: bool = False, offset: int = 0, length: int = -1, /
+    ) -> NDArray[np.uint8]:
+        """Bytes of the file or of its table: read-only, or private and writable. May be Stale."""
+    def fetch(
+        self, offsets: NDArray[np.int64], shape: _Shape, strides: _Shape, item_size: int, /
+    ) -> tuple[NDArray[np.uint8], _Shape]:
+        """Copies one strided box from each offset. Returns the bytes and their new strides."""
+
+class Reader:
+    """The hot half of Array: it indexes a mapped array itself, and leaves the rest to _read()."""
+
+    _plain: bool  # False sends every read to _read()
+    def __new__(cls, path: _Path, key: str | None, /) -> Any: ...
+    @property
+    def path(self) -> str: ...
+    @property
+    def _key(self) -> str | None: ...
+    def _is_hot(self) -> bool: ...
+    def _open(self, flags: int, /) -> File: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+# Key, output dtype's text, row shape, output buffer, offset in it, bytes from one output row to
+# the next, and one element of padding.
+_Column: TypeAlias = tuple[str | None, str, _Shape, NDArray[Any], int, int, bytes]
+
+class ClipSet:
+    """The C half of Clips. `spans` has each clip's first row and row count, which -1 leaves open.
+
+    With one path, every span lies in that file.
+    """
+
+    def __new__(cls, paths: Sequence[_Path], spans: NDArray[np.int64] | None, /) -> ClipSet: ...
+    def map_cached(self) -> None: ...
+    def open(self, files: Sequence[int], flags: int, /) -> list[File | Exception]: ...
+    def gather(
+        self,
+        index: NDArray[np.int64],
+        start: NDArray[np.int64],
+        length: int,
+        axis: int,
+        columns: Sequence[_Column],
+        pad: int,
+        mask: NDArray[np.bool_],
+        threads: int,
+        cancelled: _Cancelled,
+        /,
+    ) -> int:
+        """Returns how many windows were hits."""
+    def prefetch(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> None:
+        """Opens these clips, so that a later gather needs at most a read."""
+
+PAD_VALUE: int
+PAD_EDGE: int
+PAD_WRAP: int
+
+class BufferPool:
+    """Aligned memory that comes back for reuse once nothing refers to it."""
+
+    def take(self, shape: _Shape, dtype: np.dtype[Any], /) -> NDArray[Any]: ...
+
+class Connection:
+    def __new__(cls, flags: int = 0, /) -> Connection: ...
+    def control(self, request: str, /) -> str: ...
+    def close(self) -> None: ...
+
+def absolute(path: _Path, /) -> str:
+    """The path as the daemon is asked for it."""
+
+def list_directory(path: _Path, /) -> list[tuple[str, int]]:
+    """Each name and its kind, sorted."""
+
+KIND_FILE: int
+KIND_DIRECTORY: int
+KIND_LINK: int
+
+def path_shard(path: _Path, count: int, /) -> int: ...
