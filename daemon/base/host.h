@@ -8,4 +8,13 @@ struct host_memory {
     uint64_t available; /* before the host or any such cgroup runs out; page cache counts as free */
 };
 
+/* From one thread only. */
 struct host_memory host_memory(void);
+
+/* What host_memory() keeps open, so that it still answers when file descriptors have run out. */
+struct host;
+
+/* `root` is put before /proc and /sys: "" for this machine. */
+struct host *host_new(const char *root);
+void host_free(struct host *host);
+struct host_memory host_measure(struct host *host);
