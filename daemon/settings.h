@@ -40,6 +40,6 @@ enum settings_outcome {
     SETTINGS_ANSWERED = 1, /* --help, --version or --check-config has printed its answer */
 };
 
-/* Returns an outcome, or a negative errno. It can be called again, to reload. */
+/* Returns an outcome, or a negative errno. Only SETTINGS_RUN overwrites `settings`. */
 int settings_load(int argc, char **argv, struct settings *settings, struct error *error);
 void settings_clear(struct settings *settings);
