@@ -8,6 +8,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -167,7 +168,7 @@ static const struct setting *find_key(const char *key)
 static int apply_json(const struct setting *setting, const json_t *value, struct settings *settings,
                       struct error *error)
 {
-    char number[400];
+    char number[32];
 
     if (json_is_string(value))
         return setting_parse(setting, json_string_value(value), NULL, settings, error);
@@ -175,7 +176,9 @@ static int apply_json(const struct setting *setting, const json_t *value, struct
         return error_set(error, -EINVAL, "expected %s, as %s", setting->argument,
                          setting_is_list(setting) ? "a string or a list of strings"
                                                   : "a string or a number");
-    snprintf(number, sizeof number, "%.*f", json_is_real(value) ? 6 : 0, json_number_value(value));
+    /* A fraction is spelled without an exponent, which units.c does not read. */
+    snprintf(number, sizeof number, fabs(json_number_value(value)) < 1 ? "%.9f" : "%.17g",
+             json_number_value(value));
     return setting_parse(setting, number, NULL, settings, error);
 }
 

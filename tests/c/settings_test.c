@@ -59,9 +59,10 @@ END_TEST
 
 START_TEST(a_flag_beats_a_variable_which_beats_the_file)
 {
-    scratch_write("config.json",
-                  "{\"version\": 1, \"capacity\": \"1G\", \"rate\": 5, \"pins\": "
-                  "[\"/a\"], \"Idle-Exit\": 1.5, \"source\": \"/s\", \"disk\": null}");
+    scratch_write(
+        "config.json",
+        "{\"version\": 1, \"capacity\": \"1G\", \"connections\": 4.0, \"rate\": 5, \"pins\": "
+        "[\"/a\"], \"Idle-Exit\": 1.5, \"source\": \"/s\", \"disk\": null}");
     setenv("FEATURECACHE_CAPACITY", "2G", 1);
     setenv("FEATURECACHE_RATE", "1.5k", 1);
     setenv("FEATURECACHE_PIN", "/b//; /c;", 1);
