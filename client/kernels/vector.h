@@ -18,7 +18,8 @@
 enum {
     LANES = sizeof(singles) / sizeof(uint32_t),
     LEAST_STREAMED = 4 * KERNEL_LINE,
-    PREFETCH_DISTANCE = 1024,
+    FRONTS = 4,
+    LEAST_FRONT = 64, /* lines */
 };
 
 KERNEL_INLINE halves narrow_to_bfloat16(singles value)
@@ -89,6 +90,28 @@ KERNEL_INLINE void stream_line(char *to, const char *from, enum copy_type source
         store(to + i * out, load(from + i * in, source), output, true);
 }
 
+/*
+ * One core is limited by the reads that it has in flight, and the hardware prefetches only so far
+ * ahead of each sequential reader. Advancing on several fronts gets more out of it than prefetch
+ * instructions do. Widening is limited by its stores instead, which do best in order.
+ */
+KERNEL_INLINE void stream_lines(char *to, const char *from, size_t lines, enum copy_type source,
+                                enum copy_type output)
+{
+    size_t in = KERNEL_LINE / kernel_type_size(output) * kernel_type_size(source);
+    size_t part = in >= KERNEL_LINE && lines / FRONTS >= LEAST_FRONT ? lines / FRONTS : 0;
+
+    for (size_t i = 0; i < part; i++)
+#pragma GCC unroll 4
+        for (size_t front = 0; front < FRONTS; front++) {
+            size_t line = front * part + i;
+
+            stream_line(to + line * KERNEL_LINE, from + line * in, source, output);
+        }
+    for (size_t line = part * FRONTS; line < lines; line++)
+        stream_line(to + line * KERNEL_LINE, from + line * in, source, output);
+}
+
 KERNEL_INLINE void move_span(char *to, const char *from, size_t count, bool stream,
                              enum copy_type source, enum copy_type output)
 {
@@ -100,10 +123,10 @@ KERNEL_INLINE void move_span(char *to, const char *from, size_t count, bool stre
         done = -(uintptr_t)to % KERNEL_LINE / out;
         if (done)
             move_cached(to, from, done, source, output);
-        for (; done + per_line <= count; done += per_line) {
-            __builtin_prefetch(from + done * in + PREFETCH_DISTANCE);
-            stream_line(to + done * out, from + done * in, source, output);
-        }
+        size_t lines = (count - done) / per_line;
+
+        stream_lines(to + done * out, from + done * in, lines, source, output);
+        done += lines * per_line;
     }
     if (done < count)
         move_cached(to + done * out, from + done * in, count - done, source, output);

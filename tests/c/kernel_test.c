@@ -185,10 +185,10 @@ START_TEST(every_length_and_alignment_equals_portable)
     unsigned seed = 1;
 
     /* No NaN, at any offset. */
-    for (size_t i = 0; i < HALVES; i++)
+    for (size_t i = 0; i < 2UL * HALVES; i++)
         input[i] = (char)(rand_r(&seed) & 0xdf);
     for (size_t i = 0; i < PAIRS; i++)
-        for (size_t count = 0; count < 400; count++)
+        for (size_t count = 0; count < HALVES / 3; count += count < 400 ? 1 : 1531)
             assert_every_alignment(kernels[_i], pairs[i], count);
 }
 END_TEST
