@@ -84,9 +84,10 @@ KERNEL_INLINE void stream_line(char *to, const char *from, enum copy_type source
 {
     size_t in = kernel_type_size(source), out = kernel_type_size(output);
     size_t step = source == COPY_RAW ? sizeof(singles) : LANES;
+    size_t count = KERNEL_LINE / out;
 
 #pragma GCC unroll 4
-    for (size_t i = 0; i < KERNEL_LINE / out; i += step)
+    for (size_t i = 0; i < count; i += step)
         store(to + i * out, load(from + i * in, source), output, true);
 }
 
