@@ -1,2 +1,2 @@
-add_library(daemon_base STATIC alloc.c host.c inbox.c log.c map.c pool.c)
-target_link_libraries(daemon_base PUBLIC proto PkgConfig::libevent Threads::Threads)
+add_library(daemon_base STATIC alloc.c host.c inbox.c log.c map.c pool.c ring.c)
+target_link_libraries(daemon_base PUBLIC proto PkgConfig::libevent Threads::Threads PRIVATE PkgConfig::liburing)
