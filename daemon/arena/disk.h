@@ -6,7 +6,8 @@
  * damaged copy is deleted. A full or failing disk turns the tier off and harms nothing else.
  *
  * Calls are made on the loop thread and never block. Each `done` runs there exactly once, and never
- * inside the call. Every function takes a NULL disk as a tier that is empty and off.
+ * inside the call. Every function but disk_read() takes a NULL disk as a tier that is empty and
+ * off.
  */
 #pragma once
 
@@ -29,12 +30,12 @@ struct disk_options {
 int disk_open(struct inbox *inbox, const struct disk_options *options, struct disk **disk,
               struct error *error);
 
-/* Once nothing is in flight. */
+/* Once nothing is in flight. It waits for its own deletions, and drains the inbox of them. */
 void disk_close(struct disk *disk);
 
 bool disk_has(const struct disk *disk, const struct file_version *version);
 
-/* Any range, into any buffer. Blocks that fall on 4 KiB boundaries of the buffer are not copied. */
+/* Any range, into any buffer. Nothing is copied if `buffer` and `offset` agree modulo 4 KiB. */
 struct disk_read {
     const struct file_version *version;
     uint64_t offset;
