@@ -5,6 +5,6 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FEATURECACHE_BUILD", PROJECT / "build")).resolve()
-FEATURECACHED = BUILD / "bin" / "featurecached"
+FEATURECACHED = Path(os.environ.get("FEATURECACHE_DAEMON", BUILD / "bin" / "featurecached"))
 FEATURECTL = BUILD / "bin" / "featurectl"
 PYTHON_PATH = BUILD / "python"
