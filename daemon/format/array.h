@@ -1,0 +1,41 @@
+/* An array in a blob. Clients trust tables, so one cannot be made that reaches outside its blob. */
+#pragma once
+
+#include "daemon/format/dtype.h"
+
+struct shape {
+    uint32_t ndim;
+    int64_t lengths[TABLE_MAX_DIMENSIONS];
+};
+
+struct array {
+    const struct dtype *dtype;
+    struct blob *blob;
+    uint64_t offset; /* of the first element */
+    uint64_t span;   /* from there to the end of the last */
+    uint32_t ndim;
+    struct table_dimension dimensions[];
+};
+
+/* Refuses more dimensions than a table can hold. */
+void shape_append(struct parse *parse, struct shape *shape, int64_t length);
+struct shape shape_from_value(struct parse *parse, struct value *tuple);
+
+/* In bytes. Refuses a shape whose size, or any of whose strides, would overflow. */
+uint64_t shape_size(struct parse *parse, const struct shape *shape, uint32_t item_size);
+
+/* With no gaps, in C or Fortran order. */
+struct array *array_dense(struct parse *parse, const struct dtype *dtype, const struct shape *shape,
+                          bool fortran, struct blob *blob, uint64_t offset);
+
+/* The strides and the offset count elements. */
+struct array *array_strided(struct parse *parse, const struct dtype *dtype,
+                            const struct shape *shape, const struct shape *strides,
+                            struct blob *blob, int64_t offset);
+
+/* Writes the elements in C order. If they are not at hand, it notes them as missing instead. */
+void array_copy(struct parse *parse, const struct array *array, uint8_t *out);
+
+/* Lists it in the table. */
+void array_publish(struct parse *parse, const struct array *array, const char *key,
+                   size_t key_size);

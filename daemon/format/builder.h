@@ -1,0 +1,43 @@
+/* Writes a table, front to back. It moves as it grows, so its parts are known by their offsets. */
+#pragma once
+
+#include "daemon/format/lookup.h"
+
+enum {
+    BUILDER_ARRAY_ALIGNMENT = 64
+};
+
+/* Empty when zeroed. Whoever made it frees `bytes`. */
+struct builder {
+    uint8_t *bytes;
+    uint64_t size;
+    uint64_t capacity;
+
+    struct table_array *arrays;
+    uint32_t array_count;
+    uint32_t array_capacity;
+    struct lookup keys;
+    struct lookup strings;
+    struct lookup dimensions;
+};
+
+/* Refuses the file unless its table may grow by `size`. */
+void builder_expect(struct parse *parse, uint64_t size);
+
+/* These return an offset. Reserved bytes are zero. */
+uint64_t builder_reserve(struct parse *parse, uint64_t size, size_t alignment);
+uint64_t builder_append(struct parse *parse, const void *bytes, uint64_t size, size_t alignment);
+
+/* These store equal contents once. */
+uint64_t builder_string(struct parse *parse, const char *text);
+uint64_t builder_dimensions(struct parse *parse, const struct table_dimension *dimensions,
+                            size_t ndim);
+
+/* Fills in the array's key. It replaces an earlier array of that key, as in a dict. */
+void builder_add(struct parse *parse, const char *key, size_t key_size, struct table_array array);
+
+/* Hands over the table. */
+struct table *builder_finish(struct parse *parse, uint64_t tree);
+
+/* A table that holds only a refusal, or NULL if there is no memory for it. */
+struct table *builder_refusal(enum table_format format, const char *text);

@@ -1,0 +1,20 @@
+/* A column is the same leaf from each item of a list: numbers, or arrays of one type and shape. */
+#pragma once
+
+#include "daemon/format/array.h"
+
+struct column {
+    struct value **values; /* in C order */
+    size_t count;
+    struct shape shape; /* of the lists that they came from */
+};
+
+bool column_is_leaf(const struct value *value);
+bool column_is_number(const struct value *value);
+
+/* Whether two leaves can be in one column. */
+bool column_accepts(const struct value *a, const struct value *b);
+
+/* Returns the column as one array. Unless it is one array already, that is laid out in the table.
+ */
+const struct array *column_stack(struct parse *parse, const struct column *column);

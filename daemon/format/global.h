@@ -1,0 +1,18 @@
+/* The allow-list: the names that a pickle may use, each with a stand-in that only builds data. */
+#pragma once
+
+#include "daemon/format/value.h"
+
+struct global {
+    const char *module;
+    const char *name;
+    struct value *(*call)(struct parse *parse, struct value *arguments);
+    bool weights_only; /* every PyTorch allows it with weights_only=True */
+};
+
+/* Refuses the file, naming the global, unless it is on the list. */
+struct value *global_find(struct parse *parse, const char *module, const char *name);
+
+/* Pickle's REDUCE and BUILD. */
+struct value *global_call(struct parse *parse, struct value *callable, struct value *arguments);
+void global_set_state(struct parse *parse, struct value *object, struct value *state);

@@ -1,0 +1,189 @@
+#include "daemon/format/literal.h"
+
+#include <ctype.h>
+#include <string.h>
+
+struct scanner {
+    struct parse *parse;
+    const uint8_t *at;
+    const uint8_t *end;
+    enum literal_encoding encoding;
+};
+
+static _Noreturn void refuse(const struct scanner *scanner)
+{
+    int left = (int)(scanner->end - scanner->at);
+
+    parse_refuse(scanner->parse, "damaged: the .npy header cannot be parsed at \"%.*s\"",
+                 left < 20 ? left : 20, scanner->at);
+}
+
+/* Skips blanks, and returns the next character, or 0 at the end. */
+static int peek(struct scanner *scanner)
+{
+    while (scanner->at < scanner->end && isspace(*scanner->at))
+        scanner->at++;
+    return scanner->at < scanner->end ? *scanner->at : 0;
+}
+
+static bool accept(struct scanner *scanner, const char *word)
+{
+    size_t size = strlen(word);
+
+    peek(scanner);
+    if (size > (size_t)(scanner->end - scanner->at) || memcmp(scanner->at, word, size) != 0)
+        return false;
+    scanner->at += size;
+    return true;
+}
+
+static uint32_t read_hex(struct scanner *scanner, int digits)
+{
+    uint32_t code = 0;
+
+    for (; digits; digits--, scanner->at++) {
+        if (scanner->at == scanner->end || !isxdigit(*scanner->at))
+            refuse(scanner);
+        code = code << 4 | ((*scanner->at & 0xfU) + (isdigit(*scanner->at) ? 0 : 9));
+    }
+    return code;
+}
+
+/* Those that repr() writes. */
+static uint32_t read_escape(struct scanner *scanner)
+{
+    uint8_t letter = *scanner->at++;
+
+    switch (letter) {
+    case '\\':
+    case '\'':
+    case '"':
+        return letter;
+    case 'n':
+        return '\n';
+    case 'r':
+        return '\r';
+    case 't':
+        return '\t';
+    case 'x':
+        return read_hex(scanner, 2);
+    case 'u':
+        return read_hex(scanner, 4);
+    case 'U':
+        return read_hex(scanner, 8);
+    default:
+        refuse(scanner);
+    }
+}
+
+static uint8_t *put_utf8(uint8_t *out, uint32_t code)
+{
+    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+    *out++ = (uint8_t)(leads[more] | code >> 6 * more);
+    while (more--)
+        *out++ = 0x80 | (code >> 6 * more & 0x3f);
+    return out;
+}
+
+static struct value *read_string(struct scanner *scanner)
+{
+    uint8_t quote = *scanner->at++;
+    size_t left = (size_t)(scanner->end - scanner->at);
+    size_t length = 0;
+
+    while (length < left && scanner->at[length] != quote)
+        length += scanner->at[length] == '\\' ? 2 : 1;
+    if (length >= left)
+        refuse(scanner);
+
+    const uint8_t *close = scanner->at + length;
+    uint8_t *text = parse_alloc(scanner->parse, 2 * length);
+    uint8_t *out = text;
+    while (scanner->at < close) {
+        uint8_t byte = *scanner->at++;
+        uint32_t code = byte == '\\' ? read_escape(scanner) : byte;
+
+        if (code > 0x10ffff)
+            refuse(scanner);
+        if (byte != '\\' && scanner->encoding == LITERAL_UTF8)
+            *out++ = byte;
+        else
+            out = put_utf8(out, code);
+    }
+    scanner->at++;
+    return value_str(scanner->parse, text, (size_t)(out - text));
+}
+
+static struct value *read_integer(struct scanner *scanner)
+{
+    bool negative = accept(scanner, "-");
+    int64_t number = 0;
+
+    if (!isdigit(peek(scanner)))
+        refuse(scanner);
+    for (; scanner->at < scanner->end && isdigit(*scanner->at); scanner->at++)
+        if (__builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, *scanner->at - '0', &number))
+            refuse(scanner);
+    accept(scanner, "L"); /* Python 2 */
+    return value_int(scanner->parse, negative ? -number : number);
+}
+
+static struct value *read_value(struct scanner *scanner, int depth);
+
+static struct value *read_items(struct scanner *scanner, unsigned kind, const char *close,
+                                int depth)
+{
+    struct value *value = value_new(scanner->parse, kind);
+    bool comma = true;
+
+    while (!accept(scanner, close)) {
+        if (!comma)
+            refuse(scanner);
+
+        struct value *item = read_value(scanner, depth + 1);
+        if (kind != TREE_DICT)
+            value_extend(scanner->parse, value, &item, 1);
+        else if (accept(scanner, ":"))
+            value_set(scanner->parse, value, item, read_value(scanner, depth + 1));
+        else
+            refuse(scanner);
+        comma = accept(scanner, ",");
+    }
+    return kind == TREE_TUPLE && value->count == 1 && !comma ? value->items[0] : value;
+}
+
+static struct value *read_value(struct scanner *scanner, int depth)
+{
+    if (depth > TREE_MAX_DEPTH)
+        parse_refuse(scanner->parse, "the .npy header is nested deeper than the limit of %d levels",
+                     TREE_MAX_DEPTH);
+    if (accept(scanner, "{"))
+        return read_items(scanner, TREE_DICT, "}", depth);
+    if (accept(scanner, "["))
+        return read_items(scanner, TREE_LIST, "]", depth);
+    if (accept(scanner, "("))
+        return read_items(scanner, TREE_TUPLE, ")", depth);
+    if (accept(scanner, "True"))
+        return value_bool(scanner->parse, true);
+    if (accept(scanner, "False"))
+        return value_bool(scanner->parse, false);
+
+    accept(scanner, "u"); /* Python 2 */
+    int next = peek(scanner);
+    return next == '\'' || next == '"' ? read_string(scanner) : read_integer(scanner);
+}
+
+struct value *literal_read(struct parse *parse, const uint8_t *text, size_t size,
+                           enum literal_encoding encoding)
+{
+    struct scanner scanner = {parse, text, text + size, encoding};
+    struct value *value = read_value(&scanner, 0);
+
+    peek(&scanner);
+    if (scanner.at != scanner.end)
+        refuse(&scanner);
+    return value;
+}

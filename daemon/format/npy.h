@@ -1,0 +1,12 @@
+/* NumPy's .npy: a magic string, a version, a header that is a Python dict, then the elements. */
+#pragma once
+
+#include "daemon/format/value.h"
+
+bool npy_recognise(struct parse *parse, const struct blob *blob);
+
+/* Notes the header as missing, if it is. */
+void npy_want_header(struct parse *parse, const struct blob *blob);
+
+/* Returns an array, or an array of objects. It may point to `blob`. */
+struct value *npy_read(struct parse *parse, struct blob *blob);

@@ -1,0 +1,66 @@
+#include "daemon/format/npz.h"
+
+#include <string.h>
+
+#include "daemon/format/builder.h"
+#include "daemon/format/npy.h"
+
+#define SUFFIX ".npy"
+
+static bool has_suffix(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+
+    return dot && strcmp(dot, SUFFIX) == 0;
+}
+
+bool npz_recognise(const struct zip *zip)
+{
+    for (size_t i = 0; i < zip->count; i++)
+        if (has_suffix(zip->members[i].name))
+            return true;
+    return zip->count == 0;
+}
+
+static struct value *key_of(struct parse *parse, const struct zip_member *member,
+                            struct lookup *taken)
+{
+    size_t size = strlen(member->name);
+
+    for (size_t i = 0; i < size && !member->name_is_utf8; i++)
+        if (member->name[i] & 0x80)
+            parse_refuse(parse, "the name of the member %.200s is not marked as UTF-8",
+                         member->name);
+
+    /* NpzFile also answers to whole names, and lists a repeated one twice. */
+    if (has_suffix(member->name))
+        size -= strlen(SUFFIX);
+    if (!member->name[size] || lookup_entry(parse, taken, member->name, size)->number++)
+        parse->tree_flags |= TREE_INEXACT;
+    return value_str(parse, member->name, size);
+}
+
+struct value *npz_read(struct parse *parse, struct zip *zip)
+{
+    struct value *members = value_new(parse, TREE_DICT);
+    struct lookup taken = {0};
+
+    zip_locate(parse, zip);
+    for (size_t i = 0; i < zip->count; i++) {
+        struct blob *blob = zip->members[i].deflated ? NULL : zip_extract(parse, &zip->members[i]);
+
+        if (blob && npy_recognise(parse, blob))
+            npy_want_header(parse, blob);
+    }
+    parse_await(parse);
+
+    for (size_t i = 0; i < zip->count; i++) {
+        struct value *key = key_of(parse, &zip->members[i], &taken);
+        struct blob *blob = zip_extract(parse, &zip->members[i]);
+
+        value_set(parse, members, key,
+                  npy_recognise(parse, blob) ? npy_read(parse, blob)
+                                             : value_blob(parse, TREE_BYTES, *blob));
+    }
+    return members;
+}

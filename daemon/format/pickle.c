@@ -1,0 +1,471 @@
+#include "daemon/format/pickle.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "daemon/format/global.h"
+#include "daemon/format/torch.h"
+
+/* Named as in Python's pickletools. */
+enum opcode {
+    OP_MARK = '(',
+    OP_EMPTY_TUPLE = ')',
+    OP_STOP = '.',
+    OP_POP = '0',
+    OP_POP_MARK = '1',
+    OP_DUP = '2',
+    OP_BINBYTES = 'B',
+    OP_SHORT_BINBYTES = 'C',
+    OP_BINFLOAT = 'G',
+    OP_BININT = 'J',
+    OP_BININT1 = 'K',
+    OP_BININT2 = 'M',
+    OP_NONE = 'N',
+    OP_BINPERSID = 'Q',
+    OP_REDUCE = 'R',
+    OP_BINSTRING = 'T',
+    OP_SHORT_BINSTRING = 'U',
+    OP_BINUNICODE = 'X',
+    OP_EMPTY_LIST = ']',
+    OP_APPEND = 'a',
+    OP_BUILD = 'b',
+    OP_GLOBAL = 'c',
+    OP_APPENDS = 'e',
+    OP_BINGET = 'h',
+    OP_INST = 'i',
+    OP_LONG_BINGET = 'j',
+    OP_BINPUT = 'q',
+    OP_LONG_BINPUT = 'r',
+    OP_SETITEM = 's',
+    OP_TUPLE = 't',
+    OP_SETITEMS = 'u',
+    OP_EMPTY_DICT = '}',
+    OP_PROTO = 0x80,
+    OP_TUPLE1 = 0x85,
+    OP_TUPLE2 = 0x86,
+    OP_TUPLE3 = 0x87,
+    OP_NEWTRUE = 0x88,
+    OP_NEWFALSE = 0x89,
+    OP_LONG1 = 0x8a,
+    OP_LONG4 = 0x8b,
+    OP_SHORT_BINUNICODE = 0x8c,
+    OP_BINUNICODE8 = 0x8d,
+    OP_BINBYTES8 = 0x8e,
+    OP_EMPTY_SET = 0x8f,
+    OP_ADDITEMS = 0x90,
+    OP_FROZENSET = 0x91,
+    OP_STACK_GLOBAL = 0x93,
+    OP_MEMOIZE = 0x94,
+    OP_FRAME = 0x95,
+    OP_BYTEARRAY8 = 0x96,
+    OP_NEXT_BUFFER = 0x97,
+};
+
+enum {
+    OLDEST_PROTOCOL = 2,
+    NEWEST_PROTOCOL = 5,
+    MAX_LINE = 1024,
+
+    /* Other data can begin like a pickle, but not for long. Until then, little is asked for. */
+    PROBATION_OPCODES = 4,
+    PROBATION_BYTES = 4096,
+};
+
+struct machine {
+    struct parse *parse;
+    struct pickle_stream *stream;
+    const uint8_t *ready; /* the end of what is at hand */
+    uint64_t opcodes;
+
+    struct value **stack; /* a mark is NULL */
+    uint32_t height;
+    uint32_t stack_capacity;
+
+    struct value **memo;
+    uint32_t memo_count;
+    uint32_t memo_capacity;
+};
+
+bool pickle_recognise(const uint8_t *start, size_t size)
+{
+    return size >= 2 && start[0] == OP_PROTO && start[1] >= OLDEST_PROTOCOL &&
+           start[1] <= NEWEST_PROTOCOL;
+}
+
+static void check_left(struct machine *machine, uint64_t size)
+{
+    if (size > (uint64_t)(machine->stream->end - machine->stream->at))
+        parse_refuse(machine->parse, "truncated: the pickle ends too soon");
+}
+
+/* Passes over bytes that need not be at hand. */
+static const uint8_t *skip(struct machine *machine, uint64_t size)
+{
+    check_left(machine, size);
+    machine->stream->at += size;
+    return machine->stream->at - size;
+}
+
+static void fetch(struct machine *machine, const uint8_t *bytes, uint64_t size)
+{
+    struct parse *parse = machine->parse;
+
+    if (!parse_in_file(parse, bytes)) {
+        machine->ready = machine->stream->end;
+        return;
+    }
+
+    uint64_t offset = (uint64_t)(bytes - parse->input->bytes);
+    uint64_t present = parse_present(parse, offset);
+    if (present < size) {
+        if (machine->opcodes > PROBATION_OPCODES)
+            parse_want(parse, 0, parse->input->size);
+        else
+            parse_want(parse, offset, MAX(size, PROBATION_BYTES));
+        parse_await(parse);
+    }
+    machine->ready = bytes + present;
+}
+
+static const uint8_t *take(struct machine *machine, uint64_t size)
+{
+    const uint8_t *bytes = skip(machine, size);
+
+    if (machine->stream->at > machine->ready)
+        fetch(machine, bytes, size);
+    return bytes;
+}
+
+static uint64_t take_number(struct machine *machine, size_t width)
+{
+    return little_endian(take(machine, width), width);
+}
+
+static const char *take_line(struct machine *machine)
+{
+    const uint8_t *line = machine->stream->at;
+    int size = 0;
+
+    while (*take(machine, 1) != '\n')
+        if (++size > MAX_LINE || !line[size - 1])
+            parse_refuse(machine->parse, "damaged: the name of a global is not valid");
+    return parse_printf(machine->parse, "%.*s", size, line);
+}
+
+static void push(struct machine *machine, struct value *value)
+{
+    if (machine->height == machine->stack_capacity)
+        machine->stack = parse_grow(machine->parse, machine->stack, &machine->stack_capacity,
+                                    machine->height + 8, sizeof(struct value *));
+    machine->stack[machine->height++] = value;
+}
+
+/* The result is valid until the next push. */
+static struct value **pop_many(struct machine *machine, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (!machine->height || !machine->stack[--machine->height])
+            parse_refuse(machine->parse, "damaged: the pickle's stack underflows");
+    return machine->stack + machine->height;
+}
+
+static struct value *pop(struct machine *machine)
+{
+    return *pop_many(machine, 1);
+}
+
+static struct value *top(struct machine *machine)
+{
+    struct value *value = pop(machine);
+
+    machine->height++;
+    return value;
+}
+
+static struct value **pop_to_mark(struct machine *machine, uint32_t *count)
+{
+    for (*count = 0; machine->height; ++*count)
+        if (!machine->stack[--machine->height])
+            return machine->stack + machine->height + 1;
+    parse_refuse(machine->parse, "damaged: the pickle lacks a mark");
+}
+
+static void memo_put(struct machine *machine, uint64_t index)
+{
+    machine->memo = parse_grow(machine->parse, machine->memo, &machine->memo_capacity,
+                               MAX(index + 1, 8), sizeof(struct value *));
+    machine->memo_count += !machine->memo[index];
+    machine->memo[index] = top(machine);
+}
+
+static struct value *memo_get(struct machine *machine, uint64_t index)
+{
+    if (index >= machine->memo_capacity || !machine->memo[index])
+        parse_refuse(machine->parse, "damaged: the pickle refers to an object that it lacks");
+    return machine->memo[index];
+}
+
+static struct value *read_long(struct machine *machine, size_t width)
+{
+    uint64_t size = take_number(machine, width);
+    const uint8_t *bytes = take(machine, size);
+
+    if (size > sizeof(int64_t)) {
+        struct value *digits =
+            value_blob(machine->parse, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
+
+        return value_of(machine->parse, TREE_BIG_INT, &digits, 1);
+    }
+
+    uint64_t number = little_endian(bytes, size);
+    if (size && size < sizeof number && bytes[size - 1] & 0x80)
+        number |= UINT64_MAX << 8 * size;
+    return value_int(machine->parse, (int64_t)number);
+}
+
+static struct value *read_float(struct machine *machine)
+{
+    uint64_t bits = __builtin_bswap64(take_number(machine, sizeof bits));
+    struct value *value = value_new(machine->parse, TREE_FLOAT);
+
+    memcpy(&value->real, &bits, sizeof bits);
+    return value;
+}
+
+static struct value *read_str(struct machine *machine, size_t width)
+{
+    uint64_t size = take_number(machine, width);
+
+    return value_str(machine->parse, take(machine, size), size);
+}
+
+static struct value *read_python2_str(struct machine *machine, size_t width)
+{
+    uint64_t size = take_number(machine, width);
+    const uint8_t *bytes = take(machine, size);
+
+    for (uint64_t i = 0; i < size; i++)
+        if (bytes[i] & 0x80)
+            parse_refuse(machine->parse, "the pickle has Python 2 strings, in an unknown encoding");
+    return value_str(machine->parse, bytes, size);
+}
+
+static struct value *read_bytes(struct machine *machine, unsigned kind, size_t width)
+{
+    uint64_t size = take_number(machine, width);
+
+    return value_blob(machine->parse, kind,
+                      (struct blob){.bytes = skip(machine, size), .size = size});
+}
+
+static struct value *read_global(struct machine *machine)
+{
+    const char *module = take_line(machine);
+
+    return global_find(machine->parse, module, take_line(machine));
+}
+
+static struct value *pop_global(struct machine *machine)
+{
+    struct value **names = pop_many(machine, 2);
+    const char *module = value_text(machine->parse, names[0], "the name of a module");
+
+    return global_find(machine->parse, module,
+                       value_text(machine->parse, names[1], "the name of a global"));
+}
+
+static struct value *pop_marked(struct machine *machine, unsigned kind)
+{
+    uint32_t count;
+    struct value **items = pop_to_mark(machine, &count);
+
+    return value_of(machine->parse, kind, items, count);
+}
+
+/* Returns what an opcode pushes, or NULL if it is not one that pushes a value. */
+static struct value *evaluate(struct machine *machine, uint8_t opcode)
+{
+    struct parse *parse = machine->parse;
+
+    switch (opcode) {
+    case OP_NONE:
+        return value_new(parse, TREE_NONE);
+    case OP_NEWTRUE:
+    case OP_NEWFALSE:
+        return value_bool(parse, opcode == OP_NEWTRUE);
+    case OP_BININT1:
+        return value_int(parse, (int64_t)take_number(machine, 1));
+    case OP_BININT2:
+        return value_int(parse, (int64_t)take_number(machine, 2));
+    case OP_BININT:
+        return value_int(parse, (int32_t)take_number(machine, 4));
+    case OP_LONG1:
+        return read_long(machine, 1);
+    case OP_LONG4:
+        return read_long(machine, 4);
+    case OP_BINFLOAT:
+        return read_float(machine);
+    case OP_SHORT_BINUNICODE:
+        return read_str(machine, 1);
+    case OP_BINUNICODE:
+        return read_str(machine, 4);
+    case OP_BINUNICODE8:
+        return read_str(machine, 8);
+    case OP_SHORT_BINSTRING:
+        return read_python2_str(machine, 1);
+    case OP_BINSTRING:
+        return read_python2_str(machine, 4);
+    case OP_SHORT_BINBYTES:
+        return read_bytes(machine, TREE_BYTES, 1);
+    case OP_BINBYTES:
+        return read_bytes(machine, TREE_BYTES, 4);
+    case OP_BINBYTES8:
+        return read_bytes(machine, TREE_BYTES, 8);
+    case OP_BYTEARRAY8:
+        return read_bytes(machine, TREE_BYTEARRAY, 8);
+    case OP_EMPTY_LIST:
+        return value_new(parse, TREE_LIST);
+    case OP_EMPTY_DICT:
+        return value_new(parse, TREE_DICT);
+    case OP_EMPTY_SET:
+        return value_new(parse, TREE_SET);
+    case OP_EMPTY_TUPLE:
+        return value_new(parse, TREE_TUPLE);
+    case OP_TUPLE1:
+    case OP_TUPLE2:
+    case OP_TUPLE3: {
+        uint32_t count = opcode - OP_TUPLE1 + 1U;
+
+        return value_of(parse, TREE_TUPLE, pop_many(machine, count), count);
+    }
+    case OP_TUPLE:
+        return pop_marked(machine, TREE_TUPLE);
+    case OP_FROZENSET:
+        return pop_marked(machine, TREE_FROZENSET);
+    case OP_DUP:
+        return top(machine);
+    case OP_BINGET:
+        return memo_get(machine, take_number(machine, 1));
+    case OP_LONG_BINGET:
+        return memo_get(machine, take_number(machine, 4));
+    case OP_GLOBAL:
+        return read_global(machine);
+    case OP_STACK_GLOBAL:
+        return pop_global(machine);
+    case OP_REDUCE: {
+        struct value **call = pop_many(machine, 2);
+
+        return global_call(parse, call[0], call[1]);
+    }
+    case OP_BINPERSID:
+        return torch_storage(parse, machine->stream->storages, pop(machine));
+    default:
+        return NULL;
+    }
+}
+
+/* Moves the top `count` values, or with 0 those above the mark, into the value below them. */
+static void add_items(struct machine *machine, unsigned kind, uint32_t count)
+{
+    struct value **items = count ? pop_many(machine, count) : pop_to_mark(machine, &count);
+    struct value *target = top(machine);
+    bool fits = kind == TREE_DICT
+                    ? value_is_dict(target) && count % 2 == 0 && target->count % 2 == 0
+                    : target->kind == kind;
+
+    if (!fits)
+        parse_refuse(machine->parse, "damaged: the pickle adds items to what cannot hold them");
+    value_extend(machine->parse, target, items, count);
+}
+
+static void execute(struct machine *machine, uint8_t opcode)
+{
+    struct parse *parse = machine->parse;
+    uint32_t count;
+
+    switch (opcode) {
+    case OP_PROTO: {
+        uint8_t protocol = *take(machine, 1);
+
+        if (protocol > NEWEST_PROTOCOL)
+            parse_refuse(parse, "pickle protocol %d is not supported", protocol);
+        if (protocol != OLDEST_PROTOCOL)
+            parse->tree_flags |= TREE_NEEDS_TRUST;
+        return;
+    }
+    case OP_FRAME:
+        check_left(machine, take_number(machine, 8));
+        return;
+    case OP_MARK:
+        push(machine, NULL);
+        return;
+    case OP_POP:
+        pop(machine);
+        return;
+    case OP_POP_MARK:
+        pop_to_mark(machine, &count);
+        return;
+    case OP_MEMOIZE:
+        memo_put(machine, machine->memo_count);
+        return;
+    case OP_BINPUT:
+        memo_put(machine, take_number(machine, 1));
+        return;
+    case OP_LONG_BINPUT:
+        memo_put(machine, take_number(machine, 4));
+        return;
+    case OP_APPEND:
+    case OP_APPENDS:
+        add_items(machine, TREE_LIST, opcode == OP_APPEND ? 1 : 0);
+        return;
+    case OP_SETITEM:
+    case OP_SETITEMS:
+        add_items(machine, TREE_DICT, opcode == OP_SETITEM ? 2 : 0);
+        return;
+    case OP_ADDITEMS:
+        add_items(machine, TREE_SET, 0);
+        return;
+    case OP_BUILD: {
+        struct value *state = pop(machine);
+
+        global_set_state(parse, top(machine), state);
+        return;
+    }
+    case OP_NEXT_BUFFER:
+        parse_refuse(parse, "the pickle's buffers were saved out of band, and are not in the file");
+    case OP_INST:
+        read_global(machine); /* so that a refusal names it */
+        break;
+    default:
+        break;
+    }
+    parse_refuse(parse, "damaged, or more than data: the pickle has the opcode 0x%02x", opcode);
+}
+
+/* Those that we read and PyTorch's weights-only unpickler does not. */
+static bool needs_trust(uint8_t opcode)
+{
+    return opcode >= OP_LONG4 || (opcode >= OP_POP && opcode <= OP_SHORT_BINBYTES) ||
+           opcode == OP_BINSTRING;
+}
+
+struct value *pickle_read(struct parse *parse, struct pickle_stream *stream)
+{
+    struct machine machine = {.parse = parse, .stream = stream, .ready = stream->at};
+
+    for (;; machine.opcodes++) {
+        uint8_t opcode = *take(&machine, 1);
+
+        if (opcode == OP_STOP)
+            return pop(&machine);
+        if (needs_trust(opcode))
+            parse->tree_flags |= TREE_NEEDS_TRUST;
+        parse_spend(parse, 1);
+
+        struct value *value = evaluate(&machine, opcode);
+        if (value)
+            push(&machine, value);
+        else
+            execute(&machine, opcode);
+    }
+}

@@ -1,0 +1,7 @@
+/* Writes a value into the table as a tree (proto/tree.h). */
+#pragma once
+
+#include "daemon/format/value.h"
+
+/* Returns the tree's offset. The value has been surveyed. */
+uint64_t tree_write(struct parse *parse, struct value *root);

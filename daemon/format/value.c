@@ -1,0 +1,240 @@
+#include "daemon/format/value.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "daemon/format/array.h"
+#include "daemon/format/global.h"
+
+enum {
+    MAX_TEXT_SIZE = 4096
+};
+
+struct value *value_new(struct parse *parse, unsigned kind)
+{
+    struct value *value = parse_alloc(parse, sizeof *value);
+
+    value->kind = (uint8_t)kind;
+    return value;
+}
+
+struct value *value_int(struct parse *parse, int64_t integer)
+{
+    bool small = integer >= 0 && integer <= UINT8_MAX;
+
+    if (small && parse->small_ints[integer])
+        return parse->small_ints[integer];
+
+    struct value *value = value_new(parse, TREE_INT);
+    value->integer = integer;
+    if (small)
+        parse->small_ints[integer] = value;
+    return value;
+}
+
+struct value *value_bool(struct parse *parse, bool truth)
+{
+    struct value *value = value_new(parse, TREE_BOOL);
+
+    value->integer = truth;
+    return value;
+}
+
+struct value *value_blob(struct parse *parse, unsigned kind, struct blob blob)
+{
+    struct value *value = value_new(parse, kind);
+
+    value->blob = blob;
+    return value;
+}
+
+struct value *value_array(struct parse *parse, unsigned kind, const struct array *array)
+{
+    struct value *value = value_new(parse, kind);
+
+    value->array = array;
+    return value;
+}
+
+/* Surrogates pass, as they do in pickle. */
+static bool is_utf8(const uint8_t *bytes, size_t size)
+{
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+
+    for (size_t i = 0; i < size;) {
+        uint32_t code = bytes[i++];
+        if (code < 0x80)
+            continue;
+
+        size_t more = code >= 0xf0 ? 3 : code >= 0xe0 ? 2 : 1;
+        if (code < 0xc0 || code > 0xf4 || more > size - i)
+            return false;
+        code &= 0x3fU >> more;
+        for (size_t end = i + more; i < end; i++) {
+            if ((bytes[i] & 0xc0) != 0x80)
+                return false;
+            code = code << 6 | (bytes[i] & 0x3f);
+        }
+        if (code < least[more] || code > 0x10ffff)
+            return false;
+    }
+    return true;
+}
+
+struct value *value_str(struct parse *parse, const void *bytes, size_t size)
+{
+    parse_spend(parse, size / 4);
+    if (!is_utf8(bytes, size))
+        parse_refuse(parse, "damaged: a string is not UTF-8");
+    return value_blob(parse, TREE_STR, (struct blob){.bytes = bytes, .size = size});
+}
+
+struct value *value_of(struct parse *parse, unsigned kind, struct value *const *items, size_t count)
+{
+    struct value *value = value_new(parse, kind);
+
+    value_extend(parse, value, items, count);
+    return value;
+}
+
+void value_extend(struct parse *parse, struct value *value, struct value *const *items,
+                  size_t count)
+{
+    if (!count)
+        return;
+    value->items = parse_grow(parse, value->items, &value->capacity, value->count + count,
+                              sizeof(struct value *));
+    for (size_t i = 0; i < count; i++)
+        value->items[value->count++] = items[i];
+}
+
+void value_set(struct parse *parse, struct value *dict, struct value *key, struct value *item)
+{
+    value_extend(parse, dict, (struct value *[]){key, item}, 2);
+}
+
+static _Noreturn void refuse_invalid(struct parse *parse, const char *what)
+{
+    parse_refuse(parse, "damaged: %s is not valid", what);
+}
+
+struct value *value_expect(struct parse *parse, struct value *value, unsigned kind,
+                           const char *what)
+{
+    if (!value || value->kind != kind)
+        refuse_invalid(parse, what);
+    return value;
+}
+
+struct value **value_unpack(struct parse *parse, struct value *tuple, size_t least, size_t most,
+                            const char *what)
+{
+    value_expect(parse, tuple, TREE_TUPLE, what);
+    if (tuple->count < least || tuple->count > most)
+        refuse_invalid(parse, what);
+    return tuple->items;
+}
+
+int64_t value_natural(struct parse *parse, struct value *value, const char *what)
+{
+    if (value_expect(parse, value, TREE_INT, what)->integer < 0)
+        refuse_invalid(parse, what);
+    return value->integer;
+}
+
+const char *value_text(struct parse *parse, struct value *value, const char *what)
+{
+    const struct blob *text = &value_expect(parse, value, TREE_STR, what)->blob;
+
+    if (text->size > MAX_TEXT_SIZE || memchr(text->bytes, 0, text->size))
+        refuse_invalid(parse, what);
+    return memcpy(parse_alloc(parse, text->size + 1), text->bytes, text->size);
+}
+
+bool value_is(const struct value *value, const char *text)
+{
+    return value->kind == TREE_STR && value->blob.size == strlen(text) &&
+           memcmp(value->blob.bytes, text, value->blob.size) == 0;
+}
+
+struct value *value_get(const struct value *dict, const char *key)
+{
+    for (uint32_t i = dict->count; i >= 2; i -= 2)
+        if (value_is(dict->items[i - 2], key))
+            return dict->items[i - 1];
+    return NULL;
+}
+
+static void refuse_unless_data(struct parse *parse, const struct value *value, unsigned parent)
+{
+    if (value->kind == VALUE_GLOBAL)
+        parse_refuse(parse, "the pickle holds %s.%s itself, which is code", value->global->module,
+                     value->global->name);
+    if (value->kind == VALUE_STORAGE_CLASS ||
+        (value->kind == TREE_STORAGE && parent != TREE_TENSOR))
+        parse_refuse(parse, "it holds a PyTorch storage outside any tensor");
+    if (value->kind >= TREE_KIND_COUNT)
+        parse_refuse(parse, "damaged: an array or a dtype was never given its state");
+}
+
+static int rank_of(const struct value *value, int rank_of_items)
+{
+    switch (value->kind) {
+    case TREE_BOOL:
+    case TREE_INT:
+    case TREE_FLOAT:
+    case TREE_COMPLEX:
+        return 0;
+    case TREE_SCALAR:
+        return dtype_is_string(value->array->dtype) ? -1 : 0;
+    case TREE_ARRAY:
+    case TREE_TENSOR:
+    case TREE_PARAMETER:
+        return (int)value->array->ndim;
+    case TREE_DICT:
+    case TREE_ORDERED_DICT:
+        return rank_of_items;
+    case TREE_LIST:
+    case TREE_TUPLE:
+    case TREE_TORCH_SIZE:
+    case TREE_OBJECT_ARRAY:
+        return rank_of_items < 0 ? -1 : MIN(rank_of_items + 1, INT8_MAX);
+    default:
+        return -1;
+    }
+}
+
+/* Whether a child is content, and not a key, an attribute or a shape. */
+static bool is_content(const struct value *value, uint32_t position)
+{
+    if (value_is_dict(value))
+        return position % 2;
+    return value->kind != TREE_OBJECT_ARRAY || position >= 2;
+}
+
+/* Visits a shared value once for each path to it, as hashing it or listing its keys would. */
+static void survey(struct parse *parse, struct value *value, unsigned parent, unsigned depth)
+{
+    int rank_of_items = -1;
+
+    parse_spend(parse, 1);
+    refuse_unless_data(parse, value, parent);
+    if (value->open)
+        parse_refuse(parse, "it is cyclic: an object holds itself");
+    if (depth > TREE_MAX_DEPTH)
+        parse_refuse(parse, "it is nested deeper than the limit of %d levels", TREE_MAX_DEPTH);
+
+    value->open = true;
+    for (uint32_t i = 0; value_has_items(value) && i < value->count; i++) {
+        survey(parse, value->items[i], value->kind, depth + 1);
+        if (is_content(value, i))
+            rank_of_items = MAX(rank_of_items, value->items[i]->rank);
+    }
+    value->open = false;
+    value->rank = (int8_t)rank_of(value, rank_of_items);
+}
+
+void value_survey(struct parse *parse, struct value *root)
+{
+    survey(parse, root, TREE_NONE, 0);
+}

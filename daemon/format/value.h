@@ -1,0 +1,87 @@
+/* A Python object, as data. Every reader gives one, and the keys and the tree are made from it. */
+#pragma once
+
+#include "daemon/format/blob.h"
+#include "proto/tree.h"
+
+/* Kinds that exist only while a pickle is read, beside those of `enum tree_kind`. */
+enum {
+    VALUE_GLOBAL = TREE_KIND_COUNT,
+    VALUE_STORAGE_CLASS,
+    VALUE_BLANK_ARRAY, /* it awaits its state */
+    VALUE_BLANK_DTYPE,
+};
+
+struct value {
+    uint8_t kind;
+    uint8_t flags; /* enum tree_node_flags */
+
+    /* Set by value_survey(). */
+    bool open;
+    int8_t rank; /* the most dimensions that an array in it could get by stacking; -1 if none */
+
+    uint32_t node; /* its number in the tree, plus 1 */
+    union {
+        int64_t integer;
+        double real;
+        struct blob blob;
+        const struct global *global;
+        struct {
+            struct value **items; /* the children that proto/tree.h lists */
+            uint32_t count;
+            uint32_t capacity;
+            union {
+                const struct array *array; /* of an array, scalar, tensor or parameter */
+                const struct dtype *dtype; /* of a dtype, storage or storage class */
+                struct lookup *members;    /* of a dict, once it has been searched */
+            };
+        };
+    };
+};
+
+struct value *value_new(struct parse *parse, unsigned kind);
+struct value *value_int(struct parse *parse, int64_t integer);
+struct value *value_bool(struct parse *parse, bool truth);
+struct value *value_blob(struct parse *parse, unsigned kind, struct blob blob);
+struct value *value_array(struct parse *parse, unsigned kind, const struct array *array);
+
+/* Refuses bytes that are not UTF-8. They must outlive the parse. */
+struct value *value_str(struct parse *parse, const void *bytes, size_t size);
+
+struct value *value_of(struct parse *parse, unsigned kind, struct value *const *items,
+                       size_t count);
+void value_extend(struct parse *parse, struct value *value, struct value *const *items,
+                  size_t count);
+void value_set(struct parse *parse, struct value *dict, struct value *key, struct value *item);
+
+/* Returns `value`, or refuses the file if it is NULL or of another kind. */
+struct value *value_expect(struct parse *parse, struct value *value, unsigned kind,
+                           const char *what);
+
+/* Returns a tuple's items, or refuses the file unless it has from `least` to `most` of them. */
+struct value **value_unpack(struct parse *parse, struct value *tuple, size_t least, size_t most,
+                            const char *what);
+
+/* Returns a whole number that is not negative, or refuses the file. */
+int64_t value_natural(struct parse *parse, struct value *value, const char *what);
+
+/* Returns a string that holds no NUL, terminated, or refuses the file. */
+const char *value_text(struct parse *parse, struct value *value, const char *what);
+
+bool value_is(const struct value *value, const char *text);
+
+/* Returns what a small dict has under a string, or NULL. */
+struct value *value_get(const struct value *dict, const char *key);
+
+/* Refuses a value that is cyclic, too deep, too large when unfolded, or more than data. */
+void value_survey(struct parse *parse, struct value *root);
+
+static inline bool value_has_items(const struct value *value)
+{
+    return value->kind >= TREE_LIST && value->kind < TREE_KIND_COUNT;
+}
+
+static inline bool value_is_dict(const struct value *value)
+{
+    return value->kind == TREE_DICT || value->kind == TREE_ORDERED_DICT;
+}

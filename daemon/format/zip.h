@@ -1,0 +1,31 @@
+/* Zip archives, with zip64, as PKWARE's APPNOTE lays them out. Members are stored or deflated. */
+#pragma once
+
+#include "daemon/format/blob.h"
+
+struct zip_member {
+    const char *name;
+    bool name_is_utf8; /* and not code page 437 */
+    bool deflated;
+    uint32_t crc;
+    uint64_t header_offset;
+    uint64_t packed_size;
+    uint64_t size;
+    uint64_t offset; /* of its packed bytes, once located */
+};
+
+struct zip {
+    struct zip_member *members;
+    size_t count;
+};
+
+bool zip_recognise(const uint8_t *start, size_t size);
+
+/* Reads the directory at the end of the file. */
+struct zip zip_open(struct parse *parse);
+
+/* Finds each member's bytes, and waits for the start of each, and for all of a deflated one. */
+void zip_locate(struct parse *parse, struct zip *zip);
+
+/* A stored member stays in the file. A deflated one is inflated into the table, and checked. */
+struct blob *zip_extract(struct parse *parse, const struct zip_member *member);
