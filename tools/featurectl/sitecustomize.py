@@ -1,0 +1,56 @@
+"""Switches featurecache.patch() on in each Python process under `featurectl run`.
+
+Any Python 3 may run this, with or without the package, so it asks little of the language.
+"""
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+
+
+def _import_patch() -> None:
+    """Imports featurecache._patch but not the package itself, which would bring in NumPy."""
+    if "featurecache" in sys.modules:
+        return
+    spec = importlib.util.find_spec("featurecache")
+    if spec is None or spec.origin is None:
+        raise ImportError("it is not installed")
+    sys.modules["featurecache"] = importlib.util.module_from_spec(spec)
+    try:
+        importlib.import_module("featurecache._patch")
+    finally:
+        del sys.modules["featurecache"]
+
+
+def _patch(run: str) -> None:
+    settings = json.loads(run)
+    try:
+        _import_patch()
+        sys.modules["featurecache._patch"].patch_for_run(settings)
+    except Exception as error:
+        problem = "this Python cannot import featurecache: " + sys.executable + ": " + str(error)
+        if os.path.exists(settings["report"]):  # a process may outlive the run
+            with open(settings["report"], "a") as report:
+                report.write(json.dumps({"problem": problem}) + "\n")
+
+
+def _run_hidden_sitecustomize() -> None:
+    """Imports the one that Python would have found without this one, and gives it the name."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    this = sys.modules.pop(__name__)
+    try:
+        if importlib.util.find_spec(__name__):
+            importlib.import_module(__name__)
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+try:
+    _run_hidden_sitecustomize()  # first, since it may be what puts the package on the path
+finally:
+    # Taken once: under a run within a run, two copies of this file are on the path.
+    if "FEATURECACHE_RUN" in os.environ and "featurecache._patch" not in sys.modules:
+        _patch(os.environ["FEATURECACHE_RUN"])
