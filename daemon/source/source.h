@@ -34,6 +34,7 @@ enum {
 struct source_file {
     struct file_version version;
     struct source *source;
+    gid_t group; /* sent first, for a requester with more groups than NFS carries */
     uint8_t handle_size;
     uint8_t handle[SOURCE_HANDLE_SIZE];
 };
@@ -137,8 +138,7 @@ struct source_report {
 /* Returns false once `position` is past the last source. */
 bool sources_report(const struct sources *sources, size_t position, struct source_report *report);
 
-/* The mounts that a process sees. A client in a container may mean another file by the same path.
- */
+/* The mounts that a process sees. In a container, the same path may mean another file. */
 struct mount_table;
 
 /* Reads /proc/PID/mountinfo. NULL if that process cannot be seen from here. */

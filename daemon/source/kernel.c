@@ -1,0 +1,221 @@
+#include "daemon/source/kernel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/ring.h"
+
+enum {
+    LEASE_PAUSE_US = 10000
+};
+
+/* Returns an fd for the directory that holds the last name of `path`. */
+static int open_parent(const char *path, const char **name)
+{
+    const int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    int fd = open("/", flags);
+
+    if (fd < 0)
+        return -errno;
+    for (const char *end; path += strspn(path, "/"), (end = strchr(path, '/')); path = end) {
+        char part[NAME_MAX + 2];
+
+        snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
+        int next = openat(fd, part, flags);
+        int cause = errno;
+        close(fd);
+        if (next < 0)
+            return -cause;
+        fd = next;
+    }
+    *name = *path ? path : ".";
+    return fd;
+}
+
+static int64_t nanoseconds(struct statx_timestamp time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+}
+
+static enum node_kind kind_of(mode_t mode)
+{
+    if (S_ISREG(mode))
+        return NODE_FILE;
+    if (S_ISDIR(mode))
+        return NODE_DIRECTORY;
+    return S_ISLNK(mode) ? NODE_LINK : NODE_OTHER;
+}
+
+/* AT_STATX_FORCE_SYNC makes a network file system ask its server. */
+static int describe_at(int at, const char *name, int sync, struct node *node)
+{
+    struct statx found;
+
+    if (statx(at, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | sync, STATX_BASIC_STATS, &found) != 0)
+        return -errno;
+    *node = (struct node){
+        .kind = kind_of(found.stx_mode),
+        .unlinked = found.stx_nlink == 0,
+        .file.version = {.id = {makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino},
+                         .size = found.stx_size,
+                         .mtime_ns = nanoseconds(found.stx_mtime),
+                         .ctime_ns = nanoseconds(found.stx_ctime)},
+    };
+    return 0;
+}
+
+/* O_NONBLOCK, in case the file has become a FIFO. It also makes a lease fail, while it breaks. */
+static int open_file(int parent, const char *name)
+{
+    for (;; usleep(LEASE_PAUSE_US)) {
+        int fd = openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+        if (fd >= 0 || errno != EWOULDBLOCK)
+            return fd < 0 ? -errno : fd;
+    }
+}
+
+/* By way of ".", which takes the right to search it as well as to read it. */
+static int open_directory(int parent, const char *name)
+{
+    int place = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (place < 0)
+        return -errno;
+
+    int fd = openat(place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int cause = errno;
+    close(place);
+    return fd < 0 ? -cause : fd;
+}
+
+/* Opens it, because access() judges by other ids, and describes the very file that was opened. */
+static int check_access(int parent, const char *name, struct node *node)
+{
+    int fd = node->kind == NODE_FILE ? open_file(parent, name) : open_directory(parent, name);
+    int status = 0;
+
+    if (fd >= 0) {
+        status = describe_at(fd, "", AT_STATX_SYNC_AS_STAT, node);
+        close(fd);
+    }
+    node->checked = true;
+    node->access = fd < 0 ? fd : 0;
+    return fd == -ENOENT ? fd : status;
+}
+
+static int inspect(int parent, const char *name, const struct query *query, struct node *node)
+{
+    int sync = query->may_lag ? AT_STATX_DONT_SYNC : AT_STATX_FORCE_SYNC;
+    int status = describe_at(parent, name, sync, node);
+
+    if (status || node->kind == NODE_LINK || node_is_complete(node, query->check))
+        return status;
+    return check_access(parent, name, node);
+}
+
+static int read_link(int parent, const char *name, char **target)
+{
+    char text[PATH_MAX];
+    ssize_t length = readlinkat(parent, name, text, sizeof text);
+
+    if (length < 0)
+        return errno == EINVAL ? -ESTALE : -errno;
+    *target = alloc_printf("%.*s", (int)length, text);
+    return 0;
+}
+
+int kernel_find(const char *path, struct query *answer)
+{
+    const char *name = "";
+    int parent = open_parent(path, &name);
+    if (parent < 0)
+        return parent;
+
+    int status = inspect(parent, name, answer, &answer->node);
+    if (!status && answer->node.kind == NODE_LINK)
+        status = read_link(parent, name, &answer->target);
+    close(parent);
+    return status;
+}
+
+int kernel_open_directory(const char *path, DIR **directory)
+{
+    const char *name = "";
+    int parent = open_parent(path, &name);
+    if (parent < 0)
+        return parent;
+
+    int fd = open_directory(parent, name);
+    close(parent);
+    if (fd < 0)
+        return fd;
+    *directory = alloc_check(fdopendir(fd));
+    return 0;
+}
+
+int kernel_list_next(DIR *directory, bool describe, struct query *answer)
+{
+    errno = 0;
+    const struct dirent *entry = readdir(directory);
+    if (!entry)
+        return -errno;
+
+    /* Files only: a directory may be the mount point of something that hangs. */
+    struct node *node = listing_add(&answer->listing, entry->d_name);
+    if (node && describe && entry->d_type == DT_REG &&
+        inspect(dirfd(directory), entry->d_name, answer, node) != 0)
+        *node = (struct node){0};
+    return 1;
+}
+
+int kernel_read(int fd, char *buffer, size_t length, uint64_t offset)
+{
+    const size_t piece = KERNEL_LARGEST_READ / RING_DEPTH;
+    struct ring_batch batch = {0};
+
+    for (size_t at = 0; at < length; at += piece)
+        ring_add(&batch, buffer + at, offset + at, MIN(length - at, piece));
+
+    int status = ring_read(fd, &batch);
+    return status == -ENODATA ? -ESTALE : status;
+}
+
+static int check_version(int fd, int sync, const struct file_version *version)
+{
+    struct node node = {0};
+    int status = describe_at(fd, "", sync, &node);
+
+    return status || node_is_version(&node, version) ? status : -ESTALE;
+}
+
+int kernel_check_version(int fd, const struct file_version *version)
+{
+    return check_version(fd, AT_STATX_FORCE_SYNC, version);
+}
+
+int kernel_open_version(const char *path, const struct file_version *version)
+{
+    const char *name = "";
+    int parent = open_parent(path, &name);
+    int fd = parent < 0 ? parent : open_file(parent, name);
+
+    if (parent >= 0)
+        close(parent);
+    if (fd < 0)
+        return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP || fd == -ENXIO ? -ESTALE : fd;
+
+    /* Opening has just refreshed the attributes. With O_NONBLOCK, io_uring would not wait. */
+    int status = check_version(fd, AT_STATX_SYNC_AS_STAT, version);
+    if (!status && fcntl(fd, F_SETFL, 0) != 0)
+        status = -errno;
+    if (status)
+        close(fd);
+    return status ? status : fd;
+}

@@ -1,0 +1,46 @@
+/* A process's mounts, as proc_pid_mountinfo(5) lists them. No mount is ever touched. */
+#pragma once
+
+#include "daemon/base/map.h"
+#include "daemon/source/source.h"
+#include "daemon/source/spec.h"
+
+enum mount_class {
+    MOUNT_REMOTE, /* anything not known to be one of the others */
+    MOUNT_LOCAL,
+    MOUNT_NFS,
+    MOUNT_AUTOMATIC, /* looking inside may mount something */
+    MOUNT_PSEUDO,    /* sizes mean nothing, and links depend on who looks */
+};
+
+struct mount {
+    struct map_link link; /* by parent and point */
+    uint64_t id;
+    uint64_t parent;    /* 0 if it is not in the table */
+    const char *device; /* "major:minor" */
+    const char *root;   /* the directory of the file system that is mounted */
+    const char *point;
+    const char *origin; /* for NFS, "host:/path" */
+    const char *options;
+    enum mount_class class;
+};
+
+struct mount_table {
+    char *text;
+    struct mount *mounts;
+    size_t count;
+    struct map children;
+};
+
+/* Takes `text`, and skips any line that it cannot read. */
+struct mount_table *mount_table_parse(char *text);
+
+/* The mount that holds the first `length` bytes of `path`. In a chroot there may be none. */
+const struct mount *mount_table_find(const struct mount_table *table, const char *path,
+                                     size_t length);
+
+/* True if `path` is the same place in the same file system in both. */
+bool mount_tables_agree(const struct mount_table *a, const struct mount_table *b, const char *path);
+
+/* How libnfs reaches what an NFS mount shows. If it cannot, the error says why. */
+int mount_export(const struct mount *mount, struct nfs_export *export, struct error *error);

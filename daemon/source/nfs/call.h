@@ -1,0 +1,82 @@
+/*
+ * One remote procedure call (RFC 1813), and its translation to and from libnfs's types. A call
+ * belongs to a network thread from connection_send() until its task comes back.
+ */
+#pragma once
+
+#include "daemon/source/query.h"
+
+enum {
+    CALL_MOST_GROUPS = 16,       /* that AUTH_SYS carries */
+    CALL_LARGEST_READ = 1 << 20, /* a longer reply makes libnfs 4 drop the connection */
+    CALL_ADDRESS_SIZE = 64,
+};
+
+enum procedure {
+    CALL_FIND_MOUNT_PORT,
+    CALL_FIND_NFS_PORT,
+    CALL_MOUNT,
+    CALL_FSINFO,
+    CALL_GETATTR,
+    CALL_LOOKUP,
+    CALL_ACCESS,
+    CALL_READLINK,
+    CALL_READDIRPLUS,
+    CALL_READDIR,
+    CALL_READ,
+};
+
+enum outcome {
+    CALL_PENDING,
+    CALL_ANSWERED,   /* `status` is the server's */
+    CALL_REJECTED,   /* by its RPC layer, as a `secure` export does */
+    CALL_LOST,       /* with its connection, and may be sent again */
+    CALL_UNREADABLE, /* libnfs cannot read what this server sends */
+};
+
+struct endpoint {
+    char address[CALL_ADDRESS_SIZE]; /* numeric */
+    uint16_t port;
+};
+
+struct call {
+    struct task task;
+
+    enum procedure procedure;
+    struct endpoint to;
+    uint64_t server; /* with a file system's id, makes a volume */
+    const struct identity *as;
+    struct source_file object; /* its handle and group */
+    const char *name;          /* MOUNT, LOOKUP */
+    uint32_t count;            /* READ: bytes. ACCESS: rights */
+    uint64_t offset;           /* READ. For READDIR, the cookie, which the answer moves on */
+    char verifier[8];          /* READDIR */
+    char *buffer;              /* READ */
+    struct listing *listing;   /* READDIR adds to it */
+    double wait;               /* how long its connection may be silent */
+
+    enum outcome outcome;
+    int status;       /* -EAGAIN: ask again later. -ESPIPE: list again from the start */
+    struct node node; /* the attributes if any came, and the handle from MOUNT and LOOKUP */
+    uint32_t value;   /* a port, the largest read, the rights granted or the bytes read */
+    bool at_end;      /* READDIR */
+    char *text;       /* a link's target, or why the call was not answered */
+
+    /* The connection's. */
+    struct connection *connection;
+    void (*done)(struct task *task);
+    double sent_at;
+};
+
+/* ACCESS rights. */
+enum {
+    CALL_MAY_READ = 1,
+    CALL_MAY_SEARCH = 2,
+};
+
+struct rpc_context;
+
+/* Returns false if libnfs would not take it. */
+bool call_queue(struct call *call, struct rpc_context *rpc,
+                void (*callback)(struct rpc_context *rpc, int status, void *reply, void *call));
+void call_decode(struct call *call, void *reply);

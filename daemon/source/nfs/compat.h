@@ -1,0 +1,35 @@
+/* libnfs 4, 5 and 6 under one set of names. */
+#pragma once
+
+#include <sys/time.h>
+
+#include <nfsc/libnfs.h>
+
+#include <nfsc/libnfs-raw-mount.h>
+#include <nfsc/libnfs-raw-nfs.h>
+#include <nfsc/libnfs-raw.h>
+
+/* COMPAT_SEND(nfs3_lookup, rpc, ...) is true if the call was queued. */
+#ifdef LIBNFS_API_V2
+
+#define COMPAT_SEND(procedure, ...) (rpc_##procedure##_task(__VA_ARGS__) != NULL)
+#define COMPAT_SEND_READ(rpc, callback, buffer, arguments, owner) \
+    COMPAT_SEND(nfs3_read, rpc, callback, buffer, (arguments)->count, arguments, owner)
+
+/* The bytes went from the socket straight to the buffer. */
+#define COMPAT_READ_IS_IN_PLACE true
+
+#else
+
+#define COMPAT_SEND(procedure, ...) (rpc_##procedure##_async(__VA_ARGS__) == 0)
+#define COMPAT_SEND_READ(rpc, callback, buffer, arguments, owner) \
+    COMPAT_SEND(nfs3_read, rpc, callback, arguments, owner)
+#define COMPAT_READ_IS_IN_PLACE false
+
+#endif
+
+/* How libnfs 6 begins its complaint about a reply in several RPC fragments. */
+#define COMPAT_FRAGMENT_ERROR "Fragment support"
+
+/* How libnfs begins an error that the server gave after it had accepted the credentials. */
+#define COMPAT_ACCEPTED_ERROR "Server responded"

@@ -1,0 +1,274 @@
+#include "daemon/source/nfs/connection.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/source/nfs/compat.h"
+#include "proto/clock.h"
+
+static const struct timeval WATCH = {.tv_usec = 200000};
+
+/* How long a call may be passed over on a connection that answers others. */
+static const double OVERDUE_SECONDS = 60;
+
+/* Reserved ports are few, so an idle connection gives its port back. */
+static const double IDLE_SECONDS = 120;
+
+struct connection {
+    struct runner *thread;
+    struct inbox *inbox;
+
+    /* The rest is the network thread's. */
+    struct rpc_context *rpc; /* NULL while closed */
+    struct endpoint peer;
+    bool connected;
+    bool broken;
+    struct event *readable;
+    struct event *writable;
+    struct event *watch;
+    double heard_at;
+    struct list calls;
+    size_t rejected;
+};
+
+struct closing {
+    struct task task;
+    struct connection *connection;
+};
+
+static void hand_back(struct call *call)
+{
+    list_remove(&call->task.link);
+    call->task.done = call->done;
+    inbox_post(call->connection->inbox, &call->task);
+}
+
+/* Never from inside a libnfs callback. */
+static void drop(struct connection *connection, enum outcome outcome, const char *cause)
+{
+    char *text =
+        alloc_printf("%s port %u: %s", connection->peer.address, connection->peer.port, cause);
+    struct event **events[] = {&connection->readable, &connection->writable, &connection->watch};
+
+    for (size_t i = 0; i < sizeof events / sizeof *events; i++) {
+        if (*events[i])
+            event_free(*events[i]);
+        *events[i] = NULL;
+    }
+    connection->broken = true;
+    if (connection->rpc)
+        rpc_destroy_context(connection->rpc);
+    connection->rpc = NULL;
+    connection->connected = connection->broken = false;
+    connection->rejected = 0;
+
+    list_for_each (call, &connection->calls, struct call, task.link) {
+        free(call->text);
+        call->text = alloc_string(text);
+        call->outcome = outcome;
+        hand_back(call);
+    }
+    free(text);
+}
+
+static void on_reply(struct rpc_context *rpc, int status, void *reply, void *owner)
+{
+    struct call *call = owner;
+    struct connection *connection = call->connection;
+
+    if (connection->broken)
+        return;
+    if (status == RPC_STATUS_SUCCESS) {
+        call->outcome = CALL_ANSWERED;
+        call_decode(call, reply);
+        hand_back(call);
+    } else if (status == RPC_STATUS_ERROR && call->outcome == CALL_PENDING) {
+        /* Whether the server said so, or the connection is failing, shows only afterwards. */
+        call->outcome = CALL_REJECTED;
+        call->text = alloc_printf("the server rejected the call: %s", reply ? (char *)reply : "");
+        call->status = strstr(call->text, COMPAT_ACCEPTED_ERROR) ? -EIO : -EACCES;
+        connection->rejected++;
+    } else {
+        connection->broken = true;
+    }
+}
+
+static void on_connect(struct rpc_context *rpc, int status, void *reply, void *owner)
+{
+    struct connection *connection = owner;
+
+    connection->connected = status == RPC_STATUS_SUCCESS;
+    connection->broken |= !connection->connected;
+}
+
+static void queue(struct connection *connection, struct call *call)
+{
+    if (!connection->broken && !call_queue(call, connection->rpc, on_reply))
+        connection->broken = true;
+    /* Runs after the rest of the inbox, whose calls then go out together. */
+    event_active(connection->writable, EV_WRITE, 0);
+}
+
+static void fail(struct connection *connection)
+{
+    const char *cause = rpc_get_error(connection->rpc);
+
+    if (cause && strstr(cause, COMPAT_FRAGMENT_ERROR))
+        drop(connection, CALL_UNREADABLE,
+             "the server splits its replies into fragments, which libnfs 6 cannot read");
+    else
+        drop(connection, CALL_LOST, "the connection was lost");
+}
+
+static int socket_error(int fd)
+{
+    int cause = 0;
+
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    return cause;
+}
+
+static void on_socket(evutil_socket_t fd, short events, void *owner)
+{
+    struct connection *connection = owner;
+    bool was_connected = connection->connected;
+    int cause = was_connected ? 0 : socket_error(fd);
+
+    if (cause) {
+        drop(connection, CALL_LOST, strerror(cause));
+        return;
+    }
+    if (events & EV_READ)
+        connection->heard_at = clock_now();
+    if (connection->broken ||
+        rpc_service(connection->rpc, events & EV_READ ? POLLIN : POLLOUT) < 0 ||
+        connection->broken) {
+        fail(connection);
+        return;
+    }
+
+    if (connection->connected && !was_connected) {
+        event_add(connection->readable, NULL);
+        list_for_each (call, &connection->calls, struct call, task.link)
+            queue(connection, call);
+    } else if (connection->rejected) {
+        list_for_each (call, &connection->calls, struct call, task.link)
+            if (call->outcome == CALL_REJECTED)
+                hand_back(call);
+        connection->rejected = 0;
+    }
+    if (rpc_which_events(connection->rpc) & POLLOUT)
+        event_add(connection->writable, NULL);
+}
+
+static void on_watch(evutil_socket_t fd, short events, void *owner)
+{
+    struct connection *connection = owner;
+    double now = clock_now();
+    double silence = now - connection->heard_at;
+    bool late = list_is_empty(&connection->calls) && silence > IDLE_SECONDS;
+
+    list_for_each (call, &connection->calls, struct call, task.link) {
+        double age = now - call->sent_at;
+
+        late |= age > call->wait && (silence > call->wait || age > call->wait + OVERDUE_SECONDS);
+    }
+    if (late)
+        drop(connection, CALL_LOST, "no answer");
+}
+
+static void open_socket(struct connection *connection)
+{
+    /* libnfs keeps its next xid and reserved port in unguarded statics. */
+    static pthread_mutex_t statics = PTHREAD_MUTEX_INITIALIZER;
+    struct event_base *loop = connection->thread->loop;
+
+    pthread_mutex_lock(&statics);
+    connection->rpc = alloc_check(rpc_init_context());
+    int status = rpc_connect_async(connection->rpc, connection->peer.address, connection->peer.port,
+                                   on_connect, connection);
+    int cause = errno;
+    pthread_mutex_unlock(&statics);
+    if (status) {
+        drop(connection, CALL_LOST, strerror(cause));
+        return;
+    }
+
+    int fd = rpc_get_fd(connection->rpc);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    connection->heard_at = clock_now();
+    connection->readable =
+        alloc_check(event_new(loop, fd, EV_READ | EV_PERSIST, on_socket, connection));
+    connection->writable = alloc_check(event_new(loop, fd, EV_WRITE, on_socket, connection));
+    connection->watch = alloc_check(event_new(loop, -1, EV_PERSIST, on_watch, connection));
+    event_add(connection->writable, NULL);
+    event_add(connection->watch, &WATCH);
+}
+
+static void on_send(struct task *task)
+{
+    struct call *call = container_of(task, struct call, task);
+    struct connection *connection = call->connection;
+
+    if (connection->rpc && (connection->peer.port != call->to.port ||
+                            strcmp(connection->peer.address, call->to.address) != 0))
+        drop(connection, CALL_LOST, "the server has moved");
+    connection->peer = call->to;
+    call->sent_at = clock_now();
+    list_append(&connection->calls, &task->link);
+    if (!connection->rpc)
+        open_socket(connection);
+    else if (connection->connected)
+        queue(connection, call);
+}
+
+void connection_send(struct connection *connection, struct call *call,
+                     void (*done)(struct task *task))
+{
+    free(call->text);
+    call->text = NULL;
+    call->outcome = CALL_PENDING;
+    call->status = 0;
+    call->node = (struct node){0};
+    call->connection = connection;
+    call->done = done;
+    call->task.done = on_send;
+    inbox_post(connection->thread->inbox, &call->task);
+}
+
+static void on_close(struct task *task)
+{
+    struct closing *closing = container_of(task, struct closing, task);
+
+    drop(closing->connection, CALL_LOST, "the connection was closed");
+    free(closing);
+}
+
+void connection_close(struct connection *connection)
+{
+    struct closing *closing = alloc_one(struct closing);
+
+    *closing = (struct closing){.task.done = on_close, .connection = connection};
+    inbox_post(connection->thread->inbox, &closing->task);
+}
+
+struct connection *connection_new(struct runner *thread, struct inbox *inbox)
+{
+    struct connection *connection = alloc_one(struct connection);
+
+    connection->thread = thread;
+    connection->inbox = inbox;
+    list_init(&connection->calls);
+    return connection;
+}
+
+void connection_free(struct connection *connection)
+{
+    drop(connection, CALL_LOST, "the connection was closed");
+    free(connection);
+}

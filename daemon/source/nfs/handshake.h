@@ -1,0 +1,49 @@
+/*
+ * From an export's name to its root handle: look the host up, ask the portmapper for any port that
+ * was not given, MOUNT, then try the handle on the NFS port. Each address of the host gets a turn.
+ */
+#pragma once
+
+#include "daemon/source/crew.h"
+#include "daemon/source/nfs/connection.h"
+#include "daemon/source/spec.h"
+
+enum {
+    HANDSHAKE_MOST_ADDRESSES = 4
+};
+
+struct addresses {
+    char each[HANDSHAKE_MOST_ADDRESSES][CALL_ADDRESS_SIZE];
+    size_t count;
+};
+
+struct handshake {
+    void (*done)(struct handshake *handshake);
+    bool running;
+
+    /* The result. -EHOSTDOWN is an outage, and any other code a refusal. */
+    struct error error;
+    struct endpoint server;
+    struct source_file root;
+    uint32_t largest_read;
+
+    const struct nfs_export *export;
+    struct connection *connection;
+    struct crew *resolver;
+    struct errand *lookup;
+    struct addresses addresses;
+    size_t address;
+    uint16_t mount_port;
+    struct identity as;
+    struct call call;
+};
+
+void handshake_init(struct handshake *handshake, const struct nfs_export *export,
+                    struct runner *thread, struct inbox *inbox,
+                    void (*done)(struct handshake *handshake));
+void handshake_clear(struct handshake *handshake);
+
+void handshake_start(struct handshake *handshake);
+
+/* For good: `done` will not be called. */
+void handshake_stop(struct handshake *handshake);

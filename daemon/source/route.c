@@ -1,0 +1,160 @@
+#include "daemon/source/route.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/source/directory.h"
+#include "daemon/source/nfs/backend.h"
+
+static struct source *source_new(const struct route_context *context, const char *name)
+{
+    struct source *source = alloc_one(struct source);
+
+    source->context = context;
+    source->name = alloc_string(name);
+    health_init(&source->health, source->name);
+    return source;
+}
+
+struct source *route_new_url(const struct route_context *context, const char *name,
+                             struct nfs_export *export)
+{
+    struct source *source = source_new(context, name);
+
+    source->served = source->over_libnfs = true;
+    source->class = MOUNT_NFS;
+    source->export = *export;
+    *export = (struct nfs_export){0};
+    source->nfs = nfs_backend_new(&context->nfs, &source->export, NULL, &source->health);
+    return source;
+}
+
+struct source *route_new_mount(const struct route_context *context, const char *name,
+                               const struct mount *mount, bool served)
+{
+    struct source *source = source_new(context, name);
+    struct error error;
+
+    source->served = served;
+    source->class = mount ? mount->class : MOUNT_REMOTE;
+    source->kernel =
+        directory_new(context->nfs.inbox, source->class != MOUNT_LOCAL, &source->health);
+    if (served && source->class == MOUNT_NFS) {
+        source->over_libnfs = mount_export(mount, &source->export, &error) == 0;
+        if (!source->over_libnfs)
+            health_set_fallback(&source->health, error.text);
+    }
+    return source;
+}
+
+void route_free(struct source *source)
+{
+    if (source->kernel)
+        source->kernel->free(source->kernel);
+    if (source->nfs)
+        source->nfs->free(source->nfs);
+    nfs_export_clear(&source->export);
+    health_clear(&source->health);
+    free(source->name);
+    free(source);
+}
+
+/* For good, because the two ways give a file different ids, and each change refetches it. */
+static void fall_back(struct source *source, const char *cause)
+{
+    if (!source->over_libnfs)
+        return;
+    source->over_libnfs = false;
+    health_set_fallback(&source->health, cause);
+    if (source->nfs)
+        source->nfs->stop(source->nfs);
+}
+
+static void dispatch(struct source *source, struct query *query)
+{
+    struct backend *backend = source->over_libnfs && !query->at_gate ? source->nfs : source->kernel;
+
+    if (source->context->stopping)
+        query_finish(query, -ECANCELED, NULL);
+    else if (source->class == MOUNT_PSEUDO)
+        query_finish(query, -EXDEV, "files that the kernel makes up, as in /proc, are not served");
+    else
+        backend->submit(backend, query);
+}
+
+static void pass_gate(struct source *source, struct query *query)
+{
+    if (query->node.kind != NODE_DIRECTORY)
+        fall_back(source, "it is a single file");
+    if (source->over_libnfs && !source->nfs && !source->context->stopping)
+        source->nfs = nfs_backend_new(&source->context->nfs, &source->export,
+                                      &query->node.file.version.id.inode, &source->health);
+    query->at_gate = query->may_lag = false;
+    query->node = (struct node){0};
+}
+
+static void on_answer(struct task *task)
+{
+    struct query *query = container_of(task, struct query, task);
+    struct source *source = query->source;
+    bool again = false;
+
+    if (query->at_gate && !query->status) {
+        pass_gate(source, query);
+        again = true;
+    } else if (source->kernel && !source->context->stopping) {
+        if (query->unusable)
+            fall_back(source, query->reason);
+        /* Falling back cancels what libnfs still had. */
+        again = query->unusable || query->status == -ECANCELED;
+    }
+    if (again) {
+        query->unusable = false;
+        query_clear(query);
+        dispatch(source, query);
+        return;
+    }
+
+    if (query->kind == QUERY_READ && !query->status)
+        source->health.bytes += query->read->length;
+    else if (query->kind == QUERY_READ && query->status != -ESTALE && query->status != -ECANCELED)
+        source->health.errors++;
+    query->done(query);
+}
+
+void route_submit(struct source *source, struct query *query)
+{
+    query->source = source;
+    query->inbox = source->context->nfs.inbox;
+    query->task.done = on_answer;
+    query->patience = MAX(query->patience, QUERY_LEAST_PATIENCE);
+    query->at_gate =
+        source->kernel && source->over_libnfs && query->kind == QUERY_FIND && !query->parent;
+    /* The first one waits for the server, so that an outage is not mistaken for a firewall. */
+    query->may_lag = query->at_gate && source->nfs;
+    dispatch(source, query);
+}
+
+void route_tick(struct source *source)
+{
+    if (source->kernel)
+        source->kernel->tick(source->kernel);
+    if (source->nfs)
+        source->nfs->tick(source->nfs);
+}
+
+void route_stop(struct source *source)
+{
+    if (source->kernel)
+        source->kernel->stop(source->kernel);
+    if (source->nfs)
+        source->nfs->stop(source->nfs);
+}
+
+void route_report(struct source *source, struct source_report *report)
+{
+    health_report(&source->health, report);
+    report->method = source->over_libnfs ? "libnfs" : source->context->kernel_method;
+}

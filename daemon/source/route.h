@@ -1,0 +1,48 @@
+/*
+ * One source, and the way a query takes into it. A source is a URL, or the part of one mount that
+ * lies under one prefix. An NFSv3 mount has both back ends: the kernel says whether the requester
+ * can reach the mount point, libnfs does the rest, and once libnfs proves unable the kernel does
+ * all.
+ */
+#pragma once
+
+#include "daemon/source/health.h"
+#include "daemon/source/mounts.h"
+#include "daemon/source/nfs/client.h"
+#include "daemon/source/query.h"
+
+/* What all sources share. */
+struct route_context {
+    struct nfs_context nfs;
+    const char *kernel_method;
+    bool stopping;
+};
+
+struct source {
+    const struct route_context *context;
+    char *name;
+    bool served; /* if not, paths only pass through on their way to another source */
+    enum mount_class class;
+    struct health health;
+
+    struct backend *kernel; /* NULL for a URL */
+    struct backend *nfs;    /* for a mount, made on first use */
+    struct nfs_export export;
+    _Atomic bool over_libnfs;
+};
+
+/* Takes the export. */
+struct source *route_new_url(const struct route_context *context, const char *name,
+                             struct nfs_export *export);
+
+/* `mount` may be NULL. */
+struct source *route_new_mount(const struct route_context *context, const char *name,
+                               const struct mount *mount, bool served);
+void route_free(struct source *source);
+
+void route_submit(struct source *source, struct query *query);
+void route_tick(struct source *source);
+void route_stop(struct source *source);
+
+/* On the loop thread. */
+void route_report(struct source *source, struct source_report *report);

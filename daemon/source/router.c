@@ -1,0 +1,396 @@
+#include "daemon/source/router.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/source/crew.h"
+#include "proto/clock.h"
+#include "proto/path.h"
+
+/* How long requests wait for the prefixes at start, and how often a missing one is sought. */
+static const double SEEK_SECONDS = 1;
+
+struct prefix {
+    struct spec spec;
+    char *real;         /* with links resolved, once that has worked */
+    struct source *url; /* NULL for a directory */
+    struct seek *seek;
+};
+
+/* realpath() of a prefix, which may hang. */
+struct seek {
+    struct errand errand;
+    struct router *router;
+    struct prefix *prefix;
+    char *path;
+    char *real;
+};
+
+/* A source, and what it was made for. */
+struct slot {
+    struct map_link link;
+    struct source *source;
+    const struct prefix *prefix;
+    char *mount;
+    bool listed; /* reported even if nothing has been read from it */
+};
+
+struct router {
+    const struct route_context *context;
+    struct prefix *prefixes; /* none means every NFS mount */
+    size_t prefix_count;
+
+    void (*on_ready)(void *owner); /* NULL once called */
+    void *owner;
+    struct crew *seekers;
+    size_t seeking;
+    double sought_at;
+
+    int mount_watch; /* polls as POLLPRI once after each change */
+    bool mounts_changed;
+    struct map slots_by_key;
+    struct slot *last_slot; /* saves the lookup while paths stay in one place */
+    const struct mount *last_mount;
+
+    /* Taken to change what follows and any prefix's `real`, and by the loop to read them. */
+    pthread_mutex_t lock;
+    struct mount_table *mounts;
+    struct slot **slots;
+    size_t slot_count;
+};
+
+static size_t match(const char *path, size_t length, const char *top)
+{
+    size_t size = top ? strlen(top) : 0;
+
+    return size && size <= length && path_is_under(path, top) ? size : 0;
+}
+
+static const struct prefix *find_prefix(const struct router *router, const char *path,
+                                        size_t length, size_t *top)
+{
+    const struct prefix *best = NULL;
+
+    *top = 0;
+    for (size_t i = 0; i < router->prefix_count; i++) {
+        const struct prefix *prefix = &router->prefixes[i];
+        size_t size = match(path, length, prefix->spec.prefix);
+
+        if (!size)
+            size = match(path, length, prefix->real);
+        if (size > *top) {
+            best = prefix;
+            *top = size;
+        }
+    }
+    return best;
+}
+
+static struct slot *add_slot(struct router *router, struct source *source,
+                             const struct prefix *prefix, char *mount)
+{
+    struct slot *slot = alloc_one(struct slot);
+
+    *slot = (struct slot){.source = source, .prefix = prefix, .mount = mount};
+    map_insert(&router->slots_by_key, &slot->link,
+               map_hash(mount, strlen(mount), (uintptr_t)prefix));
+    pthread_mutex_lock(&router->lock);
+    router->slots = alloc_grow(router->slots, router->slot_count, sizeof(struct slot *));
+    router->slots[router->slot_count++] = slot;
+    pthread_mutex_unlock(&router->lock);
+    return slot;
+}
+
+static struct source *new_source(const struct router *router, const struct prefix *prefix,
+                                 const struct mount *mount)
+{
+    const char *name = mount ? mount->point : "/";
+    bool served = router->prefix_count ? prefix != NULL : mount && mount->class == MOUNT_NFS;
+
+    if (prefix && path_is_under(prefix->real ? prefix->real : prefix->spec.prefix, name))
+        name = prefix->spec.prefix;
+    return route_new_mount(router->context, name, mount, served);
+}
+
+/* Not by the mount's id, so that what an automounter brings back finds its old source. */
+static struct slot *find_slot(struct router *router, const struct prefix *prefix,
+                              const struct mount *mount)
+{
+    char *key = mount ? alloc_printf("%s %d %s %s %s", mount->device, mount->class, mount->root,
+                                     mount->origin, mount->point)
+                      : alloc_string("");
+    uint64_t hash = map_hash(key, strlen(key), (uintptr_t)prefix);
+
+    for (struct map_link *link = map_first(&router->slots_by_key, hash); link;
+         link = map_next(link)) {
+        struct slot *slot = container_of(link, struct slot, link);
+
+        if (slot->prefix == prefix && strcmp(slot->mount, key) == 0) {
+            free(key);
+            return slot;
+        }
+    }
+    return add_slot(router, new_source(router, prefix, mount), prefix, key);
+}
+
+struct source *router_find(struct router *router, const char *path, size_t length, size_t *top)
+{
+    const struct prefix *prefix = find_prefix(router, path, length, top);
+    if (prefix && prefix->url)
+        return prefix->url;
+
+    const struct mount *mount = mount_table_find(router->mounts, path, length);
+    if (!router->last_slot || router->last_slot->prefix != prefix || router->last_mount != mount) {
+        router->last_slot = find_slot(router, prefix, mount);
+        router->last_mount = mount;
+    }
+    *top = mount ? strlen(mount->point) : 1;
+    return router->last_slot->source;
+}
+
+/* Reports show each prefix, and each NFS mount that is served. */
+static void list_sources(struct router *router)
+{
+    struct slot **shown =
+        alloc_zeroed(router->prefix_count + router->mounts->count + 1, sizeof(struct slot *));
+    size_t count = 0;
+
+    for (size_t i = 0; i < router->prefix_count; i++) {
+        const struct prefix *prefix = &router->prefixes[i];
+        const char *path = prefix->real ? prefix->real : prefix->spec.prefix;
+
+        if (!prefix->url)
+            shown[count++] =
+                find_slot(router, prefix, mount_table_find(router->mounts, path, strlen(path)));
+    }
+    for (size_t i = 0; i < router->mounts->count; i++) {
+        const struct mount *mount = &router->mounts->mounts[i];
+        size_t length = strlen(mount->point);
+        const struct prefix *prefix = find_prefix(router, mount->point, length, &(size_t){0});
+
+        if (mount->class == MOUNT_NFS && (prefix ? !prefix->url : !router->prefix_count) &&
+            mount_table_find(router->mounts, mount->point, length) == mount)
+            shown[count++] = find_slot(router, prefix, mount);
+    }
+
+    pthread_mutex_lock(&router->lock);
+    for (size_t i = 0; i < router->slot_count; i++)
+        router->slots[i]->listed = !router->slots[i]->source->kernel;
+    for (size_t i = 0; i < count; i++)
+        shown[i]->listed = true;
+    pthread_mutex_unlock(&router->lock);
+    free((void *)shown);
+}
+
+void router_refresh(struct router *router)
+{
+    struct pollfd watch = {.fd = router->mount_watch, .events = POLLPRI};
+
+    router->mounts_changed |= poll(&watch, 1, 0) > 0;
+    struct mount_table *mounts = router->mounts_changed ? mount_table_read(getpid()) : NULL;
+    if (!mounts)
+        return;
+
+    pthread_mutex_lock(&router->lock);
+    mount_table_free(router->mounts);
+    router->mounts = mounts;
+    pthread_mutex_unlock(&router->lock);
+    router->mounts_changed = false;
+    router->last_slot = NULL;
+    list_sources(router);
+}
+
+static void become_ready(struct router *router)
+{
+    void (*on_ready)(void *) = router->on_ready;
+
+    router->on_ready = NULL;
+    if (on_ready)
+        on_ready(router->owner);
+}
+
+static void seek_run(struct errand *errand)
+{
+    struct seek *seek = container_of(errand, struct seek, errand);
+
+    seek->real = realpath(seek->path, NULL);
+}
+
+static void seek_done(struct errand *errand)
+{
+    struct seek *seek = container_of(errand, struct seek, errand);
+    struct router *router = seek->router;
+
+    seek->prefix->seek = NULL;
+    if (seek->real) {
+        pthread_mutex_lock(&router->lock);
+        seek->prefix->real = alloc_string(seek->real);
+        pthread_mutex_unlock(&router->lock);
+        list_sources(router);
+    }
+    if (--router->seeking == 0)
+        become_ready(router);
+}
+
+static void seek_discard(struct errand *errand)
+{
+    struct seek *seek = container_of(errand, struct seek, errand);
+
+    free(seek->path);
+    free(seek->real);
+    free(seek);
+}
+
+/* A directory is sought until it exists. The prefix of a URL need never exist. */
+static void seek_prefixes(struct router *router, bool urls_too)
+{
+    router->sought_at = clock_now();
+    for (size_t i = 0; i < router->prefix_count; i++) {
+        struct prefix *prefix = &router->prefixes[i];
+
+        if (prefix->real || prefix->seek || (prefix->url && !urls_too))
+            continue;
+        prefix->seek = alloc_one(struct seek);
+        *prefix->seek = (struct seek){
+            .errand = {.run = seek_run, .done = seek_done, .discard = seek_discard},
+            .router = router,
+            .prefix = prefix,
+            .path = alloc_string(prefix->spec.prefix),
+        };
+        router->seeking++;
+        crew_submit(router->seekers, &prefix->seek->errand);
+    }
+}
+
+void router_tick(struct router *router)
+{
+    bool first = router->sought_at == 0;
+    bool due = clock_now() - router->sought_at >= SEEK_SECONDS;
+
+    if (first || due)
+        seek_prefixes(router, first);
+    if (first ? !router->seeking : due)
+        become_ready(router);
+    router_refresh(router);
+    for (size_t i = 0; i < router->slot_count; i++)
+        route_tick(router->slots[i]->source);
+}
+
+void router_stop(struct router *router)
+{
+    for (size_t i = 0; i < router->prefix_count; i++) {
+        if (router->prefixes[i].seek)
+            crew_abandon(router->seekers, &router->prefixes[i].seek->errand);
+        router->prefixes[i].seek = NULL;
+    }
+    for (size_t i = 0; i < router->slot_count; i++)
+        route_stop(router->slots[i]->source);
+    become_ready(router);
+}
+
+static int add_prefix(struct router *router, const char *text, struct error *error)
+{
+    struct prefix *prefix = &router->prefixes[router->prefix_count];
+    int status = spec_parse(text, &prefix->spec, error);
+
+    if (status)
+        return status;
+    router->prefix_count++;
+    for (const struct prefix *other = router->prefixes; other < prefix; other++) {
+        if (strcmp(other->spec.prefix, prefix->spec.prefix) != 0)
+            continue;
+        if (other->url || prefix->spec.export.host)
+            return error_set(error, -EINVAL, "two sources have the prefix %s", other->spec.prefix);
+        spec_clear(&router->prefixes[--router->prefix_count].spec);
+        return 0;
+    }
+    if (prefix->spec.export.host) {
+        prefix->url = route_new_url(router->context, prefix->spec.prefix, &prefix->spec.export);
+        add_slot(router, prefix->url, prefix, alloc_string("url"));
+    }
+    return 0;
+}
+
+int router_new(const struct route_context *context, const struct sources_options *options,
+               void (*on_ready)(void *owner), void *owner, struct router **router,
+               struct error *error)
+{
+    struct router *new = alloc_one(struct router);
+    int status = 0;
+
+    new->context = context;
+    new->on_ready = on_ready;
+    new->owner = owner;
+    new->prefixes = alloc_zeroed(options->spec_count + 1, sizeof *new->prefixes);
+    new->seekers = crew_new("fc-prefix", (unsigned)options->spec_count, context->nfs.inbox);
+    pthread_mutex_init(&new->lock, NULL);
+    new->mount_watch = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
+    new->mounts = new->mount_watch < 0 ? NULL : mount_table_read(getpid());
+    if (!new->mounts)
+        status = error_from_errno(error, "cannot read /proc/self/mountinfo");
+    for (size_t i = 0; !status && i < options->spec_count; i++)
+        status = add_prefix(new, options->specs[i], error);
+    if (status) {
+        router_free(new);
+        return status;
+    }
+    list_sources(new);
+    *router = new;
+    return 0;
+}
+
+void router_free(struct router *router)
+{
+    if (!router)
+        return;
+    for (size_t i = 0; i < router->slot_count; i++) {
+        struct slot *slot = router->slots[i];
+
+        map_remove(&router->slots_by_key, &slot->link);
+        route_free(slot->source);
+        free(slot->mount);
+        free(slot);
+    }
+    for (size_t i = 0; i < router->prefix_count; i++) {
+        spec_clear(&router->prefixes[i].spec);
+        free(router->prefixes[i].real);
+    }
+    if (router->mount_watch >= 0)
+        close(router->mount_watch);
+    crew_free(router->seekers);
+    mount_table_free(router->mounts);
+    free((void *)router->slots);
+    free(router->prefixes);
+    free(router);
+}
+
+bool router_report(struct router *router, size_t position, struct source_report *report)
+{
+    struct source *found = NULL;
+
+    pthread_mutex_lock(&router->lock);
+    for (size_t i = 0; !found && i < router->slot_count; i++) {
+        const struct slot *slot = router->slots[i];
+
+        if ((slot->listed || slot->source->health.bytes) && position-- == 0)
+            found = slot->source;
+    }
+    pthread_mutex_unlock(&router->lock);
+    if (found)
+        route_report(found, report);
+    return found;
+}
+
+bool router_agrees(struct router *router, const struct mount_table *theirs, const char *path)
+{
+    pthread_mutex_lock(&router->lock);
+    const struct prefix *prefix = find_prefix(router, path, strlen(path), &(size_t){0});
+    bool agrees =
+        (prefix && prefix->url) || (theirs && mount_tables_agree(router->mounts, theirs, path));
+    pthread_mutex_unlock(&router->lock);
+    return agrees;
+}

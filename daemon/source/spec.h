@@ -1,0 +1,28 @@
+/* A source as the operator names it: PREFIX, or PREFIX=nfs://HOST[:PORT]/EXPORT[?KEY=N&...]. */
+#pragma once
+
+#include <stdint.h>
+
+#include "proto/error.h"
+
+enum {
+    NFS_STANDARD_PORT = 2049
+};
+
+struct nfs_export {
+    char *host;    /* as written; NULL where there is no export */
+    char *address; /* where to connect, if that is known better than by looking `host` up */
+    char *path;
+    uint16_t nfs_port; /* 0 asks the portmapper */
+    uint16_t mount_port;
+};
+
+void nfs_export_clear(struct nfs_export *export);
+
+struct spec {
+    char *prefix; /* in normal form */
+    struct nfs_export export;
+};
+
+int spec_parse(const char *text, struct spec *spec, struct error *error);
+void spec_clear(struct spec *spec);
