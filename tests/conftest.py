@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from rig.build import PYTHON_PATH
 from rig.daemon import Daemon
+from rig.nfs import NfsServer, NfsUnavailable, Proxy
 
 sys.path.insert(0, str(PYTHON_PATH))
 
@@ -58,3 +59,34 @@ def start_daemon(scratch, monkeypatch):
 def daemon(start_daemon, data):
     """Serves `data` as a directory."""
     return start_daemon("--source", data, "--capacity", "1G")
+
+
+@pytest.fixture
+def start_nfs(data):
+    """start_nfs(**options) exports `data`, or skips the test and says why."""
+    with contextlib.ExitStack() as servers:
+
+        def start(export=data, **options):
+            try:
+                return servers.enter_context(NfsServer(export, **options))
+            except NfsUnavailable as cause:
+                pytest.skip(str(cause))
+
+        yield start
+
+
+@pytest.fixture
+def nfs(start_nfs):
+    return start_nfs()
+
+
+@pytest.fixture
+def proxy(nfs):
+    with Proxy(nfs) as running:
+        yield running
+
+
+@pytest.fixture
+def nfs_daemon(proxy, start_daemon, data):
+    """Serves `data` from the NFS server, through the proxy."""
+    return start_daemon("--source", f"{data}={proxy.url}", "--capacity", "1G")

@@ -1,0 +1,3 @@
+if(FEATURECACHE_TESTS)
+  add_subdirectory(rig)
+endif()

@@ -137,8 +137,9 @@ static void transmit(struct nfs_client *client, struct nfs_request *request,
         call->object = client->root;
     call->to = client->endpoint;
     call->server = client->server;
-    call->wait =
-        MIN(FIRST_WAIT * (1U << MIN(request->losses, 3)), MAX(patience_left, QUERY_LEAST_PATIENCE));
+    /* Only the connection may be at fault, so the first try leaves time for a second. */
+    call->wait = MIN(FIRST_WAIT * (1U << MIN(request->losses, 3)),
+                     MAX(patience_left / (request->losses ? 1 : 2), QUERY_LEAST_PATIENCE));
     request->channel = channel;
     channel->load += cost(request);
     client->load[request->lane] += cost(request);
@@ -345,14 +346,12 @@ void nfs_client_send(struct nfs_client *client, struct nfs_request *request)
 
 static void expire(struct nfs_client *client, double now)
 {
-    const char *cause = client->trouble.code ? client->trouble.text : "the server does not answer";
-
     for (size_t lane = 0; lane < LANE_COUNT; lane++) {
         list_for_each (request, &client->queues[lane], struct nfs_request, call.task.link) {
             if (!is_out_of_patience(client, request, now))
                 continue;
             list_remove(&request->call.task.link);
-            fail(request, CALL_LOST, -EHOSTDOWN, cause);
+            fail(request, CALL_LOST, -EHOSTDOWN, client->trouble.text);
         }
     }
 }
@@ -371,6 +370,8 @@ void nfs_client_tick(struct nfs_client *client)
     /* Calls in flight may be receiving a slow reply, so it takes a loss to show a silence. */
     if ((client->trouble.code || !client->mounted) && client->requests &&
         now - client->silent_since >= QUERY_LEAST_PATIENCE) {
+        if (!client->trouble.code)
+            error_set(&client->trouble, -EHOSTDOWN, "the server does not answer");
         if (client->trouble.code == -EHOSTDOWN)
             note_outage(client);
         expire(client, now);
