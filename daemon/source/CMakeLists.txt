@@ -3,3 +3,8 @@ add_library(daemon_source STATIC
             route.c router.c runner.c sources.c spec.c walk.c
             nfs/backend.c nfs/call.c nfs/client.c nfs/connection.c nfs/handshake.c)
 target_link_libraries(daemon_source PUBLIC daemon_base PRIVATE PkgConfig::libnfs)
+
+# From release 6 on, libnfs calls itself ten higher.
+if(libnfs_VERSION VERSION_GREATER_EQUAL 17)
+  message(FATAL_ERROR "libnfs 7 can return wrong bytes from a fragmented reply: use 4, 5 or 6")
+endif()

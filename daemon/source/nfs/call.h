@@ -16,7 +16,7 @@ enum procedure {
     CALL_FIND_MOUNT_PORT,
     CALL_FIND_NFS_PORT,
     CALL_MOUNT,
-    CALL_FSINFO,
+    CALL_FSINFO, /* only a handshake makes the calls up to here */
     CALL_GETATTR,
     CALL_LOOKUP,
     CALL_ACCESS,

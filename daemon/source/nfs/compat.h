@@ -19,12 +19,17 @@
 /* The bytes went from the socket straight to the buffer. */
 #define COMPAT_READ_IS_IN_PLACE true
 
+/* Unless it has been told the program, libnfs 6 takes a READ that fails for a broken stream. */
+#define COMPAT_CONNECT_FOR_READS(rpc, address, port, ...) \
+    rpc_connect_port_async(rpc, address, port, NFS_PROGRAM, NFS_V3, __VA_ARGS__)
+
 #else
 
 #define COMPAT_SEND(procedure, ...) (rpc_##procedure##_async(__VA_ARGS__) == 0)
 #define COMPAT_SEND_READ(rpc, callback, buffer, arguments, owner) \
     COMPAT_SEND(nfs3_read, rpc, callback, arguments, owner)
 #define COMPAT_READ_IS_IN_PLACE false
+#define COMPAT_CONNECT_FOR_READS rpc_connect_async
 
 #endif
 

@@ -152,8 +152,9 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
         return;
     }
 
-    if (connection->connected && !was_connected) {
+    if (!was_connected)
         event_add(connection->readable, NULL);
+    if (connection->connected && !was_connected) {
         list_for_each (call, &connection->calls, struct call, task.link)
             queue(connection, call);
     } else if (connection->rejected) {
@@ -182,16 +183,19 @@ static void on_watch(evutil_socket_t fd, short events, void *owner)
         drop(connection, CALL_LOST, "no answer");
 }
 
-static void open_socket(struct connection *connection)
+static void open_socket(struct connection *connection, bool for_handshake)
 {
     /* libnfs keeps its next xid and reserved port in unguarded statics. */
     static pthread_mutex_t statics = PTHREAD_MUTEX_INITIALIZER;
     struct event_base *loop = connection->thread->loop;
+    const struct endpoint *peer = &connection->peer;
 
     pthread_mutex_lock(&statics);
-    connection->rpc = alloc_check(rpc_init_context());
-    int status = rpc_connect_async(connection->rpc, connection->peer.address, connection->peer.port,
-                                   on_connect, connection);
+    struct rpc_context *rpc = connection->rpc = alloc_check(rpc_init_context());
+    int status =
+        for_handshake
+            ? rpc_connect_async(rpc, peer->address, peer->port, on_connect, connection)
+            : COMPAT_CONNECT_FOR_READS(rpc, peer->address, peer->port, on_connect, connection);
     int cause = errno;
     pthread_mutex_unlock(&statics);
     if (status) {
@@ -199,7 +203,7 @@ static void open_socket(struct connection *connection)
         return;
     }
 
-    int fd = rpc_get_fd(connection->rpc);
+    int fd = rpc_get_fd(rpc);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     connection->heard_at = clock_now();
     connection->readable =
@@ -222,7 +226,7 @@ static void on_send(struct task *task)
     call->sent_at = clock_now();
     list_append(&connection->calls, &task->link);
     if (!connection->rpc)
-        open_socket(connection);
+        open_socket(connection, call->procedure <= CALL_FSINFO);
     else if (connection->connected)
         queue(connection, call);
 }
