@@ -45,12 +45,12 @@ int fc_open(const char *path, unsigned flags, struct fc_file **file, struct fc_e
 void fc_close(struct fc_file *file);
 
 /*
- * Opens many files in few round trips, and calls `visit` for each in order, with either `file`,
+ * Opens many files in few round trips, and calls `visitor` for each in order, with either `file`,
  * which it must close, or `failure`. Returns an error only for what would fail every path.
  */
 typedef void fc_visitor(void *context, size_t index, struct fc_file *file,
                         const struct fc_error *failure);
-int fc_open_many(const char *const *paths, size_t count, unsigned flags, fc_visitor *visit,
+int fc_open_many(const char *const *paths, size_t count, unsigned flags, fc_visitor *visitor,
                  void *context, struct fc_error *error);
 
 uint64_t fc_size(const struct fc_file *file);

@@ -1,0 +1,7 @@
+/* A directory as the daemon sees it, which works where the source is not mounted. */
+#pragma once
+
+#include "client/call.h"
+
+/* As fc_list(). */
+int listing_read(const char *path, struct fc_entry **entries, size_t *count, struct call *call);
