@@ -12,7 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rig.build import FEATURECACHED, FEATURECTL, PYTHON_PATH
+from rig.build import FEATURECACHED, PYTHON_PATH
+from rig.ctl import ctl
 
 T = TypeVar("T")
 
@@ -81,13 +82,7 @@ class Daemon:
         self, *arguments: object, expect: int = 0, **run: Any
     ) -> subprocess.CompletedProcess[str]:
         """Runs featurectl, and raises unless it exits with `expect`."""
-        command = [str(part) for part in (FEATURECTL, *arguments)]
-        result = subprocess.run(
-            command, env=self.env, capture_output=True, text=True, check=False, **run
-        )
-        if result.returncode != expect:
-            raise RuntimeError(f"{command} exited with {result.returncode}:\n{result.stderr}")
-        return result
+        return ctl(*arguments, expect=expect, env=self.env, **run)
 
     def json(self, *arguments: object, expect: int = 0, **run: Any) -> Any:
         return json.loads(self.ctl("--json", *arguments, expect=expect, **run).stdout)

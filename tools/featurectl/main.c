@@ -1,0 +1,63 @@
+/* featurectl: the command line of featurecached. It is a client like any other. */
+#include <signal.h>
+#include <stdlib.h>
+
+#include "tools/featurectl/command.h"
+#include "tools/featurectl/help.h"
+#include "tools/featurectl/layout.h"
+#include "tools/featurectl/output.h"
+
+static int dispatch(const struct command *command)
+{
+    const char *socket = command_option(command, OPTION_SOCKET);
+
+    if (command_option(command, OPTION_HELP)) {
+        help_show(command->verb);
+        return EXIT_DONE;
+    }
+    if (command_option(command, OPTION_VERSION)) {
+        json_auto_t *document = json_pack("{ss}", "version", FEATURECACHE_VERSION);
+
+        output_line("featurectl %s", FEATURECACHE_VERSION);
+        output_document(document);
+        return EXIT_DONE;
+    }
+    if (!command->verb) {
+        help_show(NULL);
+        return output_fail(EXIT_USAGE, "no verb was given");
+    }
+    /* The library looks here, and so does whatever `run` starts, from any directory. */
+    if (socket) {
+        struct words absolute = {0};
+
+        words_add_path(&absolute, socket);
+        setenv("FEATURECACHE_SOCKET", absolute.items[0], 1);
+        words_clear(&absolute);
+    }
+    return command->verb->run(command);
+}
+
+static int end_by_signal(int number)
+{
+    sigset_t only;
+
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    signal(number, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    return EXIT_SIGNAL_BASE + number; /* a container's first process is immune */
+}
+
+int main(int argc, char **argv)
+{
+    struct command command = {0};
+
+    layout_init();
+    int status = command_parse(&command, argc, argv);
+    if (!status)
+        status = dispatch(&command);
+    command_clear(&command);
+    status = output_finish(status);
+    return status < 0 ? end_by_signal(-status) : status;
+}
