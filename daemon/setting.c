@@ -8,6 +8,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/host.h"
+#include "daemon/source/source.h"
 #include "proto/path.h"
 #include "proto/units.h"
 
@@ -78,7 +79,7 @@ static int add_item(enum setting_kind kind, const char *text, const char *direct
         return status;
     list->items = alloc_grow(list->items, list->count, sizeof *list->items);
     list->items[list->count++] = item;
-    return 0;
+    return kind == SETTING_SOURCES ? source_spec_check(item, error) : 0;
 }
 
 int setting_parse(const struct setting *setting, const char *text, const char *directory,

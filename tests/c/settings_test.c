@@ -114,6 +114,7 @@ static const char *const bad_flags[][2] = {
     {"--socket=", "--socket"},
     {"--pin=", "--pin"},
     {"--source nfs://host/x", "/data=nfs://host/x"},
+    {"--source /data=nfs://host/x?nfsport=0", "not a port"},
     {"--colour", "unknown option --colour"},
     {"-xy", "unknown option -xy"},
     {"/data", "unexpected argument \"/data\""},
