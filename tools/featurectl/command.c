@@ -40,7 +40,7 @@ static int take_option(struct command *command, enum option_id id, const char *v
 
     if (spec->value && !*value)
         return command_misuse(command, "--%s needs a value: %s", spec->name, spec->value);
-    if (spec->value && !spec->repeats && command_option(command, id))
+    if (spec->value && spec->times == ONCE && command_option(command, id))
         return command_misuse(command, "--%s is given twice", spec->name);
     words_add(&command->options[id], alloc_string(value));
     return EXIT_DONE;
@@ -138,7 +138,8 @@ static int parse(struct command *command, int argc, char **argv)
     int at = optind;
     if (at < argc && strcmp(argv[at], "help") == 0) {
         take_option(command, OPTION_HELP, "");
-        if (++at < argc && argv[at][0] == '-')
+        at++;
+        if (at < argc && argv[at][0] == '-')
             return take_options(command, argc - at + 1, argv + at - 1, true);
     }
     if (at == argc)

@@ -31,7 +31,9 @@ const char *field_text(const json_t *object, const char *key)
 
 void field_add(json_t *object, const char *key, uint64_t amount)
 {
-    json_object_set_new(object, key, json_integer((json_int_t)(field_count(object, key) + amount)));
+    uint64_t sum = field_count(object, key) + amount;
+
+    json_object_set_new(object, key, json_integer((json_int_t)sum));
 }
 
 json_t *field_object(json_t *object, const char *key)

@@ -26,7 +26,8 @@ static json_t *show_options(uint32_t shown)
         if (!(shown & 1U << id))
             continue;
         snprintf(label, sizeof label, "  --%s %s", spec->name, spec->value ? spec->value : "");
-        output_prose(label, HELP_INDENT, "%s%s", spec->help, spec->repeats ? " Repeatable." : "");
+        output_prose(label, HELP_INDENT, "%s%s", spec->help,
+                     spec->times == REPEATS ? " Repeatable." : "");
         json_array_append_new(names, json_sprintf("--%s", spec->name));
     }
     output_gap();
