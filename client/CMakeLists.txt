@@ -39,3 +39,5 @@ add_executable(slice_example ${PROJECT_SOURCE_DIR}/examples/slice.c)
 target_link_libraries(slice_example PRIVATE featurecache)
 set_target_properties(slice_example PROPERTIES
   OUTPUT_NAME slice RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+add_subdirectory(python)

@@ -1,11 +1,12 @@
 """The C extension. Every name here is private to the package."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 _Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _Shape: TypeAlias = tuple[int, ...]
@@ -56,15 +57,15 @@ class File:
     ) -> NDArray[np.uint8]:
         """Bytes of the file or of its table: read-only, or private and writable. May be Stale."""
     def fetch(
-        self, offsets: NDArray[np.int64], shape: _Shape, strides: _Shape, item_size: int, /
+        self, offsets: bytes, shape: _Shape, strides: _Shape, item_size: int, /
     ) -> tuple[NDArray[np.uint8], _Shape]:
-        """Copies one strided box from each offset. Returns the bytes and their new strides."""
+        """Copies a strided box from each int64 offset, end to end. Returns a box's new strides."""
 
 class Reader:
     """The hot half of Array: it indexes a mapped array itself, and leaves the rest to _read()."""
 
     _plain: bool  # False sends every read to _read()
-    def __new__(cls, path: _Path, key: str | None, /) -> Any: ...
+    def __new__(cls, path: _Path, key: str | None, /) -> Self: ...
     @property
     def path(self) -> str: ...
     @property
@@ -73,9 +74,9 @@ class Reader:
     def _open(self, flags: int, /) -> File: ...
     def __getitem__(self, index: Any, /) -> Any: ...
 
-# Key, output dtype's text, row shape, output buffer, offset in it, bytes from one output row to
-# the next, and one element of padding.
-_Column: TypeAlias = tuple[str | None, str, _Shape, NDArray[Any], int, int, bytes]
+# Key, output dtype's text, whether to convert to it, row shape, offset in the output, bytes from
+# one output row to the next, and one element of padding.
+_Column: TypeAlias = tuple[bytes | None, str, bool, _Shape, int, int, bytes]
 
 class ClipSet:
     """The C half of Clips. `spans` has each clip's first row and row count, which -1 leaves open.
@@ -83,16 +84,19 @@ class ClipSet:
     With one path, every span lies in that file.
     """
 
-    def __new__(cls, paths: Sequence[_Path], spans: NDArray[np.int64] | None, /) -> ClipSet: ...
+    def __new__(cls, paths: tuple[str, ...], spans: NDArray[np.int64] | None, /) -> ClipSet: ...
     def map_cached(self) -> None: ...
-    def open(self, files: Sequence[int], flags: int, /) -> list[File | Exception]: ...
+    def open(
+        self, files: NDArray[np.int64], flags: int, cancelled: _Cancelled = None, /
+    ) -> list[File | Exception]: ...
     def gather(
         self,
         index: NDArray[np.int64],
         start: NDArray[np.int64],
         length: int,
         axis: int,
-        columns: Sequence[_Column],
+        columns: tuple[_Column, ...],
+        outputs: tuple[NDArray[Any], ...],
         pad: int,
         mask: NDArray[np.bool_],
         threads: int,
@@ -117,6 +121,13 @@ class Connection:
     def control(self, request: str, /) -> str: ...
     def close(self) -> None: ...
 
+class Patience:
+    """A wait that began when this was made."""
+
+    def __new__(cls, flags: int = 0, /) -> Patience: ...
+    def pause(self, cause: str, /) -> None:
+        """Returns when it is time to try again, or raises Unavailable."""
+
 def absolute(path: _Path, /) -> str:
     """The path as the daemon is asked for it."""
 
@@ -128,3 +139,9 @@ KIND_DIRECTORY: int
 KIND_LINK: int
 
 def path_shard(path: _Path, count: int, /) -> int: ...
+def parse_size(text: str, /) -> int: ...
+def parse_time(text: str, /) -> float: ...
+def format_size(size: int, /) -> str: ...
+def make_error(code: int, text: str, path: str, /) -> Exception: ...
+def set_program(path: _Path, /) -> None:
+    """Names the featurecached to start as the user's own daemon."""

@@ -1,0 +1,252 @@
+/* _core.ClipSet: client/clips.h for Python. _batch.py has checked and sized every argument. */
+#include "client/python/extension/file_object.h"
+
+#include "client/clips.h"
+
+struct clip_set {
+    PyObject_HEAD
+    struct clips clips;
+    PyObject *spans;
+};
+
+static struct clips *clips_of(PyObject *self)
+{
+    return &((struct clip_set *)self)->clips;
+}
+
+/* For "O&": a borrowed, C-contiguous ndarray of int64. */
+static int integers(PyObject *object, PyArrayObject **array)
+{
+    *array = (PyArrayObject *)object;
+    if (PyArray_Check(object) && PyArray_EquivTypenums(PyArray_TYPE(*array), NPY_INT64) &&
+        PyArray_ISCARRAY_RO(*array))
+        return 1;
+    PyErr_SetString(PyExc_TypeError, "expected a contiguous array of int64");
+    return 0;
+}
+
+static int fill(struct clip_set *self, PyObject *paths, PyObject *spans)
+{
+    struct clips *clips = &self->clips;
+    size_t count = (size_t)PyTuple_GET_SIZE(paths);
+    PyArrayObject *array;
+
+    clips->count = count;
+    if (spans != Py_None) {
+        if (!integers(spans, &array))
+            return -1;
+        self->spans = Py_NewRef(spans);
+        clips->spans = PyArray_DATA(array);
+        clips->count = (size_t)PyArray_SIZE(array) / 2;
+    }
+    if (count != 1 && count != clips->count) {
+        PyErr_SetString(PyExc_ValueError, "expected one path, or one for each span");
+        return -1;
+    }
+    clips->names = calloc(count + 1, sizeof *clips->names);
+    if (!clips->names) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    for (size_t i = 0; i < count; i++, clips->name_count++)
+        if (name_from_python(&clips->names[i], PyTuple_GET_ITEM(paths, i)) < 0)
+            return -1;
+    return 0;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+{
+    PyObject *paths;
+    PyObject *spans;
+
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &paths, &spans))
+        return NULL;
+
+    struct clip_set *self = (struct clip_set *)type->tp_alloc(type, 0);
+    if (self && fill(self, paths, spans) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void destroy(PyObject *object)
+{
+    struct clip_set *self = (struct clip_set *)object;
+
+    for (size_t i = 0; i < self->clips.name_count; i++)
+        name_clear(&self->clips.names[i]);
+    free(self->clips.names);
+    Py_XDECREF(self->spans);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *none_unless(int failed)
+{
+    return failed ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *map_cached(PyObject *self, PyObject *unused)
+{
+    struct released_call released;
+
+    released_call_init(&released, FC_NO_WAIT, Py_None);
+    int status = clips_map_cached(clips_of(self), released_call_begin(&released));
+    return none_unless(released_call_end(&released, status));
+}
+
+static PyObject *prefetch(PyObject *self, PyObject *arguments)
+{
+    struct released_call released;
+    PyArrayObject *index;
+    PyObject *cancelled;
+
+    if (!PyArg_ParseTuple(arguments, "O&O", integers, &index, &cancelled))
+        return NULL;
+
+    size_t count = (size_t)PyArray_SIZE(index);
+    released_call_init(&released, 0, cancelled);
+    int status =
+        clips_prefetch(clips_of(self), PyArray_DATA(index), count, released_call_begin(&released));
+    return none_unless(released_call_end(&released, status));
+}
+
+/* Moves an open file into a File, or makes the exception of one that failed. */
+static PyObject *outcome_of(PyObject *self, struct file *file)
+{
+    if (file->failure) {
+        struct call call;
+
+        call_init(&call, 0);
+        return errors_make(&call, file_blame(file, &call));
+    }
+
+    struct file_object *object = file_object_new(self, file->name);
+    if (object) {
+        object->file = *file;
+        *file = (struct file){0};
+    }
+    return (PyObject *)object;
+}
+
+static PyObject *open_files(PyObject *self, struct file *files, size_t count, unsigned flags,
+                            PyObject *cancelled)
+{
+    struct released_call released;
+
+    released_call_init(&released, flags, cancelled);
+    int status = file_open_many(files, count, flags, released_call_begin(&released));
+    PyObject *list = released_call_end(&released, status) ? NULL : PyList_New((Py_ssize_t)count);
+
+    for (size_t i = 0; i < count; i++) {
+        PyObject *outcome = list ? outcome_of(self, &files[i]) : NULL;
+
+        if (outcome)
+            PyList_SET_ITEM(list, (Py_ssize_t)i, outcome);
+        else
+            Py_CLEAR(list);
+        file_close(&files[i]);
+    }
+    return list;
+}
+
+static PyObject *open_some(PyObject *self, PyObject *arguments)
+{
+    const struct clips *clips = clips_of(self);
+    PyObject *cancelled = Py_None;
+    PyArrayObject *array;
+    unsigned flags;
+
+    if (!PyArg_ParseTuple(arguments, "O&I|O", integers, &array, &flags, &cancelled))
+        return NULL;
+
+    const uint64_t *which = PyArray_DATA(array);
+    size_t count = (size_t)PyArray_SIZE(array);
+    struct file *files = calloc(count + 1, sizeof *files);
+    size_t named = 0;
+    if (!files)
+        return PyErr_NoMemory();
+    for (; named < count && which[named] < clips->name_count; named++)
+        files[named].name = &clips->names[which[named]];
+
+    PyObject *list = named == count ? open_files(self, files, count, flags, cancelled)
+                                    : PyErr_Format(PyExc_IndexError, "there is no such file");
+    free(files);
+    return list;
+}
+
+/* The column borrows from `tuple`. */
+static int parse_column(PyObject *tuple, PyArrayObject *out, struct gather_column *column)
+{
+    PyObject *key;
+    PyObject *shape;
+    int converts;
+    Py_ssize_t offset;
+    Py_ssize_t item_size;
+
+    if (!PyArg_ParseTuple(tuple, "OspOnly#", &key, &column->dtype, &converts, &shape, &offset,
+                          &column->row_stride, &column->pad, &item_size))
+        return -1;
+
+    int ndim = shape_from_python(shape, column->shape);
+    column->key = key_text(key);
+    column->converts = converts;
+    column->item_size = (uint32_t)item_size;
+    column->ndim = (uint32_t)ndim;
+    column->to = PyArray_BYTES(out) + offset;
+    return ndim;
+}
+
+static PyObject *gather(PyObject *self, PyObject *arguments)
+{
+    struct released_call released;
+    struct gather gather = {0};
+    PyArrayObject *index;
+    PyArrayObject *start;
+    PyArrayObject *mask;
+    PyObject *described;
+    PyObject *outputs;
+    PyObject *cancelled;
+
+    if (!PyArg_ParseTuple(arguments, "O&O&liO!O!iO!IO", integers, &index, integers, &start,
+                          &gather.length, &gather.axis, &PyTuple_Type, &described, &PyTuple_Type,
+                          &outputs, &gather.pad, &PyArray_Type, &mask, &gather.threads, &cancelled))
+        return NULL;
+
+    Py_ssize_t count = PyTuple_GET_SIZE(described);
+    struct gather_column *columns = PyMem_New(struct gather_column, count);
+    int status = columns ? 0 : -1;
+    for (Py_ssize_t i = 0; i < count && status >= 0; i++)
+        status = parse_column(PyTuple_GET_ITEM(described, i),
+                              (PyArrayObject *)PyTuple_GET_ITEM(outputs, i), &columns[i]);
+    if (status >= 0) {
+        size_t windows = (size_t)PyArray_SIZE(index);
+
+        gather.columns = columns;
+        gather.column_count = (size_t)count;
+        gather.mask = PyArray_DATA(mask);
+        released_call_init(&released, 0, cancelled);
+        status = clips_gather(clips_of(self), PyArray_DATA(index), PyArray_DATA(start), windows,
+                              &gather, released_call_begin(&released));
+        status = released_call_end(&released, status);
+    }
+    PyMem_Free(columns);
+    if (status < 0)
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    return PyLong_FromSize_t(gather.hits);
+}
+
+static PyMethodDef methods[] = {
+    {"gather", gather, METH_VARARGS, NULL},
+    {"map_cached", map_cached, METH_NOARGS, NULL},
+    {"open", open_some, METH_VARARGS, NULL},
+    {"prefetch", prefetch, METH_VARARGS, NULL},
+    {0},
+};
+
+PyTypeObject clip_set_type = {
+    .ob_base = STATIC_TYPE,
+    .tp_name = "featurecache._core.ClipSet",
+    .tp_basicsize = sizeof(struct clip_set),
+    .tp_new = create,
+    .tp_dealloc = destroy,
+    .tp_methods = methods,
+};

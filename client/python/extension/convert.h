@@ -1,0 +1,25 @@
+/* Paths, keys, shapes and dtypes, between their forms in Python and in C. */
+#pragma once
+
+#include "client/view.h"
+
+/* As name_init(), for a str, bytes or os.PathLike. Like all below, it raises when it fails. */
+int name_from_python(struct name *name, PyObject *path);
+
+/* A str or None, as a new reference to bytes or None. */
+PyObject *key_encode(PyObject *key);
+
+static inline const char *key_text(PyObject *encoded)
+{
+    return encoded == Py_None ? NULL : PyBytes_AS_STRING(encoded);
+}
+
+/* A tuple of at most TABLE_MAX_DIMENSIONS numbers that are not negative. Returns how many. */
+int shape_from_python(PyObject *tuple, int64_t *numbers);
+
+/* Borrowed. NULL with no exception for a type that only PyTorch has. */
+PyArray_Descr *dtype_find(const char *text);
+
+/* An ndarray on memory that `owner` keeps alive. It takes over the reference to `owner`. */
+PyObject *array_over(PyArray_Descr *dtype, int ndim, const npy_intp *shape, const npy_intp *strides,
+                     const void *data, bool writable, PyObject *owner);

@@ -1,0 +1,182 @@
+"""fc.open() and the Array that it returns."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featurecache import _core, _dtypes
+from featurecache._core import File, Stale
+from featurecache._files import Key, Path, stored_key, with_opened
+from featurecache._layout import Layout, Selection
+
+
+class Array(_core.Reader):
+    """One array of one file, indexed like an ndarray.
+
+    It holds no memory itself. Each read is of the version that is current then, and its result
+    stays unchanged for as long as it is referenced.
+    """
+
+    # Defaults live in the class, so that opening a plain array sets nothing.
+    _torch = False
+    _writable = False
+    _raw: tuple[_dtypes.Element, tuple[int, ...], int] | None = None
+    _axis: int | None = None
+    _span: tuple[int, int] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._describe().shape
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy dtype, or with framework="torch" PyTorch's."""
+        element = self._describe().element
+        return element.torch if self._torch else self._numpy_dtype(element)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        layout = self._describe()
+        return math.prod(layout.shape) * layout.element.numpy.itemsize
+
+    def __len__(self) -> int:
+        shape = self.shape
+        if not shape:
+            raise TypeError(f"{self.path}: a 0-d array has no len()")
+        return shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self[...]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        array = self[...]
+        return np.array(array, dtype) if copy else np.asarray(array, dtype)
+
+    def __repr__(self) -> str:
+        key = "" if self._key is None else f" {self._key.replace(_core.KEY_SEPARATOR, '/')!r}"
+        try:
+            layout = self._describe(_core.NO_WAIT | _core.NO_START)
+        except (OSError, LookupError, ValueError):
+            return f"<featurecache.Array {self.path!r}{key}>"
+        return f"<featurecache.Array {self.path!r}{key} {layout.element} {layout.shape}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self._key), vars(self)
+
+    def __setstate__(self, options: dict[str, Any]) -> None:
+        """Any option leaves the reading to _read()."""
+        vars(self).update(options)
+        self._plain = not options
+
+    def _layout(self, file: File) -> Layout:
+        layout = Layout.of_bytes(file, *self._raw) if self._raw else Layout.of_key(file, self._key)
+        if self._axis is not None:
+            layout = layout.time_first(file, self._axis)
+        return layout.rows(file, *self._span) if self._span else layout
+
+    def _describe(self, flags: int = 0) -> Layout:
+        return with_opened(self._open, flags, self._layout)
+
+    def _numpy_dtype(self, element: _dtypes.Element) -> np.dtype[Any]:
+        if element.foreign:
+            raise TypeError(f"{self.path}: NumPy has no {element}; use framework='torch'")
+        return element.numpy
+
+    def _read(self, index: Any) -> Any:
+        try:
+            return with_opened(self._open, _core.RECALL, functools.partial(self._pick, index))
+        except IndexError as error:
+            raise IndexError(f"{self.path}: {error}") from None
+
+    def _pick(self, index: Any, file: File, may_cache: bool = True) -> Any:
+        layout = self._layout(file)
+        if not self._torch:
+            self._numpy_dtype(layout.element)
+        if file.mapped or layout.in_table:
+            buffer = file.buffer(layout.in_table)
+            result = layout.over(buffer)[index]
+            if self._writable:
+                result = _private(result, file, layout.in_table, buffer)
+        else:
+            selection = Selection(layout, index)
+            if file.recalled and not selection.nbytes:
+                raise Stale("only a read can prove a recalled description")
+            if may_cache and selection.nbytes and selection.nbytes >= file.size // 4:
+                return self._pick(index, self._open(_core.WHOLE), may_cache=False)
+            part = selection.fetch(file)
+            part.flags.writeable = self._writable
+            result = part[selection.rest]
+            if self._writable and not _is_dense(result):
+                result = result.copy()
+        return _dtypes.to_torch(np.asarray(result), layout.element) if self._torch else result
+
+
+def _is_dense(array: Any) -> bool:
+    # NumPy overlooks the stride of a dimension of one element. PyTorch does not.
+    return bool(array.flags.forc and array.flags.aligned and min(array.strides, default=0) >= 0)
+
+
+def _private(shared: Any, file: File, in_table: bool, buffer: NDArray[np.uint8]) -> Any:
+    """What indexing `buffer` gave, in memory that nobody else sees."""
+    if not isinstance(shared, np.ndarray) or not shared.size or not _is_dense(shared):
+        return shared.copy()
+    if shared.flags.writeable:
+        return shared
+    offset = shared.__array_interface__["data"][0] - buffer.__array_interface__["data"][0]
+    own = file.buffer(in_table, True, offset, shared.nbytes)
+    return np.ndarray(shared.shape, shared.dtype, own.data, 0, shared.strides)
+
+
+def _raw_layout(
+    dtype: Any, shape: int | Sequence[int] | None, offset: int
+) -> tuple[_dtypes.Element, tuple[int, ...], int]:
+    lengths = tuple(map(operator.index, np.ravel(-1 if shape is None else shape).tolist()))
+    if min(lengths, default=0) < -1 or lengths.count(-1) > 1:
+        raise ValueError(f"{shape} is not a shape")
+    if offset < 0:
+        raise ValueError(f"offset must not be negative, and is {offset}")
+    return _dtypes.element("uint8" if dtype is None else dtype), lengths, operator.index(offset)
+
+
+def open(
+    path: Path,
+    key: Key = None,
+    *,
+    framework: str = "numpy",
+    writable: bool = False,
+    dtype: Any = None,
+    shape: int | Sequence[int] | None = None,
+    offset: int = 0,
+) -> Array:
+    """Opens one array of a file. `key` may be left out if there is only one.
+
+    Results are read-only views of the shared copy. With `writable`, and always with
+    framework="torch", they are safe to write to, and nobody else sees the write. For a file with no
+    header, `dtype`, `shape` and `offset` say what it holds, as for np.memmap.
+    """
+    array = Array(path, key if key is None else stored_key(key))
+    if framework != "numpy" or writable:
+        array.__setstate__({"_torch": _dtypes.wants_torch(framework), "_writable": True})
+    if dtype is not None or shape is not None or offset:
+        if key is not None:
+            raise TypeError("dtype, shape and offset are for a file with no header, and so no keys")
+        array.__setstate__({"_raw": _raw_layout(dtype, shape, offset)})
+    elif array._is_hot():
+        return array
+    array._describe()
+    return array

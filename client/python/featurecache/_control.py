@@ -1,0 +1,173 @@
+"""featurectl's verbs. Each returns the daemon's reply, and raises where it exits 1."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import pathlib
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from featurecache import _core
+from featurecache._core import Unavailable
+from featurecache._files import Path
+
+Reply: TypeAlias = "dict[str, Any]"
+Targets: TypeAlias = "Path | Iterable[Path]"
+
+_POLL_SECONDS = 1
+
+
+def _offer_bundled_daemon() -> None:
+    """It is inside an installed package, and two levels above one in a build directory."""
+    package = pathlib.Path(__file__).parent
+    for top in (package, package.parent.parent):
+        if os.access(program := top / "bin" / "featurecached", os.X_OK):
+            _core.set_program(program)
+            return
+
+
+_offer_bundled_daemon()
+
+
+def _flatten(targets: Iterable[Targets]) -> list[str]:
+    """warm(a, b) and warm([a, b]) mean the same."""
+    flat = []
+    for target in targets:
+        for one in [target] if isinstance(target, (str, bytes, os.PathLike)) else target:
+            name = os.fsdecode(one)
+            # Any other may be a dataset's name, which only the daemon can tell.
+            flat.append(_core.absolute(name) if os.path.isabs(name) or not name else name)
+    return flat
+
+
+def _about(targets: Iterable[Targets], required: bool = True) -> Reply:
+    names = _flatten(targets)
+    # An empty list must not pass for no argument, which means everything.
+    if not names and (required or targets):
+        raise ValueError("name at least one file, directory or dataset")
+    relative = not all(map(os.path.isabs, names))
+    return {"targets": names or None, "cwd": os.getcwd() if relative else "/"}
+
+
+def _ask(verb: str, wait: bool = False, **fields: Any) -> Reply:
+    """A daemon that restarts forgets its jobs, so the request is then made again."""
+    request = {"verb": verb} | {key: value for key, value in fields.items() if value is not None}
+    patience = _core.Patience()
+    while True:
+        with contextlib.closing(_core.Connection()) as connection:
+            try:
+                reply: Reply = json.loads(connection.control(json.dumps(request)))
+                while wait and reply["state"] not in ("done", "cancelled"):
+                    if reply.get("waiting"):
+                        patience.pause(reply["waiting"])
+                    else:
+                        patience = _core.Patience()
+                    again = {"verb": "wait", "job": reply["job"], "seconds": _POLL_SECONDS}
+                    reply = json.loads(connection.control(json.dumps(again)))
+            except Unavailable as error:
+                patience.pause(error.strerror or "")
+                continue
+        _raise_failures(reply)
+        return reply
+
+
+def _raise_failures(reply: Reply) -> None:
+    if failures := reply.get("failures"):
+        first, others = failures[0], reply["failed"] - 1
+        text = first["error"] + (f" (and {others} more failed)" if others else "")
+        raise _core.make_error(first["errno"], text, first["path"])
+
+
+def _globs(globs: str | Iterable[str] | None) -> list[str] | None:
+    if globs is None:
+        return None
+    return [globs] if isinstance(globs, str) else list(globs)
+
+
+def warm(
+    *paths: Targets,
+    name: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    pin: bool = False,
+    ttl: float | str | None = None,
+    shard: tuple[int, int] | str | None = None,
+    rate: int | str | None = None,
+    to: str = "ram",
+    wait: bool = True,
+    dry_run: bool = False,
+) -> Reply:
+    """Fetches files and directory trees, and returns once they are cached.
+
+    The work goes on if this is interrupted. If not all of it fits, what does is cached, and an
+    OSError with errno ENOSPC says how much.
+    """
+    about = _about(paths)
+    if isinstance(shard, str):
+        first, _, count = shard.partition("/")
+        shard = int(first), int(count)
+    job = _ask(
+        "warm",
+        wait or dry_run,
+        **about,
+        name=name,
+        include=_globs(include),
+        exclude=_globs(exclude),
+        pin=pin,
+        ttl=_core.parse_time(ttl) if isinstance(ttl, str) else ttl,
+        shard=shard,
+        rate=_core.parse_size(rate) if isinstance(rate, str) else rate and int(rate),
+        to=to,
+        dry_run=dry_run,
+    )
+    subject = about["targets"][0]
+    if job.get("refusal"):
+        raise OSError(errno.ENOSPC, job["refusal"], subject)
+    if job["state"] == "cancelled":
+        raise OSError(errno.ECANCELED, "the warm was cancelled", subject)
+    if job["state"] == "done" and job["unfit_files"] and not dry_run:
+        fitted, total = (_core.format_size(job[key]) for key in ("done_bytes", "bytes"))
+        raise OSError(errno.ENOSPC, f"only {fitted} of {total} fit in the cache", subject)
+    return job
+
+
+def pin(*targets: Targets, ttl: float | str | None = None) -> Reply:
+    """Warms these and keeps them from eviction, for `ttl` or until unpin()."""
+    return warm(*targets, pin=True, ttl=ttl)
+
+
+def unpin(*targets: Targets) -> Reply:
+    return _ask("unpin", **_about(targets))
+
+
+def cancel(*targets: Targets) -> Reply:
+    """Stops a warm."""
+    return _ask("cancel", **_about(targets))
+
+
+def evict(*targets: Targets, all: bool = False, force: bool = False, disk: bool = False) -> Reply:
+    """Frees their RAM. Pinned files need `force`, and `disk` drops the disk tier's copy too."""
+    return _ask("evict", **_about(targets, required=not all), all=all, force=force, disk=disk)
+
+
+def refresh(*targets: Targets) -> Reply:
+    """Checks the source now, for everything by default. No later read sees an older version."""
+    return _ask("refresh", **_about(targets, required=False))
+
+
+def verify(*targets: Targets) -> Reply:
+    """Compares cached bytes with the source, for everything by default."""
+    return _ask("verify", True, **_about(targets, required=False))
+
+
+def status() -> Reply:
+    """What `featurectl status --json` prints."""
+    return _ask("status")
+
+
+def clients() -> list[Reply]:
+    """Who is connected, and what they hold."""
+    return list(_ask("clients")["clients"])

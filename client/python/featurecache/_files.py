@@ -1,0 +1,60 @@
+"""Whole files, and the rule for reading one version of one."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+from featurecache import _core
+from featurecache._core import File, FormatError, Stale, Unavailable
+
+Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+Key: TypeAlias = "str | int | tuple[str | int, ...] | None"
+T = TypeVar("T")
+
+
+def stored_key(key: Key) -> str | None:
+    if key is None or isinstance(key, str):
+        return key
+    if isinstance(key, tuple):
+        return _core.KEY_SEPARATOR.join(map(str, key))
+    if hasattr(key, "__index__"):
+        return str(key)
+    raise TypeError(f"a key is a str or a tuple of its parts, not {type(key).__name__}")
+
+
+def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[File], T]) -> T:
+    """Calls `use` on a file, and again on a newly opened one for as long as that may do better."""
+    patience = None
+    while True:
+        file = open_file(flags)
+        try:
+            return use(file)
+        except Stale:
+            patience = patience or _core.Patience(flags)
+            patience.pause(f"{file.path} keeps changing")
+        except FormatError:
+            # It may have been cached while it was half written.
+            if flags & _core.CHECK:
+                raise
+            flags |= _core.CHECK
+        except (LookupError, OSError) as error:
+            if not file.recalled or isinstance(error, Unavailable):
+                raise
+        flags &= ~_core.RECALL
+
+
+def with_file(path: Path, flags: int, use: Callable[[File], T]) -> T:
+    return with_opened(functools.partial(File, path), flags, use)
+
+
+def keys(path: Path) -> list[str]:
+    """The keys of a file's arrays, in its own order. That of a bare array is ""."""
+    return with_file(path, 0, File.keys)
+
+
+def read_bytes(path: Path) -> memoryview:
+    """Any file's bytes, read-only. If it is cached they are the shared copy itself."""
+    return with_file(path, _core.WHOLE, File.buffer).data
