@@ -16,6 +16,12 @@ enum {
     LEASE_PAUSE_US = 10000
 };
 
+/* Negative whatever errno holds, so never taken for an fd. */
+static int failure(void)
+{
+    return errno > 0 ? -errno : -EIO;
+}
+
 /* Returns an fd for the directory that holds the last name of `path`. */
 static int open_parent(const char *path, const char **name)
 {
@@ -23,16 +29,16 @@ static int open_parent(const char *path, const char **name)
     int fd = open("/", flags);
 
     if (fd < 0)
-        return -errno;
+        return failure();
     for (const char *end; path += strspn(path, "/"), (end = strchr(path, '/')); path = end) {
         char part[NAME_MAX + 2];
 
         snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
         int next = openat(fd, part, flags);
-        int cause = errno;
+        int status = failure();
         close(fd);
         if (next < 0)
-            return -cause;
+            return status;
         fd = next;
     }
     *name = *path ? path : ".";

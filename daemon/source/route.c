@@ -74,14 +74,14 @@ static void fall_back(struct source *source, const char *cause)
 
 static void dispatch(struct source *source, struct query *query)
 {
-    struct backend *backend = source->over_libnfs && !query->at_gate ? source->nfs : source->kernel;
-
     if (source->context->stopping)
         query_finish(query, -ECANCELED, NULL);
     else if (source->class == MOUNT_PSEUDO)
         query_finish(query, -EXDEV, "files that the kernel makes up, as in /proc, are not served");
+    else if (source->nfs && source->over_libnfs && !query->at_gate)
+        source->nfs->submit(source->nfs, query);
     else
-        backend->submit(backend, query);
+        source->kernel->submit(source->kernel, query);
 }
 
 static void pass_gate(struct source *source, struct query *query)

@@ -330,8 +330,11 @@ int router_new(const struct route_context *context, const struct sources_options
     pthread_mutex_init(&new->lock, NULL);
     new->mount_watch = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
     new->mounts = new->mount_watch < 0 ? NULL : mount_table_read(getpid());
-    if (!new->mounts)
+    if (!new->mounts) {
         status = error_from_errno(error, "cannot read /proc/self/mountinfo");
+        router_free(new);
+        return status;
+    }
     for (size_t i = 0; !status && i < options->spec_count; i++)
         status = add_prefix(new, options->specs[i], error);
     if (status) {

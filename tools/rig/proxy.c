@@ -14,6 +14,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,7 +62,8 @@ struct link {
     struct delayed {
         double due;
         size_t size;
-        char bytes[4 + LARGEST_CALL];
+        char marker[4]; /* sent as one with the record */
+        char record[LARGEST_CALL];
     } delayed[MOST_DELAYED];
     char reply[LARGEST_REPLY];
 };
@@ -91,7 +93,8 @@ static bool give(int fd, const char *bytes, size_t size, int flags)
 
 static bool strikes(struct fault *fault, int procedure)
 {
-    if (fault->times <= 0 || fault->procedure != procedure || fault->times-- <= 0)
+    if (fault->times <= 0 || fault->procedure != procedure ||
+        atomic_fetch_sub(&fault->times, 1) <= 0)
         return false;
     faults++;
     return true;
@@ -99,11 +102,11 @@ static bool strikes(struct fault *fault, int procedure)
 
 static bool take_call(struct link *link, struct delayed *call)
 {
-    char *record = call->bytes + 4;
+    char *record = call->record;
 
-    if (!take(link->client, call->bytes, 4))
+    if (!take(link->client, call->marker, sizeof call->marker))
         return false;
-    size_t size = get_word(call->bytes) & ~LAST_FRAGMENT;
+    size_t size = get_word(call->marker) & ~LAST_FRAGMENT;
     if (size < CALL_PROCEDURE + 4 || size > LARGEST_CALL || !take(link->client, record, size))
         return false;
 
@@ -130,7 +133,8 @@ static void *pass_calls(void *argument)
         struct pollfd client = {link->client, POLLIN, 0};
 
         if (left <= 0) {
-            open = give(link->server, next->bytes, next->size, 0);
+            open = give(link->server, (const char *)next + offsetof(struct delayed, marker),
+                        next->size, 0);
             given++;
         } else if (ppoll(&client, taken - given < MOST_DELAYED, &wait, NULL) > 0) {
             open = take_call(link, &link->delayed[taken++ % MOST_DELAYED]);

@@ -1,6 +1,7 @@
 /* libnfs 4, 5 and 6 under one set of names. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/time.h>
 
 #include <nfsc/libnfs.h>
@@ -19,19 +20,23 @@
 /* The bytes went from the socket straight to the buffer. */
 #define COMPAT_READ_IS_IN_PLACE true
 
-/* Unless it has been told the program, libnfs 6 takes a READ that fails for a broken stream. */
-#define COMPAT_CONNECT_FOR_READS(rpc, address, port, ...) \
-    rpc_connect_port_async(rpc, address, port, NFS_PROGRAM, NFS_V3, __VA_ARGS__)
-
 #else
 
 #define COMPAT_SEND(procedure, ...) (rpc_##procedure##_async(__VA_ARGS__) == 0)
 #define COMPAT_SEND_READ(rpc, callback, buffer, arguments, owner) \
     COMPAT_SEND(nfs3_read, rpc, callback, arguments, owner)
 #define COMPAT_READ_IS_IN_PLACE false
-#define COMPAT_CONNECT_FOR_READS rpc_connect_async
 
 #endif
+
+/* Unless it has been told the program, libnfs 6 takes a READ that fails for a broken stream. */
+static inline int compat_connect(struct rpc_context *rpc, const char *address, int port,
+                                 bool may_read, rpc_cb callback, void *owner)
+{
+    if (COMPAT_READ_IS_IN_PLACE && may_read)
+        return rpc_connect_port_async(rpc, address, port, NFS_PROGRAM, NFS_V3, callback, owner);
+    return rpc_connect_async(rpc, address, port, callback, owner);
+}
 
 /* How libnfs 6 begins its complaint about a reply in several RPC fragments. */
 #define COMPAT_FRAGMENT_ERROR "Fragment support"

@@ -183,7 +183,7 @@ static void on_watch(evutil_socket_t fd, short events, void *owner)
         drop(connection, CALL_LOST, "no answer");
 }
 
-static void open_socket(struct connection *connection, bool for_handshake)
+static void open_socket(struct connection *connection, bool may_read)
 {
     /* libnfs keeps its next xid and reserved port in unguarded statics. */
     static pthread_mutex_t statics = PTHREAD_MUTEX_INITIALIZER;
@@ -192,10 +192,7 @@ static void open_socket(struct connection *connection, bool for_handshake)
 
     pthread_mutex_lock(&statics);
     struct rpc_context *rpc = connection->rpc = alloc_check(rpc_init_context());
-    int status =
-        for_handshake
-            ? rpc_connect_async(rpc, peer->address, peer->port, on_connect, connection)
-            : COMPAT_CONNECT_FOR_READS(rpc, peer->address, peer->port, on_connect, connection);
+    int status = compat_connect(rpc, peer->address, peer->port, may_read, on_connect, connection);
     int cause = errno;
     pthread_mutex_unlock(&statics);
     if (status) {
@@ -226,7 +223,7 @@ static void on_send(struct task *task)
     call->sent_at = clock_now();
     list_append(&connection->calls, &task->link);
     if (!connection->rpc)
-        open_socket(connection, call->procedure <= CALL_FSINFO);
+        open_socket(connection, call->procedure > CALL_FSINFO);
     else if (connection->connected)
         queue(connection, call);
 }
