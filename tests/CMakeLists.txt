@@ -16,3 +16,8 @@ add_check(settings daemon_settings)
 add_check(disk daemon_disk)
 add_check(source daemon_source)
 add_check(source_names daemon_source)
+
+add_library(table_audit STATIC c/table_audit.c)
+target_link_libraries(table_audit PUBLIC daemon_format)
+add_check(format table_audit)
+add_subdirectory(fuzz)

@@ -1,0 +1,73 @@
+"""Writes small files of every format, for the fuzzers to start from: seeds.py DIRECTORY."""
+
+import collections
+import io
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+RECORD = np.dtype([(("title", "é'"), "<i2", (2,)), ("b", [("c", ">f4"), ("d", "M8[10ms]")])])
+PADDED = np.dtype([("a", "u1"), ("b", "f8")], align=True)
+ARRAYS = {
+    "half": np.arange(6, dtype="f2").reshape(2, 3),
+    "fortran": np.asfortranarray(np.arange(6, dtype=">i2").reshape(2, 3)),
+    "permuted": np.arange(8, dtype="u1").reshape(2, 2, 2).transpose(1, 0, 2),
+    "record": np.zeros(1, RECORD),
+    "padded": np.zeros(1, PADDED),
+    "text": np.array(["a", "bc"]),
+    "objects": np.array({"a": [1, 2.5], "b": np.array([None, "x"])}),
+}
+OBJECTS = [
+    {"motion": [{"R": np.eye(2, dtype="f4").T, "t": i, "s": np.float64(i)} for i in range(3)]},
+    [{"a": (1, 2), "b": [[1j], [True]]}, {"b": [[2], [3]], "a": (3, 4)}],
+    collections.OrderedDict({np.int8(-1): 2**70, np.str_("k"): 1, 3: [[1], [2, 3]]}),
+    ({1}, frozenset("a"), b"\xff", bytearray(b"b"), b"", None, -(2**40), "é"),
+    *ARRAYS.values(),
+]
+BASE = torch.arange(12.0).reshape(3, 4)
+TENSORS = [
+    {"views": [BASE[0], BASE[1]], "t": BASE.T[1:], "wide": BASE[0].expand(2, 4)},
+    torch.nn.Linear(1, 1).state_dict(keep_vars=True),
+    (BASE.bfloat16(), BASE.to(torch.uint16), BASE.shape, BASE.dtype, BASE.device, torch.empty(0)),
+]
+
+
+def written(write, *arguments, **options):
+    file = io.BytesIO()
+    write(file, *arguments, **options)
+    return file.getvalue()
+
+
+def save_torch(file, value, as_zip):
+    torch.save(value, file, _use_new_zipfile_serialization=as_zip)
+
+
+def seeds():
+    for name, array in ARRAYS.items():
+        for version in (1, 0), (3, 0):
+            yield "npy", written(np.lib.format.write_array, array, version)
+        for save in np.savez, np.savez_compressed:
+            yield "npz", written(save, **{name: array, "other": np.ones(2)})
+    for protocol in 2, 4, 5:
+        for value in OBJECTS + TENSORS[:2]:
+            yield "pickle", pickle.dumps(value, protocol)
+    for value in TENSORS:
+        for as_zip in True, False:
+            yield "torch", written(save_torch, value, as_zip)
+    tensors = {"a": BASE, "b/c": BASE.bfloat16(), "empty": torch.empty(0, 2)}
+    yield "safetensors", safetensors.torch.save(tensors, {"note": "é"})
+
+    zipfile.ZIP64_LIMIT = 1
+    yield "npz", written(np.savez, a=np.ones(2), b=np.ones(3))
+
+
+if __name__ == "__main__":
+    for number, (target, content) in enumerate(seeds()):
+        directory = Path(sys.argv[1], target)
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / f"seed{number}").write_bytes(content)
