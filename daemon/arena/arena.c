@@ -1,0 +1,184 @@
+#include "daemon/arena/arena.h"
+
+#include <event2/event.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/inotify.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/log.h"
+#include "daemon/base/pool.h"
+#include "proto/clock.h"
+#include "proto/index.h"
+
+enum {
+    PAGE_THREADS = 4
+};
+
+/* A client's janitor needs milliseconds. What is still mapped after this long has a view on it. */
+static const double RELEASE_SECONDS = 2;
+
+/* The watch fires just before the kernel frees the pages, which takes up to a tenth of a second. */
+static const double FREEING_SECONDS = 0.3;
+
+struct remains {
+    struct list link;
+    int watch;
+    uint64_t bytes;
+    double retired_at;
+};
+
+static int watch_for_end(int inotify, int fd)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return inotify_add_watch(inotify, path, IN_DELETE_SELF);
+}
+
+static void count_freed(struct arena *arena, uint64_t bytes)
+{
+    arena->just_freed = arena_just_freed(arena) + bytes;
+    arena->freed_at = clock_now();
+    arena->held -= bytes;
+    arena->used -= bytes;
+}
+
+static void on_segments_freed(evutil_socket_t inotify, short events, void *argument)
+{
+    struct arena *arena = argument;
+    struct inotify_event event;
+
+    while (read(inotify, &event, sizeof event) > 0) {
+        list_for_each (remains, &arena->remains, struct remains, link) {
+            if (remains->watch == event.wd) {
+                count_freed(arena, remains->bytes);
+                list_remove(&remains->link);
+                free(remains);
+                break;
+            }
+        }
+    }
+    arena->freed(arena);
+}
+
+/* True if the watch fires when the last mapping goes, and no sooner. Sandboxed kernels differ. */
+static bool watches_work(int inotify)
+{
+    struct inotify_event event;
+    struct error error;
+    struct shm shm;
+
+    if (shm_create("featurecache-probe", 1, SHM_DAEMON_WRITES, &shm, &error) < 0)
+        return false;
+
+    bool watched = watch_for_end(inotify, shm.fd) >= 0;
+    close(shm.fd);
+    shm.fd = -1;
+    bool early = read(inotify, &event, sizeof event) > 0;
+    shm_clear(&shm);
+    return watched && !early && read(inotify, &event, sizeof event) > 0;
+}
+
+static void start_watching(struct arena *arena, struct event_base *loop)
+{
+    int inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+
+    if (inotify >= 0 && watches_work(inotify)) {
+        arena->watcher =
+            alloc_check(event_new(loop, inotify, EV_READ | EV_PERSIST, on_segments_freed, arena));
+        event_add(arena->watcher, NULL);
+        return;
+    }
+    log_warning("inotify cannot watch shared memory here, so evicted files that clients still "
+                "hold are not counted");
+    if (inotify >= 0)
+        close(inotify);
+}
+
+int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox,
+               const char *directory, struct legacy *legacy, struct error *error)
+{
+    list_init(&arena->remains);
+    if (shm_create("featurecache-roster", sizeof(struct roster_page), SHM_DAEMON_WRITES,
+                   &arena->roster, error) < 0 ||
+        pool_new("pages", PAGE_THREADS, inbox, &arena->pages, error) < 0)
+        return error->code;
+    start_watching(arena, loop);
+    if (directory)
+        return keeper_open_directory(directory, &arena->keeper, legacy, error);
+    arena->keeper = keeper_open_memfd(legacy);
+    return 0;
+}
+
+void arena_close(struct arena *arena)
+{
+    if (!arena->remains.next)
+        return;
+    pool_free(arena->pages);
+    for (struct remains *remains; (remains = list_pop(&arena->remains, struct remains, link));)
+        free(remains);
+    if (arena->watcher) {
+        int inotify = event_get_fd(arena->watcher);
+
+        event_free(arena->watcher);
+        close(inotify);
+    }
+    if (arena->keeper)
+        arena->keeper->free(arena->keeper);
+    shm_clear(&arena->roster);
+}
+
+uint64_t arena_releasing(const struct arena *arena)
+{
+    double since = clock_now() - RELEASE_SECONDS;
+    uint64_t bytes = 0;
+
+    for (struct list *at = arena->remains.previous; at != &arena->remains; at = at->previous) {
+        const struct remains *remains = container_of(at, struct remains, link);
+
+        if (remains->retired_at < since)
+            break;
+        bytes += remains->bytes;
+    }
+    return bytes;
+}
+
+uint64_t arena_just_freed(const struct arena *arena)
+{
+    return clock_now() - arena->freed_at < FREEING_SECONDS ? arena->just_freed : 0;
+}
+
+void arena_enrol(struct arena *arena, uint32_t id)
+{
+    struct roster_page *roster = arena->roster.base;
+
+    roster->kept[id % ROSTER_BITS / 64] |= 1ULL << id % 64;
+}
+
+void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
+{
+    struct roster_page *roster = arena->roster.base;
+
+    if (arena->leaving)
+        return;
+
+    int watch = arena->watcher ? watch_for_end(event_get_fd(arena->watcher), fd) : -1;
+    arena->held += bytes;
+    if (watch < 0) {
+        count_freed(arena, bytes);
+    } else {
+        struct remains *remains = alloc_one(struct remains);
+
+        *remains = (struct remains){.watch = watch, .bytes = bytes, .retired_at = clock_now()};
+        list_append(&arena->remains, &remains->link);
+    }
+
+    arena->keeper->forget(arena->keeper, id);
+    roster->kept[id % ROSTER_BITS / 64] &= ~(1ULL << id % 64);
+    roster->retirements++;
+    syscall(SYS_futex, &roster->retirements, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}

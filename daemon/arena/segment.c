@@ -1,0 +1,315 @@
+#include "daemon/arena/segment.h"
+
+#include <errno.h>
+#include <linux/mempolicy.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/pool.h"
+#include "proto/table.h"
+
+enum {
+    ADVICE_COLLAPSE = 25, /* MADV_COLLAPSE, which glibc 2.36 lacks */
+    /* A file of this size starts on a disk block, so that the disk tier can read straight in. */
+    DIRECT_FILE_SIZE = 256 << 10,
+    DIRECT_ALIGNMENT = 4096,
+    MAX_NUMA_NODES = 1024,
+};
+
+static uint64_t page_size(void)
+{
+    return (uint64_t)getpagesize();
+}
+
+uint64_t segment_charge(const struct segment *segment)
+{
+    return roundup(segment->end, page_size());
+}
+
+uint64_t segment_slack(void)
+{
+    return SEGMENT_ALIGNMENT + page_size();
+}
+
+/* Faults pages in where a failure is an error and not a SIGBUS. Kernels before 5.14 say EINVAL. */
+static int fault_in(struct segment *segment, uint64_t from, uint64_t to)
+{
+    from -= from % page_size();
+    if (madvise(segment_at(segment, from), to - from, MADV_POPULATE_WRITE) < 0 && errno != EINVAL)
+        return -ENOSPC;
+    return 0;
+}
+
+/* Every rank reads every segment, so no node is the right one. */
+static void interleave(const struct shm *shm)
+{
+    unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))];
+
+    if (syscall(SYS_get_mempolicy, NULL, nodes, MAX_NUMA_NODES, NULL, MPOL_F_MEMS_ALLOWED) == 0)
+        syscall(SYS_mbind, shm->base, shm->size, MPOL_INTERLEAVE, nodes, MAX_NUMA_NODES, 0);
+}
+
+static struct segment *segment_new(struct arena *arena, uint32_t id, const struct shm *shm)
+{
+    struct segment *segment = alloc_one(struct segment);
+
+    segment->arena = arena;
+    segment->shm = *shm;
+    segment->id = id;
+    segment->references = 1;
+    arena->segment_count++;
+    arena_enrol(arena, id);
+    return segment;
+}
+
+static void extend(struct segment *segment, uint64_t end)
+{
+    segment->arena->used -= segment_charge(segment);
+    segment->end = end;
+    segment->arena->used += segment_charge(segment);
+}
+
+int segment_create(struct arena *arena, uint64_t size, struct segment **segment,
+                   struct error *error)
+{
+    uint32_t id = ++arena->last_id;
+    struct shm shm;
+
+    size = roundup(size + SEGMENT_ALIGNMENT, SEGMENT_HUGE_PAGE);
+    if (arena->keeper->create(arena->keeper, id, size, &shm, error) < 0)
+        return error->code;
+    interleave(&shm);
+
+    struct segment *new = segment_new(arena, id, &shm);
+    if (fault_in(new, 0, SEGMENT_ALIGNMENT) < 0) {
+        segment_retire(new);
+        return error_set(error, -ENOSPC, "there is no memory for a segment");
+    }
+    *(struct segment_header *)shm.base = (struct segment_header){SEGMENT_MAGIC, SEGMENT_FORMAT, id};
+    extend(new, SEGMENT_ALIGNMENT);
+    *segment = new;
+    return 0;
+}
+
+/* With pread(), which reads a hole as zeros where a mapping would allocate it. */
+static uint64_t find_end(int fd, uint64_t size)
+{
+    uint64_t end = SEGMENT_ALIGNMENT;
+    uint64_t length;
+
+    while (pread(fd, &length, sizeof length, (off_t)end) == sizeof length && length &&
+           length % SEGMENT_ALIGNMENT == 0 && length <= size - end)
+        end += length;
+    return end;
+}
+
+int segment_adopt(struct arena *arena, uint32_t id, int fd, struct segment **segment,
+                  struct error *error)
+{
+    struct segment_header header;
+    struct stat status;
+    struct shm shm;
+
+    if (fstat(fd, &status) < 0 || pread(fd, &header, sizeof header, 0) != sizeof header ||
+        header.magic != SEGMENT_MAGIC || header.id != id) {
+        close(fd);
+        return error_set(error, -EBADMSG, "segment %u is damaged or was never begun", id);
+    }
+    if (header.format > SEGMENT_FORMAT) {
+        close(fd);
+        return error_set(error, -EPROTO,
+                         "segment %u is in format %u, from a newer featurecached; this one reads "
+                         "format %d, and has left it alone",
+                         id, header.format, SEGMENT_FORMAT);
+    }
+    if (shm_map(fd, (uint64_t)status.st_size, PROT_READ, &shm, error) < 0)
+        return error->code;
+    *segment = segment_new(arena, id, &shm);
+    extend(*segment, find_end(fd, shm.size));
+    return 0;
+}
+
+void segment_retire(struct segment *segment)
+{
+    arena_retire(segment->arena, segment->id, segment->shm.fd, segment_charge(segment));
+    segment_unref(segment);
+}
+
+struct segment *segment_ref(struct segment *segment)
+{
+    segment->references++;
+    return segment;
+}
+
+static void drop_page_tables(const struct segment *segment)
+{
+    madvise(segment->shm.base, segment_charge(segment), MADV_DONTNEED);
+}
+
+static void run_close(struct task *task)
+{
+    struct segment *segment = container_of(task, struct segment, task);
+
+    /* munmap() alone would do this while it holds the lock that every page fault needs. */
+    drop_page_tables(segment);
+    shm_clear(&segment->shm);
+}
+
+static void on_closed(struct task *task)
+{
+    struct segment *segment = container_of(task, struct segment, task);
+
+    segment->arena->segment_count--;
+    free(segment);
+}
+
+void segment_unref(struct segment *segment)
+{
+    if (!segment || --segment->references)
+        return;
+    segment->task = (struct task){.run = run_close, .done = on_closed};
+    pool_submit(segment->arena->pages, &segment->task);
+}
+
+static void run_settle(struct task *task)
+{
+    drop_page_tables(container_of(task, struct segment, task));
+}
+
+static void on_settled(struct task *task)
+{
+    segment_unref(container_of(task, struct segment, task));
+}
+
+void segment_settle(struct segment *segment)
+{
+    segment_ref(segment)->task = (struct task){.run = run_settle, .done = on_settled};
+    pool_submit(segment->arena->pages, &segment->task);
+}
+
+static uint64_t bytes_alignment(uint64_t file_size)
+{
+    return file_size >= DIRECT_FILE_SIZE ? DIRECT_ALIGNMENT : SEGMENT_ALIGNMENT;
+}
+
+uint64_t segment_record_bound(const char *path, uint64_t file_size)
+{
+    return sizeof(struct record) + strlen(path) + bytes_alignment(file_size) +
+           roundup(file_size, SEGMENT_ALIGNMENT);
+}
+
+uint64_t segment_table_bound(uint64_t table_size)
+{
+    return SEGMENT_ALIGNMENT + roundup(table_size, SEGMENT_ALIGNMENT);
+}
+
+/* Appends a block whose head ends at `head_end` and whose contents end at `end`. */
+static void *reserve(struct segment *segment, enum block_kind kind, uint64_t head_end, uint64_t end)
+{
+    uint64_t offset = segment->end;
+
+    end = roundup(end, SEGMENT_ALIGNMENT);
+    if (end > segment->shm.size || fault_in(segment, offset, head_end) < 0)
+        return NULL;
+
+    struct block *block = segment_at(segment, offset);
+    block->kind = kind;
+    block->length = end - offset;
+    extend(segment, end);
+    return block;
+}
+
+uint64_t segment_reserve_record(struct segment *segment, const char *path,
+                                const struct file_version *version, int64_t fetched_ns)
+{
+    uint64_t offset = segment->end;
+    uint64_t path_size = strlen(path) + 1;
+    uint64_t bytes =
+        roundup(offset + sizeof(struct record) + path_size, bytes_alignment(version->size));
+    struct record *record = reserve(segment, BLOCK_RECORD, bytes, bytes + version->size);
+
+    if (!record)
+        return 0;
+    record->version = *version;
+    record->fetched_ns = fetched_ns;
+    record->bytes_offset = bytes;
+    memcpy(record->path, path, path_size);
+    return offset;
+}
+
+uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size)
+{
+    uint64_t table = segment->end + SEGMENT_ALIGNMENT;
+
+    return reserve(segment, BLOCK_TABLE, table, table + table_size) ? table : 0;
+}
+
+/*
+ * MADV_COLLAPSE makes a huge page whatever shmem_enabled says, given one small page to start from.
+ * It allocates on that page's node, so each huge page starts from a different one.
+ */
+static void make_huge(struct segment *segment, uint64_t start)
+{
+    uint64_t seed = start + start / SEGMENT_HUGE_PAGE * page_size() % SEGMENT_HUGE_PAGE;
+
+    if (fault_in(segment, seed, seed + 1) == 0)
+        madvise(segment_at(segment, start), SEGMENT_HUGE_PAGE, ADVICE_COLLAPSE);
+}
+
+int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
+{
+    uint64_t end = offset + length;
+
+    /* From the record's head, which may be what completed the huge page before. */
+    uint64_t head = offset - MIN(offset, DIRECT_ALIGNMENT);
+    for (uint64_t at = head - head % SEGMENT_HUGE_PAGE; at < end; at += SEGMENT_HUGE_PAGE) {
+        uint64_t next = at + SEGMENT_HUGE_PAGE;
+
+        /* Only what is wholly reserved, or the segment would take more than it is charged. */
+        if (next <= segment->end)
+            make_huge(segment, at);
+        if (next > offset && fault_in(segment, MAX(at, offset), MIN(next, end)) < 0)
+            return -ENOSPC;
+    }
+    return 0;
+}
+
+bool segment_record_is_sound(const struct segment *segment, uint64_t offset)
+{
+    const struct record *record = segment_at(segment, offset);
+    uint64_t path = offset + offsetof(struct record, path);
+    uint64_t end = offset + record->block.length;
+
+    if (!record->block.committed || end <= path)
+        return false;
+    if (record->bytes_offset <= path || record->bytes_offset > end ||
+        record->version.size > end - record->bytes_offset)
+        return false;
+    if (record->table_offset % SEGMENT_ALIGNMENT || record->table_offset >= segment->end)
+        return false;
+
+    const struct table *table = segment_at(segment, record->table_offset);
+    return table->size <= segment->end - record->table_offset && record->path[0] == '/' &&
+           memchr(record->path, '\0', record->bytes_offset - path);
+}
+
+static uint64_t next_block(const struct segment *segment, uint64_t offset)
+{
+    const struct block *block = segment_at(segment, offset);
+
+    return offset ? offset + block->length : SEGMENT_ALIGNMENT;
+}
+
+uint64_t segment_next_record(const struct segment *segment, uint64_t offset)
+{
+    while ((offset = next_block(segment, offset)) < segment->end)
+        if (((const struct block *)segment_at(segment, offset))->kind == BLOCK_RECORD)
+            return offset;
+    return 0;
+}

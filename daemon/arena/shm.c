@@ -1,0 +1,71 @@
+#include "daemon/arena/shm.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "proto/segment.h"
+
+static void *map_aligned(int fd, uint64_t size, int protection)
+{
+    uint64_t page = (uint64_t)getpagesize();
+    uint64_t span = (size + page - 1) / page * page;
+    char *area = mmap(NULL, span + SEGMENT_HUGE_PAGE, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (area == MAP_FAILED)
+        return NULL;
+
+    size_t lead = -(uintptr_t)area % SEGMENT_HUGE_PAGE;
+    if (mmap(area + lead, span, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        munmap(area, span + SEGMENT_HUGE_PAGE);
+        return NULL;
+    }
+    if (lead)
+        munmap(area, lead);
+    munmap(area + lead + span, SEGMENT_HUGE_PAGE - lead);
+    /* A core dump must not hold users' files, or take an hour. */
+    madvise(area + lead, span, MADV_DONTDUMP);
+    return area + lead;
+}
+
+int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error *error)
+{
+    *shm = (struct shm){.base = map_aligned(fd, size, protection), .size = size, .fd = fd};
+    if (shm->base)
+        return 0;
+    error_from_errno(error, "cannot map shared memory");
+    close(fd);
+    return error->code;
+}
+
+int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct shm *shm,
+               struct error *error)
+{
+    int seals = F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL;
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd < 0)
+        return error_from_errno(error, "cannot create shared memory");
+    if (shm_map(fd, size, PROT_READ | PROT_WRITE, shm, error) < 0)
+        return error->code;
+
+    /* Sealed after mapping: F_SEAL_FUTURE_WRITE spares the mappings that already exist. */
+    if (writer == SHM_DAEMON_WRITES)
+        seals |= F_SEAL_FUTURE_WRITE;
+    if (ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, seals) < 0) {
+        error_from_errno(error, "cannot size and seal shared memory");
+        shm_clear(shm);
+        return error->code;
+    }
+    return 0;
+}
+
+void shm_clear(struct shm *shm)
+{
+    if (!shm->base)
+        return;
+    munmap(shm->base, shm->size);
+    close(shm->fd);
+    shm->base = NULL;
+}

@@ -1,0 +1,27 @@
+/* Shared memory that can be handed to a client. */
+#pragma once
+
+#include <stdint.h>
+
+#include "proto/error.h"
+
+/* Owns its fd and its mapping. Empty when `base` is NULL. */
+struct shm {
+    void *base;
+    uint64_t size;
+    int fd;
+};
+
+enum shm_writer {
+    SHM_DAEMON_WRITES, /* only through `base`: not even root can write through the fd */
+    SHM_CLIENT_WRITES,
+};
+
+/* A memfd whose size is sealed, so that nobody's mapping of it can raise SIGBUS. */
+int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct shm *shm,
+               struct error *error);
+
+/* Maps `fd` at a huge-page boundary. Takes the fd, and closes it on failure. */
+int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error *error);
+
+void shm_clear(struct shm *shm);

@@ -1,0 +1,16 @@
+/* Building JSON whose allocations cannot fail (alloc.h), from text that may not be UTF-8. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* json_pack(), with its result checked. Its strings must be UTF-8: pass others as json_text(). */
+json_t *json_build(const char *format, ...);
+
+/* A string, with stray bytes escaped; or null for NULL. */
+json_t *json_text(const char *bytes);
+
+/* Like json_array_append_new() and json_object_set_new(). */
+void json_push(json_t *array, json_t *value);
+void json_put(json_t *object, const char *key, json_t *value);
+void json_put_count(json_t *object, const char *key, uint64_t count);
