@@ -1,0 +1,173 @@
+#include "daemon/cache/cache.h"
+
+#include <assert.h>
+#include <event2/event.h>
+#include <stdlib.h>
+
+#include "daemon/arena/disk.h"
+#include "daemon/base/alloc.h"
+#include "daemon/base/pool.h"
+#include "daemon/cache/client.h"
+#include "daemon/cache/job.h"
+#include "daemon/cache/name.h"
+#include "daemon/cache/pin.h"
+#include "daemon/cache/repack.h"
+#include "daemon/cache/spill.h"
+#include "daemon/cache/state.h"
+#include "daemon/cache/suspect.h"
+#include "daemon/cache/sweep.h"
+
+/* Enough that a few files which are slow to parse leave a thread for everyone else. */
+enum {
+    PARSER_THREADS = 8
+};
+
+static const struct timeval TICK = {.tv_usec = 100000};
+static const double SCAN_SECONDS = 1;
+static const double FORGET_SECONDS = 3600;
+
+/* A dataset that has long had nothing in RAM is only bookkeeping. A slice of it goes each tick. */
+static void forget_idle(struct cache *cache)
+{
+    list_for_each (dataset, &cache->datasets, struct dataset, link) {
+        if (dataset->shelf_count || dataset->tally.pinned_files ||
+            dataset_idle_seconds(dataset) < FORGET_SECONDS)
+            continue;
+        dataset_ref(dataset);
+        for (int i = 0; i < SLICE && !list_is_empty(&dataset->files); i++)
+            file_drop(list_first(&dataset->files, struct file, in_dataset));
+        dataset_unref(dataset);
+        return;
+    }
+}
+
+static void on_tick(evutil_socket_t fd, short events, void *argument)
+{
+    struct cache *cache = argument;
+
+    jobs_tick(cache);
+    spills_tick(cache);
+    suspects_tick(cache);
+    fills_pump(cache);
+    if (cache->stopping)
+        return;
+    clients_scan(cache, SCAN_SECONDS);
+    room_tick(cache);
+    repack_next(cache);
+    sweep_tick(cache);
+    pins_tick(cache);
+    forget_idle(cache);
+    state_save_soon(cache);
+}
+
+static void on_freed(struct arena *arena)
+{
+    fills_pump(container_of(arena, struct cache, arena));
+}
+
+static void init_lists(struct cache *cache)
+{
+    struct list *lists[] = {
+        &cache->principals,    &cache->clients,          &cache->datasets,
+        &cache->hungry,        &cache->lanes[0].waiting, &cache->lanes[1].waiting,
+        &cache->parsed,        &cache->transit_queue,    &cache->spill_queue,
+        &cache->paused_spills, &cache->repack_queue,     &cache->sweep_queue,
+        &cache->suspects,      &cache->suspect_waiters,  &cache->jobs,
+        &cache->pins,
+    };
+
+    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
+        list_init(lists[i]);
+}
+
+static int open_parts(struct cache *cache, struct event_base *loop, struct error *error)
+{
+    const struct settings *settings = cache->settings;
+    const struct disk_options disk = {settings->disk, settings->disk_capacity,
+                                      settings->disk_reserve};
+    const struct sources_options sources = {(const char *const *)settings->sources.items,
+                                            settings->sources.count, settings->connections};
+    struct legacy legacy;
+
+    if (sources_new(loop, cache->inbox, &sources, &cache->sources, error) < 0 ||
+        pool_new("parse", PARSER_THREADS, cache->inbox, &cache->parsers, error) < 0 ||
+        (settings->disk && disk_open(cache->inbox, &disk, &cache->disk, error) < 0) ||
+        arena_open(&cache->arena, loop, cache->inbox, settings->arena_dir, &legacy, error) < 0)
+        return error->code;
+    return state_recover(cache, &legacy, error);
+}
+
+int cache_new(struct event_base *loop, struct inbox *inbox, const struct settings *settings,
+              struct cache **cache, struct error *error)
+{
+    struct cache *new = alloc_one(struct cache);
+
+    new->inbox = inbox;
+    new->settings = settings;
+    new->started_at = clock_now();
+    new->instance = (uint64_t)clock_wall_ns();
+    /* So that a job's number from before a restart is not taken for a new job's. */
+    new->last_job_id = new->instance / 1000000;
+    new->arena.freed = on_freed;
+    new->ticker = alloc_check(event_new(loop, -1, EV_PERSIST, on_tick, new));
+    init_lists(new);
+    *cache = new;
+    if (open_parts(new, loop, error) < 0)
+        return error->code;
+    event_add(new->ticker, &TICK);
+    cache_reconfigure(new);
+    return 0;
+}
+
+void cache_reconfigure(struct cache *cache)
+{
+    cache->pace = (struct pace){.rate = cache->settings->rate};
+    /* The interval may be shorter now. */
+    list_for_each (folder, &cache->sweep_queue, struct folder, in_sweep)
+        folder->due_at = MIN(folder->due_at, clock_now() + cache->settings->revalidate / 2);
+    pins_configure(cache);
+    room_tick(cache);
+}
+
+void cache_stop(struct cache *cache)
+{
+    size_t count;
+
+    if (cache->arena.keeper && !cache->arena.leaving)
+        state_save(cache);
+    cache->stopping = cache->arena.leaving = true;
+    if (cache->sources)
+        sources_stop(cache->sources);
+    list_for_each (pin, &cache->pins, struct pin, link)
+        pin_free(pin);
+
+    struct file **files = files_snapshot(cache, &count);
+    for (size_t i = 0; i < count; i++) {
+        file_drop(files[i]);
+        file_unref(files[i]);
+    }
+    free(files);
+    on_tick(-1, 0, cache);
+}
+
+/* Whatever is in flight refers to a principal, a segment or a repack. */
+bool cache_is_quiet(const struct cache *cache)
+{
+    return list_is_empty(&cache->principals) && !cache->arena.segment_count && !cache->repack &&
+           !cache->pump_posted;
+}
+
+void cache_free(struct cache *cache)
+{
+    jobs_tick(cache);
+    assert(list_is_empty(&cache->datasets) && !cache->files.count && !cache->shelves.count);
+    assert(!cache->promised && !cache->unfilled && !cache->in_transit);
+    event_free(cache->ticker);
+    if (cache->disk)
+        disk_close(cache->disk);
+    if (cache->sources)
+        sources_free(cache->sources);
+    pool_free(cache->parsers);
+    arena_close(&cache->arena);
+    free(cache);
+}

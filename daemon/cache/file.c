@@ -1,0 +1,214 @@
+#include "daemon/cache/file.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "daemon/arena/disk.h"
+#include "daemon/base/alloc.h"
+#include "daemon/cache/fill.h"
+#include "daemon/cache/name.h"
+#include "daemon/cache/shelf.h"
+
+/* What a plain array's table takes, which is the guess until a file has been parsed. */
+enum {
+    USUAL_TABLE_SIZE = 192
+};
+
+static uint64_t hash_id(const struct file_id *id)
+{
+    return map_hash(id, sizeof *id, 0);
+}
+
+static void add_to_tally(struct tally *tally, const struct file *file, int sign)
+{
+    int64_t bytes = sign * (int64_t)file_size(file);
+    int64_t footprint = sign * (int64_t)file->footprint;
+
+    tally->files += sign;
+    tally->bytes += bytes;
+    if (file->shelf) {
+        tally->resident_files += sign;
+        tally->resident_bytes += bytes;
+    }
+    if (file->pins) {
+        tally->pinned_files += sign;
+        tally->pinned_footprint += footprint;
+        tally->pinned_resident_files += file->shelf ? sign : 0;
+        tally->pinned_bytes += file->shelf ? bytes : 0;
+    } else if (file->shelf) {
+        tally->loose_footprint += footprint;
+    }
+}
+
+/* Each change to a file lies between count(file, -1) and count(file, 1). */
+static void count(const struct file *file, int sign)
+{
+    if (file_is_dropped(file))
+        return;
+    add_to_tally(&file->dataset->tally, file, sign);
+    add_to_tally(&file->cache->tally, file, sign);
+    if (file->shelf && file->pins)
+        file->shelf->pinned_count += sign;
+}
+
+struct file *file_find(const struct cache *cache, const struct file_id *id)
+{
+    for (struct map_link *at = map_first(&cache->files, hash_id(id)); at; at = map_next(at)) {
+        struct file *file = container_of(at, struct file, by_id);
+
+        if (file_id_equal(&file->at.version.id, id))
+            return file;
+    }
+    return NULL;
+}
+
+struct file *file_new(struct dataset *dataset, const struct source_file *at, const char *path)
+{
+    struct file *file = alloc_one(struct file);
+
+    file->cache = dataset->cache;
+    file->at = *at;
+    file->references = 1;
+    file->footprint =
+        segment_record_bound(path, at->version.size) + segment_table_bound(USUAL_TABLE_SIZE);
+    list_init(&file->names);
+    list_init(&file->in_dataset);
+    map_insert(&file->cache->files, &file->by_id, hash_id(&at->version.id));
+    file_move(file, dataset);
+    return file;
+}
+
+struct file *file_ref(struct file *file)
+{
+    file->references++;
+    return file;
+}
+
+void file_unref(struct file *file)
+{
+    if (!file || --file->references)
+        return;
+    assert(file_is_dropped(file) && !file->pins && !file->fill);
+    free(file->table);
+    free(file);
+}
+
+const struct record *file_record(const struct file *file)
+{
+    return segment_at(file->shelf->segment, file->offset);
+}
+
+void file_load(struct file *file, struct shelf *shelf, uint64_t offset)
+{
+    count(file, -1);
+    file->shelf = shelf;
+    file->offset = offset;
+    count(file, 1);
+    file->path = alloc_string(file_record(file)->path);
+    file->fetched_ns = file_record(file)->fetched_ns;
+    free(file->table);
+    file->table = NULL;
+    list_append(&shelf->files, &file->in_shelf);
+    names_publish(file);
+}
+
+void file_unload(struct file *file)
+{
+    struct shelf *shelf = file->shelf;
+
+    file->cache->pins_disturbed |= file->pins > 0;
+    if (!shelf)
+        return;
+    count(file, -1);
+    file->shelf = NULL;
+    count(file, 1);
+    free(file->path);
+    file->path = NULL;
+    list_remove(&file->in_shelf);
+    names_publish(file);
+    shelf_bury(shelf, file->offset, file->footprint);
+}
+
+void file_drop(struct file *file)
+{
+    if (file_is_dropped(file))
+        return;
+    file_unload(file);
+    for (struct name *name; (name = list_first(&file->names, struct name, in_file));)
+        name_free(name);
+    count(file, -1);
+    map_remove(&file->cache->files, &file->by_id);
+    list_remove(&file->in_dataset);
+    dataset_unref(file->dataset);
+    file->dataset = NULL;
+    fill_reconsider(file);
+    file_unref(file);
+}
+
+void file_outdate(struct file *file)
+{
+    if (file_is_dropped(file))
+        return;
+    file->cache->counters.changes++;
+    disk_remove(file->cache->disk, &file->at.version);
+    file_drop(file);
+}
+
+void file_set_table_size(struct file *file, uint64_t size)
+{
+    count(file, -1);
+    file->footprint -= segment_table_bound(file->table_size ? file->table_size : USUAL_TABLE_SIZE);
+    file->footprint += segment_table_bound(size);
+    file->table_size = size;
+    count(file, 1);
+}
+
+void file_add_pins(struct file *file, int pins)
+{
+    count(file, -1);
+    file->pins += (unsigned)pins;
+    count(file, 1);
+}
+
+void file_move(struct file *file, struct dataset *dataset)
+{
+    struct dataset *old = file->dataset;
+
+    count(file, -1);
+    file->dataset = dataset_ref(dataset);
+    count(file, 1);
+    list_remove(&file->in_dataset);
+    list_append(&dataset->files, &file->in_dataset);
+    if (file->shelf)
+        shelf_move(file->shelf, dataset);
+    dataset_unref(old);
+}
+
+struct file **files_snapshot(const struct cache *cache, size_t *file_count)
+{
+    struct file **files = alloc_zeroed(cache->files.count, sizeof(struct file *));
+
+    *file_count = 0;
+    list_for_each (dataset, &cache->datasets, struct dataset, link)
+        list_for_each (file, &dataset->files, struct file, in_dataset)
+            files[(*file_count)++] = file_ref(file);
+    return files;
+}
+
+struct ticket ticket_make(struct file *file, struct principal *as, const char *path)
+{
+    return (struct ticket){file_ref(file), principal_ref(as), alloc_string(path)};
+}
+
+struct ticket ticket_copy(const struct ticket *ticket)
+{
+    return ticket_make(ticket->file, ticket->as, ticket->path);
+}
+
+void ticket_clear(struct ticket *ticket)
+{
+    file_unref(ticket->file);
+    principal_unref(ticket->as);
+    free(ticket->path);
+    *ticket = (struct ticket){0};
+}

@@ -1,0 +1,22 @@
+/* Which of the files under a warm's targets it takes. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "proto/error.h"
+
+/* Borrows from the request. */
+struct filter {
+    const json_t *include;
+    const json_t *exclude;
+    uint32_t shard;
+    uint32_t shard_count;
+};
+
+int filter_init(struct filter *filter, const json_t *request, struct error *error);
+
+/* A glob may match the name, the whole path, or `relative`: the part of it beneath the target. */
+bool filter_takes_file(const struct filter *filter, const char *path, const char *relative);
+bool filter_takes_directory(const struct filter *filter, const char *path, const char *relative);

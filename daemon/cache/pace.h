@@ -1,0 +1,37 @@
+/* A limit on bytes a second. It allows a little more than one tick's worth at once. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#include "proto/clock.h"
+
+/* No limit when zeroed. */
+struct pace {
+    uint64_t rate;
+    double ready_at;
+};
+
+static inline bool pace_is_limited(const struct pace *pace)
+{
+    return pace && pace->rate;
+}
+
+static inline bool pace_is_ready(const struct pace *pace)
+{
+    return !pace_is_limited(pace) || pace->ready_at <= clock_now();
+}
+
+/* Cuts `bytes` down to about a tenth of a second's worth. */
+static inline uint64_t pace_trim(const struct pace *pace, uint64_t bytes)
+{
+    return pace_is_limited(pace) ? MIN(bytes, roundup(pace->rate / 10 + 1, 4096)) : bytes;
+}
+
+static inline void pace_spend(struct pace *pace, uint64_t bytes)
+{
+    if (pace_is_limited(pace))
+        pace->ready_at =
+            MAX(pace->ready_at, clock_now() - 0.15) + (double)bytes / (double)pace->rate;
+}

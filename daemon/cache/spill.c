@@ -1,0 +1,199 @@
+#include "daemon/cache/spill.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/cache/fetch.h"
+#include "daemon/cache/suspect.h"
+
+enum {
+    MAX_SPILLS = 32,
+    PIECE_SIZE = 4 * DISK_PIECE_ALIGNMENT,
+    BUFFER_ALIGNMENT = 4096,
+};
+
+struct spill {
+    struct list link;
+    struct ticket ticket;
+    struct list waiters;
+    bool needs_ram; /* it follows a fill, and is not worth a second fetch */
+
+    struct disk_copy *copy;
+    void *buffer;
+    uint64_t written;
+    struct fetch fetch;
+    struct disk_write write;
+};
+
+static void start_more(struct cache *cache);
+
+static struct cache *cache_of(const struct spill *spill)
+{
+    return spill->ticket.as->cache;
+}
+
+static void finish(struct spill *spill, int status)
+{
+    struct cache *cache = cache_of(spill);
+
+    cache->spill_count--;
+    spill->ticket.file->spill = NULL;
+    disk_copy_end(spill->copy);
+    waiters_wake(cache->inbox, &spill->waiters, status);
+    ticket_clear(&spill->ticket);
+    free(spill->buffer);
+    free(spill);
+}
+
+static void finish_and_go_on(struct spill *spill, int status)
+{
+    struct cache *cache = cache_of(spill);
+
+    finish(spill, status);
+    start_more(cache);
+}
+
+static struct fill_waiter *waiter_of(const struct spill *spill)
+{
+    return list_first(&spill->waiters, struct fill_waiter, waiter.task.link);
+}
+
+static int reason_to_stop(const struct spill *spill)
+{
+    const struct fill_waiter *waiter = waiter_of(spill);
+
+    if (file_is_dropped(spill->ticket.file))
+        return -ESTALE;
+    if (spill->needs_ram && !spill->ticket.file->shelf)
+        return -ECANCELED;
+    return waiter && waiter->is_abandoned ? -ECANCELED : 0;
+}
+
+static void next_piece(struct spill *spill);
+
+static void on_written(struct disk_write *write)
+{
+    struct spill *spill = container_of(write, struct spill, write);
+
+    spill->written += write->length;
+    if (write->status < 0)
+        finish_and_go_on(spill, -ENOSPC);
+    else if (spill->written == file_size(spill->ticket.file))
+        finish_and_go_on(spill, 0);
+    else
+        next_piece(spill);
+}
+
+static void on_fetched(struct fetch *fetch)
+{
+    struct spill *spill = container_of(fetch, struct spill, fetch);
+    struct fill_waiter *waiter = waiter_of(spill);
+
+    if (fetch->status == -EHOSTDOWN) {
+        list_append(&cache_of(spill)->paused_spills, &spill->link);
+    } else if (fetch->status < 0) {
+        finish_and_go_on(spill, fetch->status);
+    } else {
+        if (waiter && waiter->fetched && fetch->came_from_source)
+            *waiter->fetched += fetch->length;
+        spill->write = (struct disk_write){spill->buffer, fetch->length, on_written, 0};
+        disk_copy_append(spill->copy, &spill->write);
+    }
+}
+
+static void next_piece(struct spill *spill)
+{
+    struct cache *cache = cache_of(spill);
+    const struct file *file = spill->ticket.file;
+    struct pace *daemon_pace = file->shelf ? NULL : &cache->pace;
+    struct pace *warm_pace = file->shelf || !waiter_of(spill) ? NULL : waiter_of(spill)->pace;
+    uint64_t length = MIN(file_size(file) - spill->written, PIECE_SIZE);
+
+    if (reason_to_stop(spill) || !pace_is_ready(daemon_pace) || !pace_is_ready(warm_pace)) {
+        list_append(&cache->paused_spills, &spill->link);
+        return;
+    }
+    pace_spend(daemon_pace, length);
+    pace_spend(warm_pace, length);
+    spill->fetch = (struct fetch){
+        .ticket = &spill->ticket,
+        .offset = spill->written,
+        .length = length,
+        .buffer = spill->buffer,
+        .done = on_fetched,
+    };
+    fetch_start(&spill->fetch);
+}
+
+static int begin(struct spill *spill)
+{
+    const struct ticket *ticket = &spill->ticket;
+    uint64_t size = MIN(file_size(ticket->file) + 1, PIECE_SIZE);
+
+    if (reason_to_stop(spill))
+        return reason_to_stop(spill);
+    spill->copy = disk_copy_begin(cache_of(spill)->disk, &ticket->file->at.version, ticket->path,
+                                  ticket->as->identity.uid);
+    if (!spill->copy)
+        return -ENOSPC;
+    if (!ticket->file->shelf)
+        suspect_note(ticket, clock_wall_ns());
+    spill->buffer = aligned_alloc(BUFFER_ALIGNMENT, roundup(size, BUFFER_ALIGNMENT));
+    return spill->buffer ? 0 : -ENOMEM;
+}
+
+static void start_more(struct cache *cache)
+{
+    struct spill *spill;
+
+    while (cache->spill_count < MAX_SPILLS &&
+           (spill = list_pop(&cache->spill_queue, struct spill, link))) {
+        int status = begin(spill);
+
+        cache->spill_count++;
+        if (status < 0)
+            finish(spill, status);
+        else
+            next_piece(spill);
+    }
+}
+
+void spill_request(const struct ticket *ticket, struct fill_waiter *waiter)
+{
+    struct file *file = ticket->file;
+    struct cache *cache = file->cache;
+
+    if (!cache->disk || disk_has(cache->disk, &file->at.version)) {
+        if (waiter)
+            waiter_wake(cache->inbox, &waiter->waiter, cache->disk ? 0 : -ENOSPC);
+        return;
+    }
+    if (!file->spill) {
+        file->spill = alloc_one(struct spill);
+        file->spill->ticket = ticket_copy(ticket);
+        file->spill->needs_ram = file->shelf;
+        list_init(&file->spill->waiters);
+        list_append(&cache->spill_queue, &file->spill->link);
+    }
+    if (waiter) {
+        file->spill->needs_ram = false;
+        list_append(&file->spill->waiters, &waiter->waiter.task.link);
+    }
+    start_more(cache);
+}
+
+void spills_tick(struct cache *cache)
+{
+    struct list paused;
+
+    list_init(&paused);
+    list_splice(&paused, &cache->paused_spills);
+    for (struct spill *spill; (spill = list_pop(&paused, struct spill, link));) {
+        if (reason_to_stop(spill))
+            finish(spill, reason_to_stop(spill));
+        else
+            next_piece(spill);
+    }
+    start_more(cache);
+}

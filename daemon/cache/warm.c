@@ -1,0 +1,504 @@
+#include "daemon/cache/warm.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/arena/disk.h"
+#include "daemon/base/alloc.h"
+#include "daemon/base/json.h"
+#include "daemon/base/log.h"
+#include "daemon/cache/name.h"
+#include "daemon/cache/spill.h"
+#include "daemon/cache/state.h"
+#include "daemon/cache/walk.h"
+#include "daemon/cache/warm_options.h"
+
+enum {
+    WINDOW_FILES = 1024,
+    WINDOW_BYTES = 256 << 20,
+    MAX_ROUNDS = 5,
+};
+
+struct warm {
+    struct cache *cache;
+    struct job *job;
+    json_t *request;
+    struct warm_options options;
+    struct selection selection;
+    struct pace pace;
+    uint64_t pin_id;
+    bool is_renewal; /* nobody is watching, so its troubles go to the log */
+
+    struct walk walk;
+    unsigned round;
+    struct dataset **datasets; /* kept from eviction while it runs */
+    size_t dataset_count;
+    uint64_t dry_room;
+
+    struct ticket *tickets;
+    size_t ticket_count;
+    size_t next;
+    struct list items;
+    size_t item_count;
+    uint64_t item_bytes;
+    struct task advance;
+    bool is_advancing;
+};
+
+/* A file in the window. It waits for its fill, and then for its copy on disk. */
+struct item {
+    struct fill_waiter waiter;
+    struct list link;
+    struct warm *warm;
+    size_t ticket;
+    uint64_t fetched;
+};
+
+static void occupy(struct warm *warm, struct dataset *dataset)
+{
+    for (size_t i = warm->dataset_count; i--;)
+        if (warm->datasets[i] == dataset)
+            return;
+    warm->datasets = alloc_grow(warm->datasets, warm->dataset_count, sizeof(struct dataset *));
+    warm->datasets[warm->dataset_count++] = dataset_ref(dataset);
+    dataset->jobs++;
+}
+
+static void warm_free(struct warm *warm)
+{
+    for (size_t i = 0; i < warm->ticket_count; i++)
+        ticket_clear(&warm->tickets[i]);
+    for (size_t i = 0; i < warm->dataset_count; i++) {
+        warm->datasets[i]->jobs--;
+        dataset_touch(warm->datasets[i]);
+        dataset_unref(warm->datasets[i]);
+    }
+    free(warm->tickets);
+    free(warm->datasets);
+    selection_clear(&warm->selection);
+    json_decref(warm->request);
+    free(warm);
+}
+
+static void finish(struct warm *warm)
+{
+    struct pin *pin = pin_find(warm->cache, warm->pin_id);
+    struct job *job = warm->job;
+
+    if (pin && !warm->is_renewal && (job->is_cancelled || !pin->file_count))
+        pin_free(pin);
+    warm->cache->pins_disturbed = true;
+    job->progress.partial_bytes = 0;
+    /* Whoever is told that it is warm may kill the daemon next. */
+    state_save(warm->cache);
+    job_end(job);
+    warm_free(warm);
+}
+
+static void on_failed(struct walk *walk, const char *path, int status, const char *reason)
+{
+    struct warm *warm = container_of(walk, struct warm, walk);
+
+    if (warm->is_renewal && !warm->job->failures.count && status != -ECANCELED)
+        log_warning("cannot pin %s: %s", path, reason ? reason : strerror(-status));
+    failures_add(&warm->job->failures, path, status, reason);
+}
+
+static void count_file(uint64_t *files, uint64_t *bytes, uint64_t size)
+{
+    ++*files;
+    *bytes += size;
+}
+
+static bool is_in_place(const struct warm *warm, const struct file_version *version)
+{
+    const struct file *file = file_find(warm->cache, &version->id);
+
+    if (warm->options.to_disk)
+        return disk_has(warm->cache->disk, version);
+    return file && file->shelf && file_version_equal(&file->at.version, version);
+}
+
+static void rehearse(struct warm *warm, const struct file_version *version)
+{
+    struct progress *progress = &warm->job->progress;
+
+    if (is_in_place(warm, version))
+        count_file(&progress->done_files, &progress->done_bytes, version->size);
+    else if (version->size > warm->dry_room)
+        count_file(&progress->unfit_files, &progress->unfit_bytes, version->size);
+    if (version->size <= warm->dry_room)
+        warm->dry_room -= version->size;
+}
+
+/* Returns a new reference. */
+static struct dataset *dataset_of_root(const struct warm *warm, const struct walk_find *find)
+{
+    uid_t uid = warm->job->owner;
+    struct dataset *dataset =
+        warm->options.name ? dataset_named(warm->cache, warm->options.name, uid)
+                           : dataset_for(warm->cache, find->root, find->path != find->root, uid);
+
+    dataset_add_root(dataset, find->root);
+    return dataset;
+}
+
+static void on_found(struct walk *walk, const struct walk_find *find)
+{
+    struct warm *warm = container_of(walk, struct warm, walk);
+    struct progress *progress = &warm->job->progress;
+    const struct pin *pin = pin_find(warm->cache, warm->pin_id);
+
+    if (pin && pin_excepts(pin, find->entry->path))
+        return;
+    count_file(&progress->files, &progress->bytes, find->entry->file.version.size);
+    if (warm->options.dry_run) {
+        rehearse(warm, &find->entry->file.version);
+        return;
+    }
+
+    struct dataset *dataset = dataset_of_root(warm, find);
+    struct name *name = name_learn(walk->as, find->path, find->entry, find->asked_at, dataset);
+    if (name) {
+        const struct dataset *old = name->file->dataset;
+
+        /* A file stays in a dataset that was warmed, unless that one's owner gives a new name. */
+        if (old != dataset &&
+            (!old->warmed || (warm->options.name && old->owner == dataset->owner)))
+            file_move(name->file, dataset);
+        occupy(warm, name->file->dataset);
+        warm->tickets = alloc_grow(warm->tickets, warm->ticket_count, sizeof *warm->tickets);
+        warm->tickets[warm->ticket_count++] = name_ticket(name);
+    } else {
+        on_failed(walk, find->path, -ESTALE, "it went away while it was being listed");
+    }
+    dataset_unref(dataset);
+}
+
+static void advance_soon(struct warm *warm)
+{
+    if (!warm->is_advancing)
+        inbox_post(warm->cache->inbox, &warm->advance);
+    warm->is_advancing = true;
+}
+
+static void account(struct warm *warm, const struct ticket *ticket, int status)
+{
+    struct progress *progress = &warm->job->progress;
+    uint64_t size = file_size(ticket->file);
+
+    if (status == 0) {
+        count_file(&progress->done_files, &progress->done_bytes, size);
+    } else if (status == -ENOSPC) {
+        count_file(&progress->unfit_files, &progress->unfit_bytes, size);
+    } else if (warm->job->is_cancelled) {
+        return;
+    } else if (ticket->file->was_evicted) {
+        on_failed(&warm->walk, ticket->path, -ECANCELED, "it was evicted during the warm");
+    } else if (status == -ESTALE && warm->round < MAX_ROUNDS) {
+        progress->files--;
+        progress->bytes -= size;
+        walk_add(&warm->walk, ticket->path);
+    } else {
+        on_failed(&warm->walk, ticket->path, status,
+                  status == -ESTALE ? "it keeps changing at the source" : NULL);
+    }
+}
+
+static void end_item(struct item *item, int status)
+{
+    struct warm *warm = item->warm;
+    const struct ticket *ticket = &warm->tickets[item->ticket];
+
+    account(warm, ticket, status);
+    warm->job->progress.fetched_bytes += item->fetched;
+    warm->item_count--;
+    warm->item_bytes -= file_size(ticket->file);
+    list_remove(&item->link);
+    free(item);
+    advance_soon(warm);
+}
+
+static void on_spilled(struct task *task)
+{
+    struct item *item = container_of(task, struct item, waiter.waiter.task);
+
+    /* A file that was wanted in RAM is there, whatever became of its copy. */
+    end_item(item, item->warm->options.to_disk ? item->waiter.waiter.status : 0);
+}
+
+static void spill(struct item *item)
+{
+    item->waiter.waiter.task.done = on_spilled;
+    spill_request(&item->warm->tickets[item->ticket], &item->waiter);
+}
+
+static void on_filled(struct task *task)
+{
+    struct item *item = container_of(task, struct item, waiter.waiter.task);
+
+    if (item->waiter.waiter.status == 0 && item->warm->cache->disk)
+        spill(item);
+    else
+        end_item(item, item->waiter.waiter.status);
+}
+
+static void begin_item(struct warm *warm)
+{
+    struct item *item = alloc_one(struct item);
+    const struct ticket *ticket = &warm->tickets[warm->next];
+
+    item->warm = warm;
+    item->ticket = warm->next++;
+    item->waiter = (struct fill_waiter){
+        .waiter.task.done = on_filled,
+        .claim = ROOM_FOR_WARM,
+        .pace = &warm->pace,
+        .fetched = &item->fetched,
+    };
+    list_append(&warm->items, &item->link);
+    warm->item_count++;
+    warm->item_bytes += file_size(ticket->file);
+    if (warm->options.to_disk)
+        spill(item);
+    else
+        fill_request(ticket, &item->waiter);
+}
+
+static void advance(struct task *task)
+{
+    struct warm *warm = container_of(task, struct warm, advance);
+    /* A slow warm keeps a small window, so that it does not sit on the slots of other warms. */
+    uint64_t window = pace_trim(&warm->pace, WINDOW_BYTES);
+
+    warm->is_advancing = false;
+    if (warm->job->is_cancelled)
+        warm->next = warm->ticket_count;
+    while (warm->next < warm->ticket_count && warm->item_count < WINDOW_FILES &&
+           (warm->item_count < 2 || warm->item_bytes < window))
+        begin_item(warm);
+    if (warm->item_count)
+        return;
+    if (walk_is_idle(&warm->walk)) {
+        finish(warm);
+        return;
+    }
+    warm->round++;
+    warm->job->state = JOB_LISTING;
+    walk_go(&warm->walk);
+}
+
+static void hold(struct warm *warm, struct pin *pin)
+{
+    struct file **files = alloc_zeroed(warm->ticket_count, sizeof(struct file *));
+    size_t count = 0;
+    struct error error;
+
+    for (size_t i = 0; i < warm->ticket_count; i++)
+        if (!file_is_dropped(warm->tickets[i].file))
+            files[count++] = file_ref(warm->tickets[i].file);
+    if (pin_hold(pin, files, count, &error) == 0)
+        return;
+
+    if (warm->is_renewal)
+        log_error("%s: %s", warm->job->name, error.text);
+    warm->job->refusal = alloc_string(error.text);
+    /* It leaves no trace in the catalog. */
+    for (; warm->next < warm->ticket_count; warm->next++) {
+        struct file *file = warm->tickets[warm->next].file;
+
+        if (!file->shelf && !file->fill && !file->spill && !file->pins && !file_is_dropped(file) &&
+            file->dataset->jobs == 1)
+            file_drop(file);
+    }
+}
+
+static void on_walked(struct walk *walk)
+{
+    struct warm *warm = container_of(walk, struct warm, walk);
+    struct pin *pin = pin_find(warm->cache, warm->pin_id);
+
+    if (pin && !warm->job->is_cancelled)
+        hold(warm, pin);
+    else if (!pin && warm->is_renewal)
+        warm->job->is_cancelled = true;
+    warm->job->state = JOB_WORKING;
+    advance_soon(warm);
+}
+
+static void tick(void *work)
+{
+    struct warm *warm = work;
+
+    if (warm->job->is_cancelled)
+        walk_cancel(&warm->walk);
+    if (warm->job->state == JOB_LISTING)
+        walk_go(&warm->walk);
+    warm->job->progress.partial_bytes = 0;
+    list_for_each (item, &warm->items, struct item, link) {
+        struct file *file = warm->tickets[item->ticket].file;
+
+        warm->job->progress.partial_bytes += MIN(item->fetched, file_size(file));
+        if (warm->job->is_cancelled) {
+            item->waiter.is_abandoned = true;
+            fill_reconsider(file);
+        }
+    }
+}
+
+/* A dataset stands for the files that it has; or, to someone else, for its first root. */
+static json_t *expand_targets(const struct selection *selection)
+{
+    json_t *paths = json_build("[]");
+
+    for (size_t i = 0; i < selection->count; i++) {
+        const struct target *target = &selection->targets[i];
+        size_t before = json_array_size(paths);
+
+        if (target->dataset && principal_rules(selection->as, target->dataset->owner)) {
+            list_for_each (file, &target->dataset->files, struct file, in_dataset) {
+                const struct name *name = list_first(&file->names, struct name, in_file);
+
+                if (name)
+                    json_push(paths, json_text(name->path));
+            }
+        }
+        if (json_array_size(paths) == before)
+            json_push(paths, json_text(target->path));
+    }
+    return paths;
+}
+
+static struct pin *make_pin(const struct warm *warm, json_t *paths, const void *holder)
+{
+    static const char *const kept[] = {"name", "include", "exclude", "shard"};
+    json_t *request = json_build("{sO}", "targets", paths);
+
+    for (size_t i = 0; i < sizeof kept / sizeof *kept; i++)
+        if (json_object_get(warm->request, kept[i]))
+            json_put(request, kept[i], json_incref(json_object_get(warm->request, kept[i])));
+
+    struct pin *pin = pin_new(warm->selection.as, request);
+    pin->holder = warm->options.while_connected ? holder : NULL;
+    if (warm->options.ttl > 0)
+        pin->expires_ns = clock_wall_ns() + (int64_t)(warm->options.ttl * 1e9);
+    return pin;
+}
+
+static uint64_t room_for(const struct warm *warm)
+{
+    const struct cache *cache = warm->cache;
+    uint64_t pinned = (uint64_t)cache->tally.pinned_footprint;
+
+    if (warm->options.to_disk)
+        return disk_report(cache->disk).capacity;
+    return MAX(room_limit(cache), pinned) - pinned;
+}
+
+static int begin(struct principal *as, json_t *request, struct warm **result, struct error *error)
+{
+    struct warm *warm = alloc_one(struct warm);
+
+    warm->cache = as->cache;
+    warm->request = json_incref(request);
+    int status = warm_options_read(request, &warm->options, error);
+    if (status == 0 && warm->options.to_disk && !as->cache->disk)
+        status =
+            error_set(error, -ENOTSUP, "the daemon has no disk tier: start it with --disk DIR");
+    if (status == 0)
+        status = selection_init(&warm->selection, as, request, error);
+    if (status == 0)
+        status = job_begin(&warm->selection, warm->options.name, &warm->job, error);
+    if (status < 0) {
+        warm_free(warm);
+        return status;
+    }
+
+    warm->job->work = warm;
+    warm->job->tick = tick;
+    warm->pace.rate = warm->options.rate;
+    warm->dry_room = room_for(warm);
+    warm->advance.done = advance;
+    warm->walk = (struct walk){.as = as,
+                               .filter = &warm->options.filter,
+                               .found = on_found,
+                               .failed = on_failed,
+                               .done = on_walked};
+    walk_init(&warm->walk);
+    list_init(&warm->items);
+    *result = warm;
+    return 0;
+}
+
+static void go(struct warm *warm, const json_t *paths, struct pin *pin)
+{
+    if (pin) {
+        warm->pin_id = pin->id;
+        pin->job_id = warm->job->id;
+    }
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        walk_add(&warm->walk, json_string_value(json_array_get(paths, i)));
+    walk_go(&warm->walk);
+}
+
+int warm_start(struct principal *as, json_t *request, const void *holder, struct job **job,
+               struct error *error)
+{
+    struct warm *warm;
+
+    if (begin(as, request, &warm, error) < 0)
+        return error->code;
+
+    json_t *paths = expand_targets(&warm->selection);
+    bool pins = warm->options.pin && !warm->options.dry_run;
+    go(warm, paths, pins ? make_pin(warm, paths, holder) : NULL);
+    json_decref(paths);
+    *job = warm->job;
+    return 0;
+}
+
+static void hold_what_is_cached(const struct warm *warm, struct pin *pin)
+{
+    size_t count;
+    size_t kept = 0;
+    struct file **files = files_snapshot(warm->cache, &count);
+    struct error error;
+
+    for (size_t i = 0; i < count; i++) {
+        struct file *file = files[i];
+
+        if (file->shelf && selection_match_file(&warm->selection, file) &&
+            !pin_excepts(pin, file->path))
+            files[kept++] = file;
+        else
+            file_unref(file);
+    }
+    pin_hold(pin, files, kept, &error);
+}
+
+static int renew(struct pin *pin, bool holds_at_once, struct error *error)
+{
+    struct warm *warm;
+
+    if (begin(pin->owner, pin->request, &warm, error) < 0)
+        return error->code;
+    warm->is_renewal = true;
+    if (holds_at_once)
+        hold_what_is_cached(warm, pin);
+    go(warm, json_object_get(pin->request, "targets"), pin);
+    return 0;
+}
+
+int warm_renew(struct pin *pin, struct error *error)
+{
+    return renew(pin, false, error);
+}
+
+void warm_resume(struct pin *pin)
+{
+    struct error error;
+
+    if (renew(pin, true, &error) < 0)
+        log_warning("cannot resume a pin: %s", error.text);
+}
