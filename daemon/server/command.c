@@ -1,0 +1,150 @@
+#include "daemon/server/command.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/pool.h"
+#include "daemon/cache/state.h"
+#include "daemon/server/requests.h"
+
+/* A request larger than this is parsed on a worker. */
+enum {
+    SMALL_REQUEST = 64 << 10
+};
+
+enum targeting {
+    TARGETS_UNUSED,
+    TARGETS_OPTIONAL,
+    TARGETS_REQUIRED, /* or "all" */
+};
+
+static const struct verb {
+    const char *name;
+    void (*run)(struct command *command);
+    enum targeting targeting;
+} verbs[] = {
+    {"status", verb_status, TARGETS_UNUSED},     {"clients", verb_clients, TARGETS_UNUSED},
+    {"stop", verb_stop, TARGETS_UNUSED},         {"warm", verb_warm, TARGETS_UNUSED},
+    {"wait", verb_wait, TARGETS_UNUSED},         {"cancel", verb_cancel, TARGETS_REQUIRED},
+    {"unpin", verb_unpin, TARGETS_REQUIRED},     {"evict", verb_evict, TARGETS_REQUIRED},
+    {"refresh", verb_refresh, TARGETS_OPTIONAL}, {"verify", verb_verify, TARGETS_OPTIONAL},
+};
+
+static struct peer *command_end(struct command *command)
+{
+    struct peer *peer = command->peer;
+
+    selection_clear(&command->selection);
+    failures_clear(&command->failures);
+    json_decref(command->request);
+    free(command);
+    return peer;
+}
+
+void command_reply(struct command *command, json_t *reply)
+{
+    char *text = alloc_check(json_dumps(reply, JSON_COMPACT | JSON_REAL_PRECISION(9)));
+    struct peer *peer = command_end(command);
+
+    peer_append(peer, text, strlen(text));
+    free(text);
+    json_decref(reply);
+    peer_reply(peer);
+}
+
+void command_fail(struct command *command, const struct error *error)
+{
+    peer_fail(command_end(command), error);
+}
+
+void command_report(struct command *command, json_t *reply)
+{
+    selection_report_missing(&command->selection, &command->failures);
+    failures_report(&command->failures, reply);
+    /* What the caller is told has happened must outlast a crash. */
+    state_save(command->cache);
+    command_reply(command, reply);
+}
+
+void command_refuse_files(struct command *command, const struct target *target, uint64_t count,
+                          int status, const char *what)
+{
+    if (!count)
+        return;
+
+    char *reason =
+        alloc_printf("%" PRIu64 " %s %s", count, count == 1 ? "file is" : "files are", what);
+    failures_add(&command->failures, target_label(target), status, reason);
+    free(reason);
+}
+
+static void on_resolved(struct selection *selection)
+{
+    struct command *command = container_of(selection, struct command, selection);
+
+    command->verb->run(command);
+}
+
+static int prepare(struct command *command, struct error *error)
+{
+    const char *name = json_string_value(json_object_get(command->request, "verb"));
+
+    if (!command->request)
+        return error_set(error, -EPROTO, "a control request is not JSON: %s",
+                         command->parse_error.text);
+    for (size_t i = 0; name && i < sizeof verbs / sizeof *verbs; i++)
+        if (strcmp(name, verbs[i].name) == 0)
+            command->verb = &verbs[i];
+    if (!command->verb)
+        return error_set(error, -EOPNOTSUPP, "there is no verb \"%.64s\"", name ? name : "");
+    if (command->cache->stopping)
+        return error_set(error, -EHOSTDOWN, "the daemon is stopping");
+    if (command->verb->targeting == TARGETS_UNUSED)
+        return 0;
+    if (selection_init(&command->selection, command->as, command->request, error) < 0)
+        return error->code;
+    if (command->verb->targeting == TARGETS_REQUIRED && command->selection.is_everything &&
+        !command_flag(command, "all"))
+        return error_set(error, -EINVAL, "%s needs a target", name);
+    return 0;
+}
+
+static void run_parse(struct task *task)
+{
+    struct command *command = container_of(task, struct command, parsing);
+    const struct peer *peer = command->peer;
+
+    command->request = json_loadb(peer->body, peer->header.size, 0, &command->parse_error);
+}
+
+static void on_parsed(struct task *task)
+{
+    struct command *command = container_of(task, struct command, parsing);
+    struct error error;
+
+    if (prepare(command, &error) < 0)
+        command_fail(command, &error);
+    else if (command->verb->targeting == TARGETS_UNUSED)
+        command->verb->run(command);
+    else
+        selection_resolve(&command->selection, on_resolved);
+}
+
+void request_control(struct peer *peer)
+{
+    struct command *command = alloc_one(struct command);
+
+    command->peer = peer;
+    command->cache = peer->cache;
+    command->as = peer->client->principal;
+    command->parsing = (struct task){.run = run_parse, .done = on_parsed};
+    if (peer->header.size > SMALL_REQUEST) {
+        pool_submit(peer->cache->parsers, &command->parsing);
+    } else {
+        run_parse(&command->parsing);
+        on_parsed(&command->parsing);
+    }
+}

@@ -1,0 +1,67 @@
+#include "daemon/server/requests.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/cache/share.h"
+
+static void request_hello(struct peer *peer)
+{
+    struct client *client = peer->client;
+    struct wire_welcome welcome = {peer->cache->instance};
+    struct error error;
+
+    if (client_begin_session(client, &error) < 0) {
+        peer_fail(peer, &error);
+        return;
+    }
+
+    const int fds[WIRE_HELLO_FDS] = {
+        [WIRE_FD_INDEX] = client->principal->index.shm.fd,
+        [WIRE_FD_ROSTER] = peer->cache->arena.roster.fd,
+        [WIRE_FD_REPORT] = client->report.fd,
+    };
+    peer_append(peer, &welcome, sizeof welcome);
+    peer_reply_fds(peer, fds, WIRE_HELLO_FDS);
+}
+
+static void request_segments(struct peer *peer)
+{
+    uint32_t ids[WIRE_MAX_FDS];
+    int fds[WIRE_MAX_FDS];
+    size_t size = peer->header.size;
+    size_t count = 0;
+
+    if (size > sizeof ids || size % sizeof *ids) {
+        peer_refuse(peer, -EPROTO, "ask for at most %d segments", WIRE_MAX_FDS);
+        return;
+    }
+    memcpy(ids, peer->body, size);
+    for (size_t i = 0; i < size / sizeof *ids; i++) {
+        const struct shelf *shelf = shelf_find(peer->cache, ids[i]);
+
+        if (!shelf || !share_allows(shelf, peer->client->principal))
+            continue;
+
+        const struct segment *segment = shelf->segment;
+        struct wire_segment reply = {ids[i], shelf->dataset->mark, segment->shm.size, segment->end};
+        peer_append(peer, &reply, sizeof reply);
+        fds[count++] = segment->shm.fd;
+    }
+    peer_reply_fds(peer, fds, count);
+}
+
+void requests_handle(struct peer *peer)
+{
+    static void (*const handlers[])(struct peer *) = {
+        [WIRE_HELLO] = request_hello, [WIRE_SEGMENTS] = request_segments,
+        [WIRE_OPEN] = request_open,   [WIRE_READ] = request_read,
+        [WIRE_LIST] = request_list,   [WIRE_CONTROL] = request_control,
+    };
+    uint16_t type = peer->header.type;
+
+    if (type < sizeof handlers / sizeof *handlers && handlers[type])
+        handlers[type](peer);
+    else
+        peer_refuse(peer, -EOPNOTSUPP, "there is no request of type %u", type);
+}

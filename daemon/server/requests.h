@@ -1,0 +1,11 @@
+/* One handler for each type of request (proto/wire.h). Each ends in a reply, then or later. */
+#pragma once
+
+#include "daemon/server/peer.h"
+
+void requests_handle(struct peer *peer);
+
+void request_open(struct peer *peer);
+void request_read(struct peer *peer);
+void request_list(struct peer *peer);
+void request_control(struct peer *peer);

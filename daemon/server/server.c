@@ -1,0 +1,181 @@
+#include "daemon/server/server.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <event2/listener.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/log.h"
+#include "daemon/cache/job.h"
+#include "daemon/cache/transit.h"
+#include "daemon/server/peer.h"
+#include "proto/units.h"
+
+enum {
+    MAX_CONNECTIONS_PER_USER = 8192,
+    OVERFLOW_UID = 65534, /* what the kernel reports for a uid that our namespace lacks */
+    SEND_BUFFER = 4 << 20,
+};
+
+static const struct timeval TICK = {.tv_usec = 100000};
+
+/* How long a reply may go unread while others wait for the memory that it holds. */
+static const double UNREAD_SECONDS = 0.5;
+
+void server_log_refusal(struct server *server, pid_t pid, const struct error *error)
+{
+    if (clock_now() - server->logged_at < 1)
+        return;
+    server->logged_at = clock_now();
+    log_warning("dropped a connection from pid %d: %s", pid, error->text);
+}
+
+static bool sees_every_uid(void)
+{
+    FILE *map = fopen("/proc/self/uid_map", "re");
+    char line[64] = "";
+    bool is_whole = !map || (fgets(line, sizeof line, map) && strstr(line, " 4294967295"));
+
+    if (map)
+        fclose(map);
+    return is_whole;
+}
+
+/* The caller frees the groups. */
+static int identify(int fd, struct identity *identity, pid_t *pid, struct error *error)
+{
+    struct ucred caller;
+    socklen_t size = sizeof caller;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &size) < 0)
+        return error_from_errno(error, "cannot tell who is connecting");
+    *pid = caller.pid;
+
+    /* With no buffer it fails, and says what size it needs. */
+    size = 0;
+    getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size);
+    *identity =
+        (struct identity){caller.uid, caller.gid, size / sizeof(gid_t), alloc_zeroed(size, 1)};
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, identity->groups, &size) < 0)
+        return error_from_errno(error, "cannot tell the groups of who is connecting");
+    return 0;
+}
+
+static int admit(const struct server *server, uid_t uid, struct error *error)
+{
+    size_t count = 0;
+
+    if (uid == OVERFLOW_UID && !server->sees_every_uid)
+        return error_set(error, -EPERM, "your uid has no mapping in the daemon's user namespace");
+    if (server->cache->settings->user && uid != geteuid())
+        return error_set(error, -EPERM, "this daemon serves only uid %u", geteuid());
+    list_for_each (peer, &server->peers, struct peer, link)
+        count += peer->client->principal->identity.uid == uid;
+    if (count >= MAX_CONNECTIONS_PER_USER)
+        return error_set(error, -EUSERS, "uid %u has %zu connections, which is the limit", uid,
+                         count);
+    return 0;
+}
+
+void server_adopt(struct server *server, int fd)
+{
+    struct identity identity = {0};
+    struct error error;
+    pid_t pid = 0;
+
+    if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0) {
+        server_log_refusal(server, pid, &error);
+        peer_send_farewell(fd, 0, &error);
+        close(fd);
+    } else {
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
+        peer_new(server, fd, client_new(server->cache, &identity, pid));
+    }
+    free(identity.groups);
+}
+
+static void on_accepted(struct evconnlistener *listener, evutil_socket_t fd,
+                        struct sockaddr *address, int length, void *server)
+{
+    server_adopt(server, fd);
+}
+
+/* Out of fds, most likely. Callers wait in the backlog until the next tick. */
+static void on_accept_failed(struct evconnlistener *listener, void *server)
+{
+    struct error error;
+
+    error_from_errno(&error, "cannot accept");
+    server_log_refusal(server, 0, &error);
+    evconnlistener_disable(listener);
+}
+
+static bool has_work(const struct server *server)
+{
+    list_for_each (job, &server->cache->jobs, struct job, link)
+        if (job_is_running(job))
+            return true;
+    return !list_is_empty(&server->peers) || !list_is_empty(&server->cache->pins);
+}
+
+static void on_tick(evutil_socket_t fd, short events, void *argument)
+{
+    struct server *server = argument;
+    double idle_exit = server->cache->settings->idle_exit;
+    double now = clock_now();
+
+    if (server->listener)
+        evconnlistener_enable(server->listener);
+    /* A stopped client that wakes finds its connection gone, and asks again. */
+    list_for_each (peer, &server->peers, struct peer, link)
+        if (peer->state == PEER_WRITING && transit_is_congested(server->cache) &&
+            now - peer->wrote_at > UNREAD_SECONDS)
+            peer_close(peer);
+
+    if (has_work(server)) {
+        server->active_at = now;
+    } else if (idle_exit > 0 && now - server->active_at >= idle_exit) {
+        log_info("idle for %s", units_time(idle_exit).text);
+        event_base_loopexit(server->loop, NULL);
+    }
+}
+
+struct server *server_new(struct event_base *loop, struct cache *cache, int listening_fd)
+{
+    struct server *server = alloc_one(struct server);
+
+    server->loop = loop;
+    server->cache = cache;
+    server->active_at = clock_now();
+    server->sees_every_uid = sees_every_uid();
+    list_init(&server->peers);
+    server->ticker = alloc_check(event_new(loop, -1, EV_PERSIST, on_tick, server));
+    event_add(server->ticker, &TICK);
+    if (listening_fd >= 0) {
+        server->listener = alloc_check(
+            evconnlistener_new(loop, on_accepted, server, LEV_OPT_CLOSE_ON_EXEC, 0, listening_fd));
+        evconnlistener_set_error_cb(server->listener, on_accept_failed);
+    }
+    return server;
+}
+
+void server_stop(struct server *server)
+{
+    if (!server)
+        return;
+    event_free(server->ticker);
+    if (server->listener)
+        evconnlistener_free(server->listener);
+    list_for_each (peer, &server->peers, struct peer, link)
+        peer_close(peer);
+}
+
+void server_free(struct server *server)
+{
+    free(server);
+}

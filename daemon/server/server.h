@@ -1,0 +1,30 @@
+/* Accepts connections, learns from the kernel whose they are, and keeps them within bounds. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/cache/cache.h"
+
+struct server {
+    struct event_base *loop;
+    struct cache *cache;
+    struct evconnlistener *listener;
+    struct event *ticker;
+    struct list peers;
+    double active_at; /* when it last had a peer, a job or a pin */
+    double logged_at;
+    bool sees_every_uid; /* false inside a user namespace */
+};
+
+/* Borrows the listening socket, which may be -1. */
+struct server *server_new(struct event_base *loop, struct cache *cache, int listening_fd);
+
+/* Takes a connected, non-blocking socket. */
+void server_adopt(struct server *server, int fd);
+
+/* Closes every connection. Free it once the cache is quiet, since handlers refer to it. */
+void server_stop(struct server *server);
+void server_free(struct server *server);
+
+/* At most once a second, so that a client cannot flood the log. */
+void server_log_refusal(struct server *server, pid_t pid, const struct error *error);

@@ -1,0 +1,171 @@
+/* A job that compares the caller's cached files with their source, as the caller. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/cache/compare.h"
+#include "daemon/cache/name.h"
+#include "daemon/server/command.h"
+
+enum {
+    MAX_IN_FLIGHT = 32
+};
+
+struct verify {
+    struct job *job;
+    struct selection selection;
+    struct file **files;
+    size_t count;
+    size_t listed;
+    size_t chosen; /* at the front of `files` */
+    size_t next;
+    size_t in_flight;
+    struct task slice;
+};
+
+struct item {
+    struct verify *verify;
+    struct source_resolve resolve;
+    const char *path;
+    struct compare compare;
+};
+
+/* A name that the caller has for the file; for root, failing that, anybody's. */
+static const struct name *name_for(const struct principal *as, const struct file *file)
+{
+    const struct name *found = NULL;
+
+    list_for_each (name, &file->names, struct name, in_file)
+        if (name->folder->principal == as ||
+            (!found && principal_rules(as, name->folder->principal->identity.uid)))
+            found = name;
+    return found;
+}
+
+static void go_on(struct verify *verify);
+
+static void end_item(struct item *item, int status, const char *reason)
+{
+    struct verify *verify = item->verify;
+    struct job *job = verify->job;
+
+    if (status < 0) {
+        failures_add(&job->failures, item->path, status, reason);
+    } else {
+        job->progress.done_files++;
+        job->progress.done_bytes += file_size(item->compare.ticket.file);
+        job->progress.fetched_bytes = job->progress.done_bytes;
+    }
+    ticket_clear(&item->compare.ticket);
+    free(item);
+    verify->in_flight--;
+    go_on(verify);
+}
+
+static void on_compared(struct compare *compare)
+{
+    end_item(container_of(compare, struct item, compare), compare->status,
+             compare->status == -ESTALE ? "it differs from the source, and has been dropped"
+                                        : NULL);
+}
+
+static void on_resolved(struct source_resolve *resolve)
+{
+    struct item *item = container_of(resolve, struct item, resolve);
+    struct source_entry *entry = resolve->entries;
+    struct file *file = item->compare.ticket.file;
+
+    if (entry->status == 0 && file_version_equal(&entry->file.version, &file->at.version)) {
+        file->at = entry->file;
+        compare_start(&item->compare);
+    } else if (entry->status == 0 || entry->status == -ENOENT) {
+        file_outdate(file);
+        end_item(item, -ESTALE, "it has changed or gone at the source, and has been dropped");
+    } else {
+        end_item(item, entry->status, entry->reason);
+    }
+    source_entries_free(entry, 1);
+}
+
+static void begin_item(struct verify *verify, const struct name *name)
+{
+    struct item *item = alloc_one(struct item);
+
+    item->verify = verify;
+    item->compare.ticket = name_ticket(name);
+    item->compare.done = on_compared;
+    item->path = item->compare.ticket.path;
+    item->resolve = (struct source_resolve){
+        .as = &item->compare.ticket.as->identity,
+        .paths = &item->path,
+        .count = 1,
+        .patience = PATIENCE_LONG,
+        .done = on_resolved,
+    };
+    verify->in_flight++;
+    sources_resolve(verify->job->cache->sources, &item->resolve);
+}
+
+static void go_on(struct verify *verify)
+{
+    while (verify->next < verify->chosen && verify->in_flight < MAX_IN_FLIGHT) {
+        struct file *file = verify->files[verify->next++];
+        const struct name *name = name_for(verify->selection.as, file);
+
+        if (name && !verify->job->is_cancelled)
+            begin_item(verify, name);
+        file_unref(file);
+    }
+    if (verify->in_flight)
+        return;
+    job_end(verify->job);
+    selection_clear(&verify->selection);
+    free(verify->files);
+    free(verify);
+}
+
+static void choose_slice(struct task *task)
+{
+    struct verify *verify = container_of(task, struct verify, slice);
+    size_t end = MIN(verify->listed + SLICE, verify->count);
+
+    for (; verify->listed < end; verify->listed++) {
+        struct file *file = verify->files[verify->listed];
+        struct target *target = selection_match_file(&verify->selection, file);
+
+        if (target && compare_is_possible(file) && name_for(verify->selection.as, file)) {
+            target->matched++;
+            verify->job->progress.files++;
+            verify->job->progress.bytes += file_size(file);
+            verify->files[verify->chosen++] = file;
+        } else {
+            file_unref(file);
+        }
+    }
+    if (end < verify->count) {
+        inbox_post(verify->job->cache->inbox, task);
+        return;
+    }
+    selection_report_missing(&verify->selection, &verify->job->failures);
+    verify->job->state = JOB_WORKING;
+    go_on(verify);
+}
+
+void verb_verify(struct command *command)
+{
+    struct verify *verify = alloc_one(struct verify);
+    struct error error;
+
+    if (job_begin(&command->selection, NULL, &verify->job, &error) < 0) {
+        free(verify);
+        command_fail(command, &error);
+        return;
+    }
+    verify->selection = command->selection;
+    command->selection = (struct selection){0};
+    verify->job->targets = &verify->selection;
+    verify->files = files_snapshot(command->cache, &verify->count);
+    verify->slice.done = choose_slice;
+    inbox_post(command->cache->inbox, &verify->slice);
+    command_reply(command, job_describe(verify->job));
+}
