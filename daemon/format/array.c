@@ -147,8 +147,6 @@ void array_publish(struct parse *parse, const struct array *array, const char *k
 {
     struct table_array entry = {.item_size = array->dtype->size, .ndim = (uint16_t)array->ndim};
 
-    if (!entry.item_size)
-        parse_refuse(parse, "the dtype '%.40s' has no size", array->dtype->text);
     entry.offset =
         blob_place(parse, array->blob, BUILDER_ARRAY_ALIGNMENT, &entry.place) + array->offset;
     entry.dimensions = builder_dimensions(parse, array->dimensions, array->ndim);

@@ -173,6 +173,8 @@ static void refuse_unless_data(struct parse *parse, const struct value *value, u
     if (value->kind == VALUE_STORAGE_CLASS ||
         (value->kind == TREE_STORAGE && parent != TREE_TENSOR))
         parse_refuse(parse, "it holds a PyTorch storage outside any tensor");
+    if (value->kind == TREE_ARRAY && !value->array->dtype->size)
+        parse_refuse(parse, "the dtype '%.40s' has no size", value->array->dtype->text);
     if (value->kind >= TREE_KIND_COUNT)
         parse_refuse(parse, "damaged: an array or a dtype was never given its state");
 }
@@ -186,7 +188,7 @@ static int rank_of(const struct value *value, int rank_of_items)
     case TREE_COMPLEX:
         return 0;
     case TREE_SCALAR:
-        return dtype_is_string(value->array->dtype) ? -1 : 0;
+        return dtype_is_string(value->array->dtype) || !value->array->dtype->size ? -1 : 0;
     case TREE_ARRAY:
     case TREE_TENSOR:
     case TREE_PARAMETER:

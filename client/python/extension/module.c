@@ -4,6 +4,7 @@
 
 #include "client/autostart.h"
 #include "client/listing.h"
+#include "client/python/extension/load.h"
 #include "proto/units.h"
 
 static PyObject *absolute(PyObject *module, PyObject *path)
@@ -124,9 +125,11 @@ static PyObject *set_program(PyObject *module, PyObject *path)
 
 static PyMethodDef functions[] = {
     {"absolute", absolute, METH_O, NULL},
+    {"build", load_build, METH_VARARGS, NULL},
     {"format_size", format_size, METH_O, NULL},
     {"list_directory", list_directory, METH_O, NULL},
     {"make_error", make_error, METH_VARARGS, NULL},
+    {"outline", load_outline, METH_VARARGS, NULL},
     {"parse_size", parse_size, METH_O, NULL},
     {"parse_time", parse_time, METH_O, NULL},
     {"path_shard", shard_of, METH_VARARGS, NULL},

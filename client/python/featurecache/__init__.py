@@ -16,6 +16,8 @@ from featurecache._control import (
 from featurecache._core import VERSION as __version__
 from featurecache._core import FormatError, NotServed, Unavailable
 from featurecache._files import keys, read_bytes
+from featurecache._load import load
+from featurecache._patch import patch, unpatch
 
 __all__ = [
     "Array",
@@ -28,11 +30,14 @@ __all__ = [
     "clients",
     "evict",
     "keys",
+    "load",
     "open",
+    "patch",
     "pin",
     "read_bytes",
     "refresh",
     "status",
+    "unpatch",
     "unpin",
     "verify",
     "warm",

@@ -145,3 +145,8 @@ def format_size(size: int, /) -> str: ...
 def make_error(code: int, text: str, path: str, /) -> Exception: ...
 def set_program(path: _Path, /) -> None:
     """Names the featurecached to start as the user's own daemon."""
+def build(file: File, makers: object, keep_read_only: bool, child: int = -1, /) -> Any:
+    """The file's whole object, or that child of it. `makers` is a _load.Makers."""
+
+def outline(file: File, /) -> tuple[int, int, bool, bool] | None:
+    """The tree's end, its root's count of children, TREE_INEXACT and TREE_NEEDS_TRUST."""

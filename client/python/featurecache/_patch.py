@@ -1,0 +1,201 @@
+"""patch(): routes other libraries' loads through the cache.
+
+Each load is offered to a function of _patch_loads, which returns exactly what the original would,
+or gives up; then the original is called. This module and those it imports need only the standard
+library, since `featurectl run` brings them into every Python process.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import io
+import os
+import pickle  # noqa: F401 (its hook then covers a program that imports only _pickle)
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from featurecache._patch_hooks import Function, Hooks
+from featurecache._patch_report import Report
+from featurecache._patch_scope import Roots, Writes
+
+
+class Declined(Exception):
+    """The cache cannot stand in for this call. The argument says why."""
+
+
+class _State:
+    def __init__(self) -> None:
+        self.roots: Roots | None = None  # None while nothing is patched
+        self.check = False
+        self.writes = Writes()
+        self.report: Report | None = None
+        self.loads: Any = None  # _patch_loads, once imported; False if it cannot be
+
+
+class _Thread(threading.local):
+    busy = False  # loaders call each other, and only the outermost call is ours
+
+
+state = _State()
+_thread = _Thread()
+
+
+def patch(*paths: str | os.PathLike[str], check: bool = False) -> None:
+    """Routes loads of the files under `paths` through the cache, until unpatch().
+
+    That is numpy.load, read-only numpy.memmap, pickle.load, torch.load and safetensors' load_file.
+    With no paths it covers the datasets that are warmed or pinned. Results and errors are the
+    original function's, which is called for whatever the cache cannot do, for files that this
+    process has written, and while the daemon is away. With `check`, each load also compares the
+    file's attributes with the cached ones. A second call adds to the first.
+    """
+    names = [os.fsdecode(path) for path in paths]
+    roots = state.roots or Roots()
+    roots.add(names)
+    roots.follow |= not names
+    state.check |= check
+    state.roots = roots
+    state.writes.watch()
+    _hooks.install()
+
+
+def unpatch() -> None:
+    """Puts the original functions back. What was loaded stays valid."""
+    _hooks.remove()
+    state.roots = None
+    state.check = False
+
+
+def patch_for_run(settings: dict[str, Any]) -> None:
+    """Called by the sitecustomize that `featurectl run` installs."""
+    state.report = Report(settings["report"])
+    patch(*settings["paths"], check=settings["check"])
+
+
+def _path_of(source: Any) -> str | None:
+    """The absolute path of what a loader was given, if that is a path or a plain open file."""
+    if type(source) is not str:
+        raw = source.raw if type(source) is io.BufferedReader else source
+        source = raw.name if type(raw) is io.FileIO else source
+        if not isinstance(source, (str, os.PathLike)):
+            return None
+        source = os.fsdecode(source)
+    return source if source[:1] == "/" else f"{os.getcwd()}/{source.removeprefix('./')}"
+
+
+def _may_hold_arrays(source: Any) -> bool:
+    """A guess, which spares a process that loads only plain pickles the import of NumPy."""
+    if "numpy" in sys.modules:
+        return True
+    start = os.pread(source.fileno(), 1 << 16, 0)
+    return b"numpy" in start or b"torch" in start
+
+
+def _import_loads(source: Any) -> str | None:
+    """Returns why that was not done, if it was not."""
+    if state.loads is None:
+        if not _may_hold_arrays(source):
+            return "it holds no arrays"
+        try:
+            state.loads = importlib.import_module("featurecache._patch_loads")
+        except Exception as error:
+            state.loads = False
+            if state.report:
+                state.report.problem(
+                    f"this Python cannot import featurecache: {sys.executable}: {error}"
+                )
+    return None if state.loads else "featurecache cannot be imported"
+
+
+def _obstacle(roots: Roots, source: Any, path: str) -> str | None:
+    """Returns why a load is not even offered to the cache."""
+    if not roots.hold(path):
+        if roots.follow and (state.loads or not _import_loads(source)) and roots.look_is_due():
+            roots.add(state.loads.warmed_roots())
+        if not (roots.follow and roots.hold(path)):
+            return "outside the cached paths"
+    if state.writes.has_name(path):
+        return "written by this process"
+    return None if state.loads else _import_loads(source)
+
+
+def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function], Function]:
+    """Wraps a function whose file is that parameter, for _patch_loads' function of that name."""
+
+    def wrap(original: Function) -> Function:
+        @functools.wraps(original)
+        def load(*args: Any, **kwargs: Any) -> Any:
+            roots, thread = state.roots, _thread
+            if roots is None or thread.busy:
+                return original(*args, **kwargs)
+
+            source = args[position] if len(args) > position else kwargs.get(parameter)
+            path = reason = None
+            thread.busy = True
+            try:
+                try:
+                    path = _path_of(source)
+                    if path and not (reason := _obstacle(roots, source, path)):
+                        return getattr(state.loads, name)(path, *args, **kwargs)
+                except Declined as declined:
+                    reason = declined.args[0]
+                except Exception as error:  # the original will raise its own, or do better
+                    reason = f"the cache raised {type(error).__name__}"
+                return original(*args, **kwargs)
+            finally:
+                thread.busy = False
+                if path and state.report:
+                    state.report.count(reason, path)
+
+        return load
+
+    return wrap
+
+
+def _saver(parameter: str) -> Callable[[Function], Function]:
+    """Wraps a function that writes its second argument from native code, where no audit sees."""
+
+    def wrap(original: Function) -> Function:
+        @functools.wraps(original)
+        def save(*args: Any, **kwargs: Any) -> Any:
+            state.writes.note(args[1] if len(args) > 1 else kwargs.get(parameter))
+            return original(*args, **kwargs)
+
+        return save
+
+    return wrap
+
+
+def _npz_getitem(original: Function) -> Function:
+    @functools.wraps(original)
+    def getitem(npz: Any, key: Any) -> Any:
+        if state.loads and type(npz.zip) is state.loads.CachedZip:
+            with contextlib.suppress(Exception):
+                return npz.zip.member(key, npz.allow_pickle)
+        return original(npz, key)
+
+    return getitem
+
+
+_hooks = Hooks(
+    [
+        ("numpy", ["numpy.load"], _loader("numpy_load", "file")),
+        ("numpy", ["numpy.memmap.__new__"], _loader("numpy_memmap", "filename", position=1)),
+        ("numpy", ["numpy.lib.npyio.NpzFile.__getitem__"], _npz_getitem),
+        ("pickle", ["pickle.load", "_pickle.load"], _loader("pickle_load", "file")),
+        ("torch", ["torch.load", "torch.serialization.load"], _loader("torch_load", "f")),
+        ("torch", ["torch.save", "torch.serialization.save"], _saver("f")),
+        *(
+            hook
+            for module in ("safetensors.numpy", "safetensors.torch")
+            for hook in (
+                (module, [f"{module}.load_file"], _loader(module.replace(".", "_"), "filename")),
+                (module, [f"{module}.serialize_file"], _saver("filename")),
+            )
+        ),
+    ]
+)

@@ -1,0 +1,306 @@
+"""The stand-ins for other libraries' loaders.
+
+Each takes the file's absolute path and then the original's arguments. It returns what the original
+would, or raises, having changed nothing: errors and warnings are always the original's to give.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import os
+import time
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featurecache import _core
+from featurecache._load import Makers, TorchMakers
+from featurecache._patch import Declined, state
+
+_ARGUMENTS = "its arguments need the original"
+_UNUSUAL = "the original treats this file specially"
+_NOT_CACHED = "not in the cache"
+
+_MAP_WAITS_FOR = 64 << 20  # a map is lazy, so a larger file is not waited for
+_RETRY_SECONDS = 30  # for a file that the cache has no room for
+_MAX_HEADER_SIZE = 10000  # np.load's default
+_EMPTY_ZIP = b"PK\5\6" + bytes(18)
+
+_makers = Makers()
+_unfit: dict[str, float] = {}  # when to offer each again
+
+
+def warmed_roots() -> list[str]:
+    connection = _core.Connection(_core.NO_WAIT | _core.NO_START)
+    try:
+        status = json.loads(connection.control('{"verb": "status"}'))
+    except _core.Unavailable:
+        raise Declined("the daemon is away") from None
+    finally:
+        connection.close()
+    return [root for each in status["datasets"] if each["warmed"] for root in each["roots"]]
+
+
+def _open_once(path: str, flags: int) -> _core.File:
+    try:
+        return _core.File(path, flags | _core.NO_WAIT)
+    except _core.Unavailable:
+        raise Declined("the daemon or the source is away") from None
+    except _core.NotServed:
+        raise Declined("outside the daemon's sources") from None
+
+
+def _is_same(file: _core.File, opened: Any) -> bool:
+    """Whether a file object reads this version. It may have been open for a long time."""
+    status = os.fstat(opened.fileno())
+    return file.version[2:] == (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = False) -> _core.File:
+    """Returns the cached file. Unless `formats` is empty, it was parsed as one of them."""
+    if _unfit and _unfit.get(path, 0) > time.monotonic():
+        raise Declined(_NOT_CACHED)
+
+    opened = isinstance(source, io.IOBase)
+    flags = _core.CHECK if state.check and not opened else 0
+    file = _open_once(path, flags if lazy else flags | _core.WHOLE)
+    if lazy and not file.mapped:
+        if file.size > _MAP_WAITS_FOR:
+            raise Declined(_NOT_CACHED)
+        file = _open_once(path, _core.WHOLE)
+    if not file.mapped:
+        _unfit[path] = time.monotonic() + _RETRY_SECONDS
+        raise Declined(_NOT_CACHED)
+
+    if formats and (file.refusal or file.format not in formats):
+        raise Declined("its content needs the original")
+    if state.writes.has_inode(file.version[1]):
+        raise Declined("written by this process")
+    if opened and (source.writable() or source.tell()):
+        raise Declined("it is open for writing, or partly read")
+    if opened and not _is_same(file, source):
+        _open_once(path, _core.CHECK)  # for the next load
+        raise Declined("it has changed since it was cached")
+    return file
+
+
+def _build(file: _core.File, source: Any, makers: Makers, trusted: bool = True) -> Any:
+    """Builds a file's tree, and leaves a file object where the original would."""
+    outline = _core.outline(file)
+    assert outline
+    end, _, inexact, needs_trust = outline
+    if inexact:
+        raise Declined(_UNUSUAL)
+    if needs_trust and not trusted:
+        raise Declined("weights_only is for the original to judge")
+    result = _core.build(file, makers, True)
+    if isinstance(source, io.IOBase):
+        source.seek(end)
+    return result
+
+
+class _NoMap:
+    """Stands for a memmap's mmap, which programs close or advise to spare descriptors and RAM."""
+
+    closed = False
+
+    def close(self) -> None:
+        self.closed = True
+
+    def flush(self, *arguments: int) -> None:
+        pass
+
+    def madvise(self, *arguments: int) -> None:
+        pass
+
+
+def _memmap(
+    kind: type, file: _core.File, source: Any, dtype: Any, offset: int, shape: Any, order: Any
+) -> Any:
+    result: Any = np.ndarray.__new__(kind, shape, dtype, file.buffer(), offset, order=order)
+    result._mmap = _NoMap()
+    result.offset = offset
+    result.mode = "r"
+    result.filename = (
+        source.resolve()  # type: ignore[attr-defined]
+        if isinstance(source, os.PathLike)
+        else os.path.abspath(getattr(source, "name", source))
+    )
+    return result
+
+
+def numpy_memmap(
+    path: str,
+    subtype: type,
+    filename: Any,
+    dtype: Any = np.uint8,
+    mode: str = "r+",
+    offset: int = 0,
+    shape: Any = None,
+    order: str = "C",
+) -> Any:
+    dtype = np.dtype(dtype)
+    if mode not in ("r", "readonly"):
+        raise Declined("the map is writable")
+    file = _open(path, filename, lazy=True)
+    if shape is None and (file.size - offset) % dtype.itemsize == 0:
+        shape = (file.size - offset) // dtype.itemsize
+    if shape is None or dtype.hasobject or not 0 <= offset < file.size:
+        raise Declined(_ARGUMENTS)
+
+    result = _memmap(subtype, file, filename, dtype, offset, shape, order)
+    if not result.size or -1 in (shape if isinstance(shape, (tuple, list)) else [shape]):
+        raise Declined(_ARGUMENTS)  # ndarray takes these, and memmap may not
+    if isinstance(filename, io.IOBase):
+        filename.seek(0, os.SEEK_END)
+    return result
+
+
+class _NoObjects(Makers):
+    def object_array(self, shape: tuple[int, ...], fortran: bool, *items: Any) -> NDArray[Any]:
+        raise Declined("it needs allow_pickle")
+
+
+class CachedZip:
+    """Takes the place of an NpzFile's ZipFile, which it opens only if something else is asked."""
+
+    def __init__(self, file: _core.File, name: str, count: int) -> None:
+        self.name = name
+        self.keys = [_core.build(file, _makers, True, child) for child in range(0, count, 2)]
+        self._children = {
+            key + suffix: 2 * number + 1
+            for suffix in ("", ".npy")
+            for number, key in enumerate(self.keys)
+        }
+        self._file = file
+        self._zip: zipfile.ZipFile | None = None
+
+    def member(self, key: str, allow_pickle: bool) -> Any:
+        makers = _makers if allow_pickle else _NoObjects()
+        return _core.build(self._file, makers, True, self._children[key])
+
+    def close(self) -> None:
+        """The cached file is let go when the NpzFile drops this."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._zip is None:
+            self._zip = zipfile.ZipFile(io.BytesIO(self._file.buffer().data))
+            self._zip.filename = self.name
+        return getattr(self._zip, name)
+
+
+def _npz(file: _core.File, source: Any, allow_pickle: bool, pickle_kwargs: dict[str, Any]) -> Any:
+    outline = _core.outline(file)
+    assert outline
+    _, count, inexact, _ = outline
+    if inexact or isinstance(source, io.IOBase):
+        raise Declined(_UNUSUAL if inexact else _ARGUMENTS)
+
+    # NumPy sets up an empty one, whose archive is then exchanged.
+    npz: Any = np.lib.npyio.NpzFile(
+        io.BytesIO(_EMPTY_ZIP), allow_pickle=allow_pickle, pickle_kwargs=pickle_kwargs
+    )
+    npz.zip = npz.fid = archive = CachedZip(file, os.fspath(source), count)
+    npz.files = list(archive.keys)
+    names = [f"{key}.npy" for key in archive.keys]
+    if isinstance(npz._files, dict):
+        npz._files.update(zip(archive.keys + names, names + names, strict=True))
+    else:
+        npz._files.extend(names)
+    return npz
+
+
+def numpy_load(
+    path: str,
+    file: Any,
+    mmap_mode: str | None = None,
+    allow_pickle: bool = False,
+    fix_imports: bool = True,
+    encoding: str = "ASCII",
+    **others: Any,
+) -> Any:
+    if others or not fix_imports or encoding not in ("ASCII", "latin1"):
+        raise Declined(_ARGUMENTS)
+    if mmap_mode and mmap_mode not in ("r", "readonly"):
+        raise Declined("the map is writable")
+
+    cached = _open(path, file, ("npy", "npz", "pickle"), lazy=bool(mmap_mode))
+    if cached.format == "npz":
+        return _npz(cached, file, allow_pickle, {"encoding": encoding, "fix_imports": True})
+    if _core.outline(cached):
+        if mmap_mode or not allow_pickle:
+            raise Declined(_ARGUMENTS)
+        return _build(cached, file, _makers)
+
+    text, item_size, shape, strides, offset, _ = cached.layout(None)
+    opened = isinstance(file, io.IOBase)
+    if offset > _MAX_HEADER_SIZE or (mmap_mode and (opened or not all(shape))):
+        raise Declined(_UNUSUAL)
+    if mmap_mode:
+        order = "F" if len(shape) > 1 and strides[0] < strides[-1] else "C"
+        return _memmap(
+            np.memmap, cached, file, _makers.carrier(text, item_size), offset, shape, order
+        )
+
+    array = _core.build(cached, _makers, True)
+    if opened:
+        file.seek(offset + item_size * math.prod(shape))
+    return array
+
+
+class _Placed(Makers):
+    """Puts each storage where torch.load would."""
+
+    def __init__(self, map_location: Any = None) -> None:
+        self._map_location = map_location
+
+    def storage(self, data: NDArray[np.uint8], device: str) -> Any:
+        import torch
+
+        find: Callable[[Any], Any] = torch.serialization._get_restore_location
+        return find(self._map_location)(super().storage(data, device), device)
+
+
+def pickle_load(
+    path: str, file: Any, *, fix_imports: bool = True, encoding: str = "ASCII", **others: Any
+) -> Any:
+    plain = encoding.lower() in ("ascii", "latin1", "latin-1", "iso-8859-1", "utf-8", "utf8")
+    if others or not fix_imports or not plain or not isinstance(file, io.IOBase):
+        raise Declined(_ARGUMENTS)
+    return _build(_open(path, file, ("pickle",)), file, _Placed())
+
+
+def torch_load(
+    path: str,
+    f: Any,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **others: Any,
+) -> Any:
+    if others or pickle_module or mmap or path.endswith(".safetensors"):
+        raise Declined(_ARGUMENTS)
+    if os.getenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD"):
+        weights_only = True
+    return _build(_open(path, f, ("torch",)), f, _Placed(map_location), weights_only is False)
+
+
+def safetensors_numpy(path: str, filename: Any, **others: Any) -> Any:
+    if others or isinstance(filename, io.IOBase):
+        raise Declined(_ARGUMENTS)
+    return _build(_open(path, filename, ("safetensors",)), filename, _makers)
+
+
+def safetensors_torch(path: str, filename: Any, device: Any = "cpu", **others: Any) -> Any:
+    if others or isinstance(filename, io.IOBase) or device != "cpu":
+        raise Declined(_ARGUMENTS)
+    return _build(_open(path, filename, ("safetensors",)), filename, TorchMakers())

@@ -1,0 +1,73 @@
+"""What patch() served and what it passed on, as JSON lines for `featurectl run` to sum.
+
+A process appends one line for each outcome, maps it, and counts in place. So the file stays small,
+and is right however the process ends: DataLoader workers leave by os._exit, or are killed.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import threading
+
+_WIDTH = 16
+
+
+class _Counter:
+    def __init__(self, path: str, name: str, **details: str) -> None:
+        head = json.dumps({**details, name: 0}).removesuffix("0}")
+        line = f"{head}{0:{_WIDTH}}}}\n".encode()
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
+        try:
+            os.write(descriptor, line)
+            end = os.lseek(descriptor, 0, os.SEEK_CUR)
+            self._map = mmap.mmap(descriptor, end)
+        finally:
+            os.close(descriptor)
+        start = end - len(line) + len(head)
+        self._digits = slice(start, start + _WIDTH)
+        self._count = 0
+
+    def add(self) -> None:
+        self._count += 1
+        self._map[self._digits] = b"%*d" % (_WIDTH, self._count)
+
+
+class Report:
+    """Says nothing once the file cannot be written: a process may outlive its run."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()  # a signal handler may load a file
+        self._counters: dict[str | None, _Counter | None] = {}
+
+    def count(self, reason: str | None, example: str) -> None:
+        """Counts a load that was served, or with a reason one that was passed on."""
+        with self._lock:
+            if reason not in self._counters:
+                self._counters[reason] = (
+                    self._append("passed", reason=reason, example=_shown(example))
+                    if reason
+                    else self._append("served")
+                )
+            if counter := self._counters[reason]:
+                counter.add()
+
+    def problem(self, text: str) -> None:
+        self._append("processes", problem=_shown(text))
+
+    def _append(self, name: str, **details: str) -> _Counter | None:
+        try:
+            return _Counter(self._path, name, **details)
+        except OSError:
+            return None
+
+
+def _shown(text: str) -> str:
+    """JSON has no place for the bytes of a name that are not UTF-8."""
+    return os.fsencode(text).decode(errors="backslashreplace")

@@ -1,0 +1,115 @@
+"""Which files patch() may serve: those under its paths that this process has not written."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+_MAX_DIRECTORIES = 100_000
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+
+# For each audit event that changes a file, which of its arguments are the names that it changes.
+_CHANGES = {
+    "open": (0,),
+    "os.link": (1,),
+    "os.remove": (0,),
+    "os.rename": (0, 1),
+    "os.symlink": (1,),
+    "os.truncate": (0,),
+    "os.chmod": (0,),
+    "shutil.rmtree": (0,),
+}
+
+
+def _spellings(path: str) -> set[str]:
+    return {os.path.abspath(path), os.path.realpath(path)}
+
+
+class Roots:
+    """Paths that were given, and with `follow` the datasets that are warmed or pinned."""
+
+    def __init__(self) -> None:
+        self.follow = False
+        self._paths: set[str] = set()
+        self._prefixes: tuple[str, ...] = ()
+        self._directories: dict[str, bool] = {}
+        self._pause = _FIRST_PAUSE
+        self._next_look = 0.0
+
+    def add(self, paths: Iterable[str]) -> None:
+        new = {name for path in paths for name in _spellings(path)} - self._paths
+        if new:
+            self._paths = self._paths | new
+            self._prefixes = tuple(os.path.join(path, "") for path in self._paths)
+            self._directories = {}
+
+    def hold(self, path: str) -> bool:
+        """`path` is absolute. Links are resolved once for each directory."""
+        directory = path.rpartition("/")[0]
+        inside = self._directories.get(directory)
+        if inside is None:
+            if len(self._directories) > _MAX_DIRECTORIES:
+                self._directories = {}
+            inside = self._directories[directory] = any(
+                os.path.join(name, "").startswith(self._prefixes)
+                for name in _spellings(directory or "/")
+            )
+        return inside or path in self._paths
+
+    def look_is_due(self) -> bool:
+        """Whether to ask the daemon for its datasets again, which is done less and less often."""
+        if time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        return True
+
+
+class Writes:
+    """What this process has changed. The daemon would take a while to notice."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._trees: set[str] = set()
+        self._inodes: set[int] = set()  # these find a file by its other names
+        self._watching = False
+
+    def watch(self) -> None:
+        """For good: Python cannot remove an audit hook."""
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in _CHANGES and (event != "open" or arguments[2] & os.O_ACCMODE):
+                for position in _CHANGES[event]:
+                    self.note(arguments[position])
+
+        if not self._watching:
+            self._watching = True
+            sys.addaudithook(audit)
+
+    def note(self, target: Any) -> None:
+        """Called just before `target`, a path or a descriptor, is changed. Never raises."""
+        try:
+            if not isinstance(target, int):
+                name = os.path.abspath(os.fsdecode(target))
+                self._names.add(name)
+                if os.path.isdir(name):
+                    self._trees.add(name)
+            self._inodes.add(os.stat(target).st_ino)
+        except (OSError, TypeError, ValueError):
+            pass
+
+    def has_name(self, path: str) -> bool:
+        if "/." in path or "//" in path:
+            path = os.path.normpath(path)
+        if path in self._names:
+            return True
+        while self._trees and (path := path.rpartition("/")[0]):
+            if path in self._trees:
+                return True
+        return False
+
+    def has_inode(self, inode: int) -> bool:
+        return inode in self._inodes
