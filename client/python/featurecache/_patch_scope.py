@@ -22,6 +22,8 @@ _CHANGES = {
     "os.chmod": (0,),
     "shutil.rmtree": (0,),
 }
+# These leave what is in a directory alone. tempfile "opens" one for writing.
+_SHALLOW = ("open", "os.chmod")
 
 
 def _spellings(path: str) -> set[str]:
@@ -83,19 +85,19 @@ class Writes:
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
             if event in _CHANGES and (event != "open" or arguments[2] & os.O_ACCMODE):
                 for position in _CHANGES[event]:
-                    self.note(arguments[position])
+                    self.note(arguments[position], deep=event not in _SHALLOW)
 
         if not self._watching:
             self._watching = True
             sys.addaudithook(audit)
 
-    def note(self, target: Any) -> None:
+    def note(self, target: Any, deep: bool = False) -> None:
         """Called just before `target`, a path or a descriptor, is changed. Never raises."""
         try:
             if not isinstance(target, int):
                 name = os.path.abspath(os.fsdecode(target))
                 self._names.add(name)
-                if os.path.isdir(name):
+                if deep and os.path.isdir(name):
                     self._trees.add(name)
             self._inodes.add(os.stat(target).st_ino)
         except (OSError, TypeError, ValueError):
