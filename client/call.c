@@ -46,21 +46,24 @@ void call_progress(struct call *call)
     call->noticed = false;
 }
 
+int call_read_timeout(double *seconds, struct error *error)
+{
+    const char *text = getenv("FEATURECACHE_TIMEOUT");
+
+    if (!text || !*text)
+        *seconds = DEFAULT_TIMEOUT_SECONDS;
+    else if (strcasecmp(text, "inf") == 0)
+        *seconds = INFINITY;
+    else if (units_parse_time(text, seconds, error) < 0)
+        return error_set(error, -EINVAL, "FEATURECACHE_TIMEOUT: %s", error->text);
+    return 0;
+}
+
 static int start_waiting(struct call *call)
 {
     if (call->since == 0)
         call->since = clock_now();
-    if (call->timeout != 0)
-        return 0;
-
-    const char *text = getenv("FEATURECACHE_TIMEOUT");
-    if (!text || !*text)
-        call->timeout = DEFAULT_TIMEOUT_SECONDS;
-    else if (strcasecmp(text, "inf") == 0)
-        call->timeout = INFINITY;
-    else if (units_parse_time(text, &call->timeout, &call->error) < 0)
-        return error_set(&call->error, -EINVAL, "FEATURECACHE_TIMEOUT: %s", call->error.text);
-    return 0;
+    return call->timeout != 0 ? 0 : call_read_timeout(&call->timeout, &call->error);
 }
 
 /* Threads that wait together speak once. */

@@ -24,6 +24,9 @@ struct call {
     struct error error;
 };
 
+/* FEATURECACHE_TIMEOUT, or its default. It may be infinite. */
+int call_read_timeout(double *seconds, struct error *error);
+
 /* With the process's interrupt hook. */
 void call_init(struct call *call, unsigned flags);
 
