@@ -42,6 +42,11 @@ def test_data_that_fits_is_counted_once_for_all_ranks(data):
     assert "a copy each would take 16.0 MiB" in report["verdict"]["advice"][0]
 
 
+def test_a_path_through_dot_dot_is_not_taken_for_a_nested_one(data):
+    write_files(data, ["a/x", "b/y"])
+    assert ctl_json("doctor", ".", "../b", cwd=data / "a")["data"]["files"] == 2
+
+
 def test_data_beyond_ram_and_every_disk_gets_its_share(data, monkeypatch):
     monkeypatch.setenv("FEATURECACHE_CAPACITY", "64M")
     for number in range(64):

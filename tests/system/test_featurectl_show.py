@@ -34,12 +34,13 @@ def test_status_has_its_promised_keys(daemon, data):
     assert promised.items() <= status["datasets"][0].items()
 
 
-def test_status_draws_each_datasets_share_in_ram(daemon, data):
-    write_files(data, ["a", "b"])
-    ctl("warm", data, "--name", "audio")
-    ctl("evict", data / "a")
+def test_status_draws_each_datasets_share_in_ram(start_daemon, data):
+    write_files(data, 12, 1 << 20)
+    start_daemon("--source", data, "--capacity", "8M")
+    fitted = ctl_json("warm", data, "--name", "audio", expect=1)["done_files"]
     row = ctl("status", env={**os.environ, "LC_ALL": "C"}).stdout.splitlines()[-1]
-    assert row.split() == ["audio", "2", "2.0", "KiB", "######......", "50%"]
+    bar = ("#" * fitted).ljust(12, ".")
+    assert row.split() == ["audio", "12", "12.0", "MiB", bar, f"{100 * fitted // 12}%"]
 
 
 def test_status_fits_80_columns_whatever_the_names(daemon, data):

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -212,6 +213,26 @@ def test_a_warm_whose_daemon_dies_exits_3(daemon, data):
         eventually(lambda: daemon.status()["jobs"])
         daemon.kill()
     assert warm.returncode == 3
+
+
+def test_a_path_that_only_the_daemon_can_reach(nfs, start_daemon, data):
+    names = write_files(data, ["a", "sub/b"])
+    start_daemon("--source", f"/not/here={nfs.url}")
+    assert ctl_json("doctor", "/not/here")["data"]["files"] == 2
+    ctl("warm", "/not/here")
+    assert cached(Path("/not/here")) == names
+    assert ctl_json("info", "/not/here")["files"] == 2
+
+
+def test_a_warm_gives_up_on_an_outage_and_the_daemon_does_not(nfs, start_daemon, data, monkeypatch):
+    names = write_files(data, 2)
+    start_daemon("--source", f"{data}={nfs.url}")
+    nfs.kill()
+    monkeypatch.setenv("FEATURECACHE_TIMEOUT", "2")
+    assert "the daemon keeps trying" in ctl("warm", data, expect=1).stderr
+    assert "DOWN" in ctl("status").stdout
+    nfs.start()
+    eventually(lambda: ctl_json("status")["files"] == len(names))
 
 
 def test_refresh_counts_what_changed(daemon, data):

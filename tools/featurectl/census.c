@@ -87,7 +87,7 @@ static void sort(json_t *array, int (*compare)(const void *, const void *))
 static struct family *find_family(struct census *census, const char *path, json_t *file)
 {
     json_auto_t *traits =
-        json_pack("[os]", field_string(census_extension(path)), field_text(file, "format"));
+        json_pack("[os]", json_text(census_extension(path)), field_text(file, "format"));
     const json_t *array;
     size_t axis_count = 0;
     size_t i;
@@ -192,11 +192,11 @@ static void join_kind(json_t *kind, const struct family *family, const struct me
 
     if (is_first)
         json_object_update_new(
-            kind, json_pack("{so ss so so s[]}", "extension",
-                            field_string(census_extension(member->path)), "format",
-                            field_text(family->first, "format"), "example",
-                            field_string(member->path), "arrays",
-                            json_deep_copy(json_object_get(family->first, "arrays")), "unlike"));
+            kind,
+            json_pack("{so ss so so s[]}", "extension", json_text(census_extension(member->path)),
+                      "format", field_text(family->first, "format"), "example",
+                      json_text(member->path), "arrays",
+                      json_deep_copy(json_object_get(family->first, "arrays")), "unlike"));
     json_array_foreach (json_object_get(kind, "arrays"), i, array) {
         json_t *shape = json_object_get(array, "shape");
 
@@ -208,7 +208,7 @@ static void join_kind(json_t *kind, const struct family *family, const struct me
     }
     field_add(kind, "files", 1);
     field_add(kind, "bytes", member->size);
-    json_array_append_new(json_object_get(kind, "unlike"), field_string(member->path));
+    json_array_append_new(json_object_get(kind, "unlike"), json_text(member->path));
 }
 
 static void split_family(const struct family *family, json_t *kinds)

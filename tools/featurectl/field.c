@@ -1,10 +1,5 @@
 #include "tools/featurectl/field.h"
 
-#include <stdlib.h>
-
-#include "daemon/base/alloc.h"
-#include "proto/text.h"
-
 uint64_t field_count(const json_t *object, const char *key)
 {
     json_int_t count = json_integer_value(json_object_get(object, key));
@@ -31,9 +26,7 @@ const char *field_text(const json_t *object, const char *key)
 
 void field_add(json_t *object, const char *key, uint64_t amount)
 {
-    uint64_t sum = field_count(object, key) + amount;
-
-    json_object_set_new(object, key, json_integer((json_int_t)sum));
+    json_put_count(object, key, field_count(object, key) + amount);
 }
 
 json_t *field_object(json_t *object, const char *key)
@@ -41,13 +34,4 @@ json_t *field_object(json_t *object, const char *key)
     if (!json_object_get(object, key))
         json_object_set_new(object, key, json_object());
     return json_object_get(object, key);
-}
-
-json_t *field_string(const char *bytes)
-{
-    char *text = alloc_check(text_escape(bytes, TEXT_FOR_JSON));
-    json_t *string = json_string(text);
-
-    free(text);
-    return string;
 }

@@ -1,9 +1,10 @@
 /* Fields of JSON objects. One that is missing reads as 0, false or "": a daemon may be older. */
 #pragma once
 
-#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "daemon/base/json.h"
 
 uint64_t field_count(const json_t *object, const char *key);
 double field_real(const json_t *object, const char *key);
@@ -15,6 +16,3 @@ void field_add(json_t *object, const char *key, uint64_t amount);
 
 /* The object at `key`, which starts empty. */
 json_t *field_object(json_t *object, const char *key);
-
-/* A new string for any bytes, with those that are not UTF-8 escaped. */
-json_t *field_string(const char *bytes);

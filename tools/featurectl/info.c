@@ -32,7 +32,7 @@ static json_t *dtype_name(const struct fc_array *array)
 
     if (code)
         return json_sprintf("%s%u", names[code - codes], 8 * array->item_size);
-    return field_string(strcmp(dtype, "|b1") == 0 ? "bool" : dtype);
+    return json_text(strcmp(dtype, "|b1") == 0 ? "bool" : dtype);
 }
 
 static int describe_arrays(const struct fc_file *file, json_t *arrays, struct fc_error *error)
@@ -50,7 +50,7 @@ static int describe_arrays(const struct fc_file *file, json_t *arrays, struct fc
         json_t *shape = json_array();
         for (uint32_t axis = 0; axis < array.ndim; axis++)
             json_array_append_new(shape, json_integer(array.shape[axis]));
-        json_array_append_new(arrays, json_pack("{so so so}", "key", field_string(*key), "dtype",
+        json_array_append_new(arrays, json_pack("{so so so}", "key", json_text(*key), "dtype",
                                                 dtype_name(&array), "shape", shape));
     }
     free(keys);
@@ -126,7 +126,7 @@ static int show_file(const char *path, struct fc_file *file)
     int result = describe(file, &description, &error);
     const json_t *arrays = json_object_get(description, "arrays");
 
-    json_object_set_new(description, "path", field_string(path));
+    json_object_set_new(description, "path", json_text(path));
     output_document(description);
     if (result)
         return output_fail(EXIT_FAILED, "%s", error.text);
@@ -230,7 +230,7 @@ static void show_kinds(const char *root, const json_t *result)
 static int show_directory(const char *root)
 {
     json_auto_t *result =
-        json_pack("{so si s[]}", "path", field_string(root), "failed", 0, "failures");
+        json_pack("{so si s[]}", "path", json_text(root), "failed", 0, "failures");
     struct inventory inventory = {.census = census_new(), .result = result};
     struct walk walk = {add_path, &inventory.paths, .skips_hidden = true, .result = result};
     struct fc_error error;

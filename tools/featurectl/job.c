@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "client/call.h"
+#include "proto/clock.h"
 #include "proto/units.h"
 #include "tools/featurectl/field.h"
 #include "tools/featurectl/output.h"
@@ -26,6 +28,7 @@ struct meter {
     uint64_t fetched_bytes;
     double rate;
     double next_line;
+    double waiting_since;
 };
 
 static volatile sig_atomic_t interruption;
@@ -112,21 +115,40 @@ static void show(struct meter *meter, const json_t *job)
     }
 }
 
+/* The daemon would wait out an outage for ever. Returns an exit status. */
+static int mind_outage(struct meter *meter, const char *cause)
+{
+    struct error error;
+    double patience;
+
+    if (!*cause) {
+        meter->waiting_since = 0;
+        return EXIT_DONE;
+    }
+    if (call_read_timeout(&patience, &error))
+        return output_fail(EXIT_FAILED, "%s", error.text);
+    if (meter->waiting_since == 0) {
+        meter->waiting_since = clock_now();
+        output_note("waiting: %s", cause);
+    }
+    if (clock_now() - meter->waiting_since < patience)
+        return EXIT_DONE;
+    return output_fail(EXIT_FAILED, "gave up after %s, but the daemon keeps trying: %s",
+                       units_time(patience).text, cause);
+}
+
 static int follow(json_t **job)
 {
     struct meter meter = {.on_terminal = isatty(STDERR_FILENO), .next_line = FIRST_LINE_SECONDS};
     int status = EXIT_DONE;
 
     while (!status && !interruption && !job_has_ended(*job)) {
-        bool was_waiting = *field_text(*job, "waiting");
-
         status = job_wait(job, FRAME_SECONDS);
         if (status || job_has_ended(*job))
             break;
-        if (*field_text(*job, "waiting") && (!was_waiting || meter.seconds == 0))
-            output_note("waiting: %s", field_text(*job, "waiting"));
         measure(&meter, *job);
         show(&meter, *job);
+        status = mind_outage(&meter, field_text(*job, "waiting"));
     }
     output_transient("");
     return interruption ? -interruption : status;

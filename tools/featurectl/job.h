@@ -16,7 +16,8 @@ int job_wait(json_t **job, double seconds);
 
 /*
  * Shows progress on stderr until the job ends. Returns an exit status, which is negative if a
- * signal cut the wait short. The job then goes on.
+ * signal cut the wait short. After that, or an outage that outlasts FEATURECACHE_TIMEOUT, the job
+ * goes on.
  */
 int job_follow(json_t **job);
 

@@ -55,7 +55,7 @@ static void list_file(void *context, const char *path, const struct fc_entry *en
                 path + top + (top > 1));
     if (output_is_json())
         json_array_append_new(listing->entries,
-                              json_pack("{so sI ss sb}", "path", field_string(path), "size",
+                              json_pack("{so sI ss sb}", "path", json_text(path), "size",
                                         (json_int_t)entry->size, "where", places[entry->where].key,
                                         "pinned", entry->pinned));
 }

@@ -95,7 +95,7 @@ static json_t *describe_port(const char *directory)
     free(row);
     if (!is_up || !(is_real || is_default_route))
         return NULL;
-    return json_pack("{so sI sI}", "name", field_string(name), "megabits",
+    return json_pack("{so sI sI}", "name", json_text(name), "megabits",
                      read_number(directory, "speed"), "mtu", read_number(directory, "mtu"));
 }
 
@@ -103,7 +103,7 @@ static json_t *describe_nvidia_gpu(const char *directory)
 {
     char line[LINE_SIZE];
 
-    return field_string(read_line(directory, "information", "Model:", line));
+    return json_text(read_line(directory, "information", "Model:", line));
 }
 
 static json_t *describe_amd_gpu(const char *directory)
@@ -111,7 +111,7 @@ static json_t *describe_amd_gpu(const char *directory)
     char line[LINE_SIZE];
     const char *name = read_line(directory, "product_name", "", line);
 
-    return field_string(*name ? name : "AMD GPU");
+    return json_text(*name ? name : "AMD GPU");
 }
 
 static json_t *describe_gpus(void)
@@ -129,7 +129,7 @@ static json_t *describe_space(const char *path)
     struct error error;
 
     probe_space(path, &space, &error);
-    return json_pack("{so sI sI}", "path", field_string(path), "free", (json_int_t)space.free_bytes,
+    return json_pack("{so sI sI}", "path", json_text(path), "free", (json_int_t)space.free_bytes,
                      "total", (json_int_t)space.total_bytes);
 }
 
@@ -172,8 +172,8 @@ static void add_mounts(json_t *disks, json_t *remote)
         if (is_one_of(mount->mnt_type, " nfs nfs4 lustre gpfs ceph cifs smb3 beegfs wekafs "))
             json_array_append_new(
                 remote,
-                json_pack("{so ss so sI sI}", "path", field_string(mount->mnt_dir), "type",
-                          mount->mnt_type, "server", field_string(mount->mnt_fsname), "version",
+                json_pack("{so ss so sI sI}", "path", json_text(mount->mnt_dir), "type",
+                          mount->mnt_type, "server", json_text(mount->mnt_fsname), "version",
                           mount_number(mount, "vers"), "rsize", mount_number(mount, "rsize")));
         else if (is_one_of(mount->mnt_type, " ext3 ext4 xfs btrfs f2fs zfs bcachefs ") ||
                  (strcmp(mount->mnt_type, "overlay") == 0 && strcmp(mount->mnt_dir, "/") == 0))
@@ -185,7 +185,7 @@ static void add_mounts(json_t *disks, json_t *remote)
 
 json_t *machine_survey(void)
 {
-    json_auto_t *nodes = collect("/sys/devices/system/node/node[0-9]*", field_string);
+    json_auto_t *nodes = collect("/sys/devices/system/node/node[0-9]*", json_text);
     json_t *disks = json_array();
     json_t *mounts = json_array();
 

@@ -145,8 +145,8 @@ void output_fail_file(json_t *reply, const char *path, int code, const char *cau
     name_failure(path, cause);
     field_add(reply, "failed", 1);
     json_array_append_new(json_object_get(reply, "failures"),
-                          json_pack("{so si so}", "path", field_string(path), "errno", -code,
-                                    "error", field_string(cause)));
+                          json_pack("{so si so}", "path", json_text(path), "errno", -code, "error",
+                                    json_text(cause)));
 }
 
 int output_failures(const json_t *reply)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/base/json.h"
 #include "proto/clock.h"
 #include "proto/units.h"
 #include "tools/featurectl/output.h"
@@ -36,12 +37,20 @@ json_t *remote_new_request(const char *verb)
 
 int remote_add_words(json_t *request, const char *key, const struct words *words)
 {
+    json_auto_t *seen = json_object();
+
     if (words->count && !json_object_get(request, key))
-        json_object_set_new(request, key, json_array());
-    for (size_t i = 0; i < words->count; i++)
-        if (json_array_append_new(json_object_get(request, key), json_string(words->items[i])))
+        json_put(request, key, json_array());
+    for (size_t i = 0; i < words->count; i++) {
+        const char *word = words->items[i];
+
+        if (json_object_get(seen, word))
+            continue;
+        if (json_object_set(seen, word, json_true()))
             return output_fail(EXIT_FAILED, "%s is not UTF-8: give a directory above it instead",
-                               words->items[i]);
+                               word);
+        json_push(json_object_get(request, key), json_string(word));
+    }
     return EXIT_DONE;
 }
 

@@ -15,7 +15,7 @@ void remote_set_patience(double seconds);
 /* A request for `verb`, from the current directory. */
 json_t *remote_new_request(const char *verb);
 
-/* Appends to the request's list at `key`. Returns an exit status, having named any bad word. */
+/* Adds each word once to the list at `key`. Returns an exit status, having named any bad word. */
 int remote_add_words(json_t *request, const char *key, const struct words *words);
 
 /* Says nothing, and returns a negative errno. */

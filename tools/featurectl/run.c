@@ -108,7 +108,7 @@ static int run_in(const char *directory, const struct command *command, json_t *
     if (!status) {
         bool started;
 
-        json_object_set_new(settings, "report", field_string(report));
+        json_object_set_new(settings, "report", json_text(report));
         export_settings(directory, settings);
         status = child_run(&command->operands, &started);
         if (started)

@@ -13,6 +13,10 @@
 #include "tools/featurectl/probe.h"
 #include "tools/featurectl/remote.h"
 
+enum {
+    RECORD_BYTES = 512 /* about what the cache keeps beside each file: its path and table */
+};
+
 struct budget {
     bool has_daemon;
     uint64_t capacity;
@@ -163,13 +167,14 @@ static const json_t *disk_for(const json_t *disks, uint64_t bytes)
 
 static void judge_misfit(json_t *verdict, const struct budget *budget, const json_t *disks)
 {
-    /* Records, alignment and the ends of segments take a little beyond the files' own bytes. */
-    uint64_t needed = budget->bytes + budget->bytes / 20 + less(budget->capacity, budget->room);
+    /* The twentieth is for the unused ends of segments. */
+    uint64_t footprint = budget->bytes + budget->bytes / 20 + budget->files * RECORD_BYTES;
+    uint64_t needed = footprint + less(budget->capacity, budget->room);
     bool ram_would_do = budget->capacity < needed && needed <= budget->spare;
     bool has_tier = budget->disk_tier >= budget->bytes;
     const json_t *disk = disk_for(disks, budget->bytes);
     bool use_disk = has_tier || (disk && !ram_would_do);
-    uint64_t nodes = budget->fitting ? (budget->bytes - 1) / budget->fitting + 1 : 0;
+    uint64_t nodes = budget->fitting ? footprint / budget->fitting + 1 : 0;
 
     conclude(verdict, use_disk ? "disk" : "partly",
              json_sprintf("Only %d%% fits in RAM: %s of %s. %s",

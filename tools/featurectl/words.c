@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
@@ -45,7 +46,10 @@ void words_drop_nested(struct words *paths)
     if (paths->count)
         qsort(paths->items, paths->count, sizeof *paths->items, by_tree_order);
     for (size_t i = 0; i < paths->count; i++) {
-        if (kept && path_is_under(paths->items[i], paths->items[kept - 1]))
+        const char *top = kept ? paths->items[kept - 1] : NULL;
+
+        if (top && path_is_under(paths->items[i], top) &&
+            !strstr(paths->items[i] + strlen(top), "/.."))
             free(paths->items[i]);
         else
             paths->items[kept++] = paths->items[i];
