@@ -97,6 +97,25 @@ int clips_prefetch(const struct clips *clips, const int64_t *index, size_t count
     return status;
 }
 
+int clips_measure(const struct clips *clips, const int64_t *index, size_t count, const char *key,
+                  int axis, int64_t *rows, struct call *call)
+{
+    struct draw draw;
+    struct view view;
+
+    int status = draw_init(&draw, clips, index, count, call);
+    if (status == 0 && draw.file_count)
+        status = file_open_many(draw.files, draw.file_count, 0, call);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        const struct file *file = draw.windows[i].file;
+        bool sound = file && !file->failure && gather_view(file, key, axis, &view, call) == 0;
+
+        rows[i] = sound ? view.dimensions[0].length : -1;
+    }
+    draw_clear(&draw);
+    return status;
+}
+
 /* Rows and then the fill behind them would fetch much of a short clip twice. */
 static int cache_short_clips(struct draw *draw, const struct gather *gather, struct call *call)
 {

@@ -25,6 +25,10 @@ int clips_map_cached(const struct clips *clips, struct call *call);
 int clips_prefetch(const struct clips *clips, const int64_t *index, size_t count,
                    struct call *call);
 
+/* Finds each file's number of rows under `key`, or -1 for a file that something is wrong with. */
+int clips_measure(const struct clips *clips, const int64_t *index, size_t count, const char *key,
+                  int axis, int64_t *rows, struct call *call);
+
 /* A negative index counts from the end. Each window is of one version of its file. */
 int clips_gather(const struct clips *clips, const int64_t *index, const int64_t *start,
                  size_t count, struct gather *gather, struct call *call);

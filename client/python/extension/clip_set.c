@@ -109,6 +109,30 @@ static PyObject *prefetch(PyObject *self, PyObject *arguments)
     return none_unless(released_call_end(&released, status));
 }
 
+static PyObject *measure(PyObject *self, PyObject *arguments)
+{
+    struct released_call released;
+    PyArrayObject *index;
+    PyObject *key;
+    PyObject *cancelled;
+    int axis;
+
+    if (!PyArg_ParseTuple(arguments, "O&OiO", integers, &index, &key, &axis, &cancelled))
+        return NULL;
+
+    const char *text = key_text(key);
+    npy_intp count = PyArray_SIZE(index);
+    PyObject *rows = PyArray_SimpleNew(1, &count, NPY_INT64);
+    if (!rows)
+        return NULL;
+    released_call_init(&released, 0, cancelled);
+    int status = clips_measure(clips_of(self), PyArray_DATA(index), (size_t)count, text, axis,
+                               PyArray_DATA((PyArrayObject *)rows), released_call_begin(&released));
+    if (released_call_end(&released, status) < 0)
+        Py_CLEAR(rows);
+    return rows;
+}
+
 /* Moves an open file into a File, or makes the exception of one that failed. */
 static PyObject *outcome_of(PyObject *self, struct file *file)
 {
@@ -195,48 +219,90 @@ static int parse_column(PyObject *tuple, PyArrayObject *out, struct gather_colum
     return ndim;
 }
 
-static PyObject *gather(PyObject *self, PyObject *arguments)
-{
-    struct released_call released;
-    struct gather gather = {0};
+/* One ClipSet's part of a batch. It borrows from a tuple. */
+struct job {
+    PyObject *set;
     PyArrayObject *index;
     PyArrayObject *start;
+    struct gather_column *columns;
+    struct gather gather;
+};
+
+static int parse_job(PyObject *tuple, struct job *job)
+{
+    struct gather *gather = &job->gather;
     PyArrayObject *mask;
     PyObject *described;
     PyObject *outputs;
-    PyObject *cancelled;
 
-    if (!PyArg_ParseTuple(arguments, "O&O&liO!O!iO!IO", integers, &index, integers, &start,
-                          &gather.length, &gather.axis, &PyTuple_Type, &described, &PyTuple_Type,
-                          &outputs, &gather.pad, &PyArray_Type, &mask, &gather.threads, &cancelled))
-        return NULL;
+    if (!PyArg_ParseTuple(tuple, "O!O&O&liO!O!iO!", &clip_set_type, &job->set, integers,
+                          &job->index, integers, &job->start, &gather->length, &gather->axis,
+                          &PyTuple_Type, &described, &PyTuple_Type, &outputs, &gather->pad,
+                          &PyArray_Type, &mask))
+        return -1;
 
     Py_ssize_t count = PyTuple_GET_SIZE(described);
-    struct gather_column *columns = PyMem_New(struct gather_column, count);
-    int status = columns ? 0 : -1;
-    for (Py_ssize_t i = 0; i < count && status >= 0; i++)
-        status = parse_column(PyTuple_GET_ITEM(described, i),
-                              (PyArrayObject *)PyTuple_GET_ITEM(outputs, i), &columns[i]);
-    if (status >= 0) {
-        size_t windows = (size_t)PyArray_SIZE(index);
-
-        gather.columns = columns;
-        gather.column_count = (size_t)count;
-        gather.mask = PyArray_DATA(mask);
-        released_call_init(&released, 0, cancelled);
-        status = clips_gather(clips_of(self), PyArray_DATA(index), PyArray_DATA(start), windows,
-                              &gather, released_call_begin(&released));
-        status = released_call_end(&released, status);
+    gather->mask = PyArray_DATA(mask);
+    gather->column_count = (size_t)count;
+    gather->columns = job->columns = PyMem_New(struct gather_column, count);
+    if (!job->columns) {
+        PyErr_NoMemory();
+        return -1;
     }
-    PyMem_Free(columns);
-    if (status < 0)
-        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
-    return PyLong_FromSize_t(gather.hits);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (parse_column(PyTuple_GET_ITEM(described, i),
+                         (PyArrayObject *)PyTuple_GET_ITEM(outputs, i), &job->columns[i]) < 0)
+            return -1;
+    return 0;
+}
+
+static PyObject *run_jobs(struct job *jobs, Py_ssize_t count, unsigned threads, PyObject *cancelled)
+{
+    struct released_call released;
+    size_t hits = 0;
+    int status = 0;
+
+    released_call_init(&released, 0, cancelled);
+    struct call *call = released_call_begin(&released);
+    for (struct job *job = jobs; job < jobs + count && status == 0; job++) {
+        job->gather.threads = threads;
+        call->subject = NULL;
+        status =
+            clips_gather(clips_of(job->set), PyArray_DATA(job->index), PyArray_DATA(job->start),
+                         (size_t)PyArray_DIM(job->index, 0), &job->gather, call);
+        hits += job->gather.hits;
+    }
+    return released_call_end(&released, status) < 0 ? NULL : PyLong_FromSize_t(hits);
+}
+
+static PyObject *gather(PyObject *unused, PyObject *arguments)
+{
+    PyObject *tuples;
+    PyObject *cancelled;
+    unsigned threads;
+
+    if (!PyArg_ParseTuple(arguments, "O!IO", &PyTuple_Type, &tuples, &threads, &cancelled))
+        return NULL;
+
+    Py_ssize_t count = PyTuple_GET_SIZE(tuples);
+    struct job *jobs = PyMem_Calloc((size_t)count, sizeof *jobs);
+    int status = 0;
+    if (!jobs)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count && status == 0; i++)
+        status = parse_job(PyTuple_GET_ITEM(tuples, i), &jobs[i]);
+
+    PyObject *hits = status == 0 ? run_jobs(jobs, count, threads, cancelled) : NULL;
+    for (Py_ssize_t i = 0; i < count; i++)
+        PyMem_Free(jobs[i].columns);
+    PyMem_Free(jobs);
+    return hits;
 }
 
 static PyMethodDef methods[] = {
-    {"gather", gather, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS | METH_STATIC, NULL},
     {"map_cached", map_cached, METH_NOARGS, NULL},
+    {"measure", measure, METH_VARARGS, NULL},
     {"open", open_some, METH_VARARGS, NULL},
     {"prefetch", prefetch, METH_VARARGS, NULL},
     {0},

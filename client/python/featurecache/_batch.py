@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ from featurecache import _core, _dtypes
 from featurecache._dtypes import Element
 
 if TYPE_CHECKING:
-    from featurecache._core import _Column
+    from featurecache._core import _Column, _Job
 
 Cancelled: TypeAlias = "Callable[[], bool] | None"
 
@@ -78,6 +78,25 @@ class Recipe:
             batch[~mask] = np.frombuffer(self.pad, batch.dtype)[0]
 
 
+class Blank(NamedTuple):
+    """A batch that is allocated, and the job that fills it."""
+
+    recipe: Recipe
+    batch: NDArray[Any]
+    mask: NDArray[np.bool_]
+    stages: tuple[NDArray[Any], ...]
+    job: _Job
+
+
+def fill(blanks: Sequence[Blank], threads: int, cancelled: Cancelled) -> int:
+    """Returns how many windows were hits."""
+    hits = _core.ClipSet.gather(tuple(blank.job for blank in blanks), threads, cancelled)
+    for blank in blanks:
+        if blank.stages:
+            blank.recipe.convert(blank.stages, blank.batch, blank.mask)
+    return hits
+
+
 class Order(NamedTuple):
     """What a caller asks of a batch, beside its windows."""
 
@@ -117,7 +136,7 @@ def _recipe(row: Row, dtype: Any, pad: Any, _spelling: str, for_torch: bool) -> 
         same = _is_same(made, part.element)
         columns.append(
             (
-                None if part.key is None else part.key.encode(errors="surrogateescape"),
+                key_bytes(part.key),
                 part.element.text if same else made.text,
                 not same or (direct and dtype is not None),
                 part.shape,
@@ -128,6 +147,10 @@ def _recipe(row: Row, dtype: Any, pad: Any, _spelling: str, for_torch: bool) -> 
         )
         offset += size * math.prod(part.shape)
     return Recipe(row, element, tuple(columns), pad_mode, padding, staged)
+
+
+def key_bytes(key: str | None) -> bytes | None:
+    return None if key is None else key.encode(errors="surrogateescape")
 
 
 def _is_same(a: Element, b: Element) -> bool:

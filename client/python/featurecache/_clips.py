@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from featurecache import _batch, _core, _dtypes, _listing
 from featurecache._array import Array
-from featurecache._batch import Cancelled, Order, Part, Recipe, Row
+from featurecache._batch import Blank, Cancelled, Order, Part, Recipe, Row
 from featurecache._core import File, FormatError, NotServed, Unavailable
 from featurecache._files import Key, Path, stored_key
 from featurecache._layout import Layout
@@ -245,7 +245,10 @@ class Clips:
         clips = _batch.integers(index, "index")
         unknown = clips[self._lengths[clips] == _UNKNOWN]
         if len(unknown):
-            self._learn_lengths(np.unique(unknown % len(self)), cancelled)
+            # In C, because a Loader does this beside the training loop. Python explains failures.
+            key = _batch.key_bytes(self._keys[0])
+            rows = self._lengths[unknown] = self._set.measure(unknown, key, self._axis, cancelled)
+            self._learn_lengths(np.unique(unknown[rows == _UNKNOWN] % len(self)), cancelled)
         return self._lengths[clips]
 
     def _row(self, index: int, cancelled: Cancelled = None) -> Row:
@@ -315,28 +318,23 @@ class Clips:
             batch = _batch.checked_out(out, shape, recipe.element)
         return batch, np.empty(shape[:2], bool)
 
-    def _fill(
+    def _blank(
         self, order: Order, row: Row, clips: NDArray[np.int64], starts: NDArray[np.int64], out: Any
-    ) -> _Made:
+    ) -> Blank:
         recipe = order.recipe_for(row)
         batch, mask = self._allocate(order, recipe, len(clips), out)
         stages = recipe.stages(self._pool, mask.shape) if recipe.staged else ()
         outputs = stages or (batch,) * len(row.parts)
-        hits = self._set.gather(
-            clips,
-            starts,
-            order.length,
-            self._axis,
-            recipe.columns,
-            outputs,
-            recipe.pad_mode,
-            mask,
-            order.threads,
-            order.cancelled,
-        )
-        if stages:
-            recipe.convert(stages, batch, mask)
-        return recipe.element, batch, mask, hits
+        windows = (self._set, clips, starts, order.length, self._axis)
+        job = (*windows, recipe.columns, outputs, recipe.pad_mode, mask)
+        return Blank(recipe, batch, mask, stages, job)
+
+    def _fill(
+        self, order: Order, row: Row, clips: NDArray[np.int64], starts: NDArray[np.int64], out: Any
+    ) -> _Made:
+        blank = self._blank(order, row, clips, starts, out)
+        hits = _batch.fill([blank], order.threads, order.cancelled)
+        return blank.recipe.element, blank.batch, blank.mask, hits
 
     def _group_by_row(self, order: Order, clips: NDArray[np.int64]) -> dict[Row, list[int]]:
         """The places in a batch that each kind of row has. Raises if they cannot share one."""

@@ -78,6 +78,19 @@ class Reader:
 # one output row to the next, and one element of padding.
 _Column: TypeAlias = tuple[bytes | None, str, bool, _Shape, int, int, bytes]
 
+# The clips, index, start, length, time axis, columns, their outputs, pad mode and mask.
+_Job: TypeAlias = tuple[
+    ClipSet,
+    NDArray[np.int64],
+    NDArray[np.int64],
+    int,
+    int,
+    tuple[_Column, ...],
+    tuple[NDArray[Any], ...],
+    int,
+    NDArray[np.bool_],
+]
+
 class ClipSet:
     """The C half of Clips. `spans` has each clip's first row and row count, which -1 leaves open.
 
@@ -89,21 +102,13 @@ class ClipSet:
     def open(
         self, files: NDArray[np.int64], flags: int, cancelled: _Cancelled = None, /
     ) -> list[File | Exception]: ...
-    def gather(
-        self,
-        index: NDArray[np.int64],
-        start: NDArray[np.int64],
-        length: int,
-        axis: int,
-        columns: tuple[_Column, ...],
-        outputs: tuple[NDArray[Any], ...],
-        pad: int,
-        mask: NDArray[np.bool_],
-        threads: int,
-        cancelled: _Cancelled,
-        /,
-    ) -> int:
-        """Returns how many windows were hits."""
+    def measure(
+        self, index: NDArray[np.int64], key: bytes | None, axis: int, cancelled: _Cancelled, /
+    ) -> NDArray[np.int64]:
+        """Each file's number of rows, or -1 if something is wrong with it."""
+    @staticmethod
+    def gather(jobs: tuple[_Job, ...], threads: int, cancelled: _Cancelled, /) -> int:
+        """Gives up the GIL once for them all. Returns how many windows were hits."""
     def prefetch(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> None:
         """Opens these clips, so that a later gather needs at most a read."""
 
@@ -145,6 +150,7 @@ def format_size(size: int, /) -> str: ...
 def make_error(code: int, text: str, path: str, /) -> Exception: ...
 def set_program(path: _Path, /) -> None:
     """Names the featurecached to start as the user's own daemon."""
+
 def build(file: File, makers: object, keep_read_only: bool, child: int = -1, /) -> Any:
     """The file's whole object, or that child of it. `makers` is a _load.Makers."""
 
