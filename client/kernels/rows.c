@@ -72,7 +72,7 @@ KERNEL_INLINE void move_elements(const struct strips *strips, char *to, const ch
         copy_ends(to, from, size, 4);
     else if (size >= 2)
         copy_ends(to, from, size, 2);
-    else
+    else if (size)
         *to = *from;
 }
 

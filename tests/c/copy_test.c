@@ -101,7 +101,7 @@ static void copy_slowly(const struct copy_run *run, char *to)
 /* Adds runs until the output is `least_size` or there are MOST_RUNS. */
 static void plan_make(struct plan *plan, unsigned seed, int64_t run_size, size_t least_size)
 {
-    size_t offsets[MOST_RUNS];
+    size_t offsets[MOST_RUNS] = {0};
 
     *plan = (struct plan){.seed = seed, .size = GAP};
     while (plan->count < MOST_RUNS && plan->size < least_size) {
