@@ -1,4 +1,5 @@
 if(FEATURECACHE_TESTS)
   add_subdirectory(rig)
+  add_subdirectory(soaker)
 endif()
 add_subdirectory(featurectl)

@@ -31,11 +31,14 @@ def eventually(condition: Callable[[], T], seconds: float = 30) -> T:
 class Daemon:
     """Keeps its socket and log in `directory`. `popen` goes to subprocess.Popen."""
 
-    def __init__(self, directory: Path, *flags: object, **popen: Any) -> None:
+    def __init__(
+        self, directory: Path, *flags: object, program: Path = FEATURECACHED, **popen: Any
+    ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.socket = directory / "sock"
         self.log = directory / "log"
         self.flags = [str(flag) for flag in flags]
+        self.program = program
         self.popen = popen
         self.start()
 
@@ -50,7 +53,7 @@ class Daemon:
 
     def start(self) -> None:
         # Sanitizers inspect a daemon as it exits, so stop() checks its status.
-        command = [FEATURECACHED, "--socket", self.socket, *self.flags]
+        command = [self.program, "--socket", self.socket, *self.flags]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self.popen

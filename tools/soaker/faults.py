@@ -1,0 +1,260 @@
+"""What goes wrong. A fault is a generator that yields the seconds to wait, so that they overlap."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import mmap
+import os
+import random
+import signal
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig.build import FEATURECTL
+from rig.usage import kilobytes
+from rig.workload import backdate
+
+from soaker.corpus import Clip
+from soaker.host import HANG_SECONDS, RANKS, THREADED_RANK, Failure, Host, tail
+
+Steps = Iterator[float]
+
+FAULTS_PER_SECOND = 4
+HOG_SIZE = 256 << 20
+NFS3ERR_JUKEBOX = 10008
+_command_numbers = itertools.count()
+
+
+def kill_daemon(host: Host, dice: random.Random) -> Steps:
+    yield from _restart_daemon(host, dice, host.daemon.kill)
+
+
+def stop_daemon(host: Host, dice: random.Random) -> Steps:
+    yield from _restart_daemon(host, dice, host.daemon.stop)
+
+
+def _restart_daemon(host: Host, dice: random.Random, end: Callable[[], None]) -> Steps:
+    host.daemon_is_down = True
+    end()
+    yield dice.uniform(0, 1)
+    host.daemon.start()
+    host.daemon_is_down = False
+    host.note("the daemon is back")
+
+
+def _freeze(pid: int) -> None:
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
+def freeze_daemon(host: Host, dice: random.Random) -> Steps:
+    _freeze(host.daemon.process.pid)
+    yield dice.uniform(0, 1.5)
+    host.daemon.process.send_signal(signal.SIGCONT)
+
+
+def kill_server(host: Host, dice: random.Random) -> Steps:
+    host.server.kill()
+    yield dice.uniform(0, 3)
+    host.server.start()
+    host.note("the server is back")
+
+
+def freeze_server(host: Host, dice: random.Random) -> Steps:
+    host.server.stall()
+    yield dice.uniform(0, 3)
+    host.server.resume()
+
+
+def kill_rank(host: Host, dice: random.Random) -> Steps:
+    """The others live throughout, so that a leak has time to show."""
+    number = dice.randrange(THREADED_RANK + 1, RANKS)
+    host.kill_rank(number)
+    yield dice.uniform(0, 1)
+    host.start_rank(number)
+
+
+def freeze_rank(host: Host, dice: random.Random) -> Steps:
+    process = host.ranks[dice.randrange(RANKS)]
+    process.send_signal(signal.SIGSTOP)
+    yield dice.uniform(0, 3)
+    process.send_signal(signal.SIGCONT)
+
+
+def cut_reply(host: Host, dice: random.Random) -> Steps:
+    procedure = dice.choice(["READ", "READ", "READ", "LOOKUP", "ACCESS", "READDIRPLUS"])
+    host.proxy.cut(int(2 ** dice.uniform(0, 20)), times=dice.randint(1, 3), procedure=procedure)
+    yield 0.3
+
+
+def defer_reply(host: Host, dice: random.Random) -> Steps:
+    host.proxy.fail(NFS3ERR_JUKEBOX)
+    yield 0.3
+
+
+def slow_replies(host: Host, dice: random.Random) -> Steps:
+    host.proxy.delay(dice.uniform(1, 50))
+    host.proxy.shorten(dice.choice([0, 100_000]))
+    yield dice.uniform(0, 2)
+    host.proxy.delay(0)
+    host.proxy.shorten(0)
+
+
+def _next_version(host: Host, clip: Clip) -> bytes:
+    host.board.newest[clip.number] += 1
+    version = int(host.board.newest[clip.number])
+    host.note(f"{clip.path} becomes version {version}")
+    return clip.encode(version)
+
+
+def rename_over(host: Host, dice: random.Random) -> Steps:
+    clip = dice.choice(host.clips)
+    draft = host.root / "draft"
+    draft.write_bytes(_next_version(host, clip))
+    if dice.random() < 0.5:
+        backdate(draft)
+    draft.rename(clip.path)
+    yield 0
+
+
+def rewrite_in_place(host: Host, dice: random.Random) -> Steps:
+    """No reader can tell a writer that pauses from one that has finished, and any writer may be
+    preempted. So whoever reads the file is frozen for the write, often halfway through a fetch."""
+    clip = dice.choice(host.clips)
+    content = _next_version(host, clip)
+    reader = host.server if clip.path.is_relative_to(host.server.export) else host.daemon
+    _freeze(reader.process.pid)
+    clip.path.write_bytes(content)
+    reader.process.send_signal(signal.SIGCONT)
+    yield 0
+
+
+def _command(host: Host, *arguments: object) -> Generator[float, None, bool]:
+    """Among faults, featurectl may fail or find no daemon. It may not crash or hang."""
+    log = host.root / f"command{next(_command_numbers)}.log"
+    what = " ".join(map(str, ["featurectl", *arguments]))
+    deadline = time.monotonic() + HANG_SECONDS
+    host.note(what)
+    process = host.spawn([FEATURECTL, *arguments], log)
+    try:
+        while process.poll() is None:
+            if time.monotonic() > deadline:
+                raise Failure(f"{what} hangs:\n{tail(log)}")
+            yield 0.02
+    finally:
+        process.kill()
+        process.wait()
+    if process.returncode not in (0, 1, 3):
+        raise Failure(f"{what} ended with {process.returncode}:\n{tail(log)}")
+    host.note(f"{what} ended with {process.returncode}: {tail(log)!r}")
+    log.unlink()
+    return process.returncode == 0
+
+
+def _target(host: Host, dice: random.Random) -> Path:
+    return dice.choice(host.folders) if dice.random() < 0.6 else dice.choice(host.clips).path
+
+
+def warm(host: Host, dice: random.Random) -> Steps:
+    options = dice.choice([[], [], ["--to", "disk"], ["--rate", "20M"], ["--no-wait"]])
+    yield from _command(host, "warm", _target(host, dice), *options)
+
+
+def pin(host: Host, dice: random.Random) -> Steps:
+    target = _target(host, dice)
+    yield from _command(host, "pin", target)
+    yield dice.uniform(0, 3)
+    yield from _command(host, "unpin", target)
+
+
+def evict(host: Host, dice: random.Random) -> Steps:
+    options = [option for option in ("--force", "--disk") if dice.random() < 0.5]
+    target = "--all" if dice.random() < 0.15 else _target(host, dice)
+    yield from _command(host, "evict", target, *options)
+
+
+def refresh(host: Host, dice: random.Random) -> Steps:
+    targets = [_target(host, dice)] if dice.random() < 0.5 else []
+    written = host.board.newest.copy()
+    if (yield from _command(host, "refresh", *targets)):
+        for clip in host.clips:
+            if all(map(clip.path.is_relative_to, targets)):
+                host.board.oldest[clip.number] = written[clip.number]
+
+
+def lower_capacity(host: Host, dice: random.Random) -> Steps:
+    host.reload(capacity=dice.choice([1, 4, 12, 24, 40]) << 20)
+    yield dice.uniform(1, 4)
+    host.reload()
+
+
+def hog_memory(host: Host, dice: random.Random) -> Steps:
+    """The reserve is put just under what is available, so a small hog is enough to cross it."""
+    available = kilobytes(Path("/proc/meminfo"), "MemAvailable") << 10
+    host.reload(reserve=max(available - HOG_SIZE // 2, 0))
+    yield 0.3
+    with mmap.mmap(-1, HOG_SIZE, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        yield dice.uniform(1, 3)
+    host.reload()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Two faults that need the same thing do not overlap."""
+
+    run: Callable[[Host, random.Random], Steps]
+    weight: float
+    needs: tuple[str, ...] = ()
+
+
+RESTARTS = (Fault(kill_daemon, 4, ("daemon",)), Fault(stop_daemon, 2, ("daemon",)))
+OTHERS = (
+    Fault(freeze_daemon, 2, ("daemon",)),
+    Fault(kill_server, 1.5, ("server",)),
+    Fault(freeze_server, 1.5, ("server",)),
+    Fault(kill_rank, 2, ("ranks",)),
+    Fault(freeze_rank, 3, ("ranks",)),
+    Fault(cut_reply, 8, ("proxy",)),
+    Fault(defer_reply, 1, ("proxy",)),
+    Fault(slow_replies, 3, ("proxy",)),
+    Fault(rename_over, 14),
+    Fault(rewrite_in_place, 14, ("daemon", "server")),
+    Fault(warm, 8),
+    Fault(pin, 4),
+    Fault(evict, 10),
+    Fault(refresh, 12, ("refresh",)),
+    Fault(lower_capacity, 3, ("memory",)),
+    Fault(hog_memory, 1, ("memory",)),
+)
+
+
+def inflict(
+    host: Host, faults: tuple[Fault, ...], seconds: float, dice: random.Random
+) -> collections.Counter[str]:
+    """Begins faults for that long, and returns how many of each once the last has ended."""
+    counts: collections.Counter[str] = collections.Counter()
+    active: dict[Steps, tuple[Fault, float]] = {}
+    next_at = time.monotonic()
+    end = next_at + seconds
+    while (now := time.monotonic()) < end or active:
+        if next_at <= now < end:
+            next_at = now + dice.expovariate(FAULTS_PER_SECOND)
+            [fault] = dice.choices(faults, [fault.weight for fault in faults])
+            own_dice = random.Random(dice.getrandbits(64))
+            if not any(set(fault.needs) & set(other.needs) for other, _ in active.values()):
+                counts[fault.run.__name__] += 1
+                host.note(fault.run.__name__)
+                active[fault.run(host, own_dice)] = fault, now
+        for steps, (fault, due) in list(active.items()):
+            host.check_alive()
+            if due > now:
+                continue
+            if (wait := next(steps, None)) is None:
+                del active[steps]
+            else:
+                active[steps] = fault, now + wait
+        time.sleep(0.01)
+    return counts
