@@ -18,24 +18,25 @@ struct array {
 };
 
 /* Refuses more dimensions than a table can hold. */
-void shape_append(struct parse *parse, struct shape *shape, int64_t length);
-struct shape shape_from_value(struct parse *parse, struct value *tuple);
+void shape_append(struct parser *parser, struct shape *shape, int64_t length);
+struct shape shape_from_value(struct parser *parser, struct value *tuple);
 
 /* In bytes. Refuses a shape whose size, or any of whose strides, would overflow. */
-uint64_t shape_size(struct parse *parse, const struct shape *shape, uint32_t item_size);
+uint64_t shape_size(struct parser *parser, const struct shape *shape, uint32_t item_size);
 
 /* With no gaps, in C or Fortran order. */
-struct array *array_dense(struct parse *parse, const struct dtype *dtype, const struct shape *shape,
-                          bool fortran, struct blob *blob, uint64_t offset);
+struct array *array_dense(struct parser *parser, const struct dtype *dtype,
+                          const struct shape *shape, bool fortran, struct blob *blob,
+                          uint64_t offset);
 
 /* The strides and the offset count elements. */
-struct array *array_strided(struct parse *parse, const struct dtype *dtype,
+struct array *array_strided(struct parser *parser, const struct dtype *dtype,
                             const struct shape *shape, const struct shape *strides,
                             struct blob *blob, int64_t offset);
 
 /* Writes the elements in C order. If they are not at hand, it notes them as missing instead. */
-void array_copy(struct parse *parse, const struct array *array, uint8_t *out);
+void array_copy(struct parser *parser, const struct array *array, uint8_t *out);
 
 /* Lists it in the table. */
-void array_publish(struct parse *parse, const struct array *array, const char *key,
+void array_publish(struct parser *parser, const struct array *array, const char *key,
                    size_t key_size);

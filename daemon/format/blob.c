@@ -4,30 +4,30 @@
 
 #include "daemon/format/builder.h"
 
-bool blob_want(struct parse *parse, const struct blob *blob, uint64_t offset, uint64_t length)
+bool blob_want(struct parser *parser, const struct blob *blob, uint64_t offset, uint64_t length)
 {
-    if (!blob->bytes || !parse_in_file(parse, blob->bytes) || offset >= blob->size)
+    if (!blob->bytes || !parser_in_file(parser, blob->bytes) || offset >= blob->size)
         return true;
-    return parse_want(parse, (uint64_t)(blob->bytes - parse->input->bytes) + offset,
-                      MIN(length, blob->size - offset));
+    return parser_want(parser, (uint64_t)(blob->bytes - parser->input->bytes) + offset,
+                       MIN(length, blob->size - offset));
 }
 
-const uint8_t *blob_read(struct parse *parse, const struct blob *blob, uint64_t offset,
+const uint8_t *blob_read(struct parser *parser, const struct blob *blob, uint64_t offset,
                          uint64_t length, const char *what)
 {
     if (offset > blob->size || length > blob->size - offset)
-        parse_refuse(parse, "truncated: it ends inside %s", what);
-    if (!blob_want(parse, blob, offset, length))
-        parse_await(parse);
-    return (blob->bytes ? blob->bytes : parse->builder->bytes + blob->table_offset) + offset;
+        parser_refuse(parser, "truncated: it ends inside %s", what);
+    if (!blob_want(parser, blob, offset, length))
+        parser_await(parser);
+    return (blob->bytes ? blob->bytes : parser->builder->bytes + blob->table_offset) + offset;
 }
 
-const uint8_t *blob_hold(struct parse *parse, struct blob *blob)
+const uint8_t *blob_hold(struct parser *parser, struct blob *blob)
 {
-    struct builder *builder = parse->builder;
+    struct builder *builder = parser->builder;
 
     if (!blob->bytes) {
-        blob->bytes = parse_copy(parse, builder->bytes + blob->table_offset, blob->size);
+        blob->bytes = parser_copy(parser, builder->bytes + blob->table_offset, blob->size);
         if (blob->table_offset + blob->size == builder->size)
             builder->size = blob->table_offset;
         blob->table_offset = 0;
@@ -35,14 +35,14 @@ const uint8_t *blob_hold(struct parse *parse, struct blob *blob)
     return blob->bytes;
 }
 
-uint64_t blob_place(struct parse *parse, struct blob *blob, size_t alignment, uint16_t *place)
+uint64_t blob_place(struct parser *parser, struct blob *blob, size_t alignment, uint16_t *place)
 {
-    if (blob->bytes && parse_in_file(parse, blob->bytes)) {
+    if (blob->bytes && parser_in_file(parser, blob->bytes)) {
         *place = TABLE_IN_FILE;
-        return (uint64_t)(blob->bytes - parse->input->bytes);
+        return (uint64_t)(blob->bytes - parser->input->bytes);
     }
     if (blob->bytes && (!blob->table_offset || blob->table_offset % alignment))
-        blob->table_offset = builder_append(parse, blob->bytes, blob->size, alignment);
+        blob->table_offset = builder_append(parser, blob->bytes, blob->size, alignment);
     *place = TABLE_IN_TABLE;
     return blob->table_offset;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/format/parse.h"
+#include "daemon/format/parser.h"
 
 struct blob {
     const uint8_t *bytes; /* NULL if it is only in the table */
@@ -13,14 +13,14 @@ struct blob {
 };
 
 /* Whether a part of it, cut to its size, is at hand. If not, that is noted as missing. */
-bool blob_want(struct parse *parse, const struct blob *blob, uint64_t offset, uint64_t length);
+bool blob_want(struct parser *parser, const struct blob *blob, uint64_t offset, uint64_t length);
 
 /* Returns a part of it, or stops. The pointer is valid until the table grows. */
-const uint8_t *blob_read(struct parse *parse, const struct blob *blob, uint64_t offset,
+const uint8_t *blob_read(struct parser *parser, const struct blob *blob, uint64_t offset,
                          uint64_t length, const char *what);
 
 /* Returns its bytes at an address that stays valid. Those in the file may not be at hand. */
-const uint8_t *blob_hold(struct parse *parse, struct blob *blob);
+const uint8_t *blob_hold(struct parser *parser, struct blob *blob);
 
 /* Returns where clients will find it. A copy that has to be made gets that alignment. */
-uint64_t blob_place(struct parse *parse, struct blob *blob, size_t alignment, uint16_t *place);
+uint64_t blob_place(struct parser *parser, struct blob *blob, size_t alignment, uint16_t *place);

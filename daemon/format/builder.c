@@ -13,31 +13,31 @@
 #define EXPANSION_FLOOR (UINT64_C(256) << 20)
 #define EXPANSION_PER_BYTE 200
 
-void builder_expect(struct parse *parse, uint64_t size)
+void builder_expect(struct parser *parser, uint64_t size)
 {
-    uint64_t by_size = EXPANSION_FLOOR + EXPANSION_PER_BYTE * parse->input->size;
-    uint64_t limit = MIN(by_size, parse->input->max_table_size);
+    uint64_t by_size = EXPANSION_FLOOR + EXPANSION_PER_BYTE * parser->input->size;
+    uint64_t limit = MIN(by_size, parser->input->max_table_size);
 
-    if (size > limit || parse->builder->size > limit - size)
-        parse_refuse(parse, "it expands past %" PRIu64 " bytes, the limit %s", limit,
-                     limit == by_size ? "for a file of its size" : "for a cache of this capacity");
+    if (size > limit || parser->builder->size > limit - size)
+        parser_refuse(parser, "it expands past %" PRIu64 " bytes, the limit %s", limit,
+                      limit == by_size ? "for a file of its size" : "for a cache of this capacity");
 }
 
-uint64_t builder_reserve(struct parse *parse, uint64_t size, size_t alignment)
+uint64_t builder_reserve(struct parser *parser, uint64_t size, size_t alignment)
 {
-    struct builder *builder = parse->builder;
+    struct builder *builder = parser->builder;
     uint64_t offset = roundup(MAX(builder->size, sizeof(struct table)), alignment);
 
-    builder_expect(parse, size);
+    builder_expect(parser, size);
     uint64_t end = offset + size;
-    builder_expect(parse, end - builder->size);
+    builder_expect(parser, end - builder->size);
 
     if (end > builder->capacity) {
         uint64_t capacity = end + end / 2;
         uint8_t *bytes = realloc(builder->bytes, capacity);
 
         if (!bytes)
-            parse_stop(parse, -ENOMEM);
+            parser_stop(parser, -ENOMEM);
         builder->bytes = bytes;
         builder->capacity = capacity;
     }
@@ -46,49 +46,49 @@ uint64_t builder_reserve(struct parse *parse, uint64_t size, size_t alignment)
     return offset;
 }
 
-uint64_t builder_append(struct parse *parse, const void *bytes, uint64_t size, size_t alignment)
+uint64_t builder_append(struct parser *parser, const void *bytes, uint64_t size, size_t alignment)
 {
-    uint64_t offset = builder_reserve(parse, size, alignment);
+    uint64_t offset = builder_reserve(parser, size, alignment);
 
     if (size)
-        memcpy(parse->builder->bytes + offset, bytes, size);
+        memcpy(parser->builder->bytes + offset, bytes, size);
     return offset;
 }
 
-static uint64_t append_once(struct parse *parse, struct lookup *stored, const void *bytes,
+static uint64_t append_once(struct parser *parser, struct lookup *stored, const void *bytes,
                             size_t size, size_t alignment)
 {
-    struct lookup_entry *entry = lookup_entry(parse, stored, bytes, size);
+    struct lookup_entry *entry = lookup_entry(parser, stored, bytes, size);
 
     if (!entry->number)
-        entry->number = builder_append(parse, bytes, size, alignment);
+        entry->number = builder_append(parser, bytes, size, alignment);
     return entry->number;
 }
 
-uint64_t builder_string(struct parse *parse, const char *text)
+uint64_t builder_string(struct parser *parser, const char *text)
 {
-    return append_once(parse, &parse->builder->strings, text, strlen(text) + 1, 1);
+    return append_once(parser, &parser->builder->strings, text, strlen(text) + 1, 1);
 }
 
-uint64_t builder_dimensions(struct parse *parse, const struct table_dimension *dimensions,
+uint64_t builder_dimensions(struct parser *parser, const struct table_dimension *dimensions,
                             size_t ndim)
 {
-    return append_once(parse, &parse->builder->dimensions, dimensions, ndim * sizeof *dimensions,
+    return append_once(parser, &parser->builder->dimensions, dimensions, ndim * sizeof *dimensions,
                        alignof(struct table_dimension));
 }
 
-void builder_add(struct parse *parse, const char *key, size_t key_size, struct table_array array)
+void builder_add(struct parser *parser, const char *key, size_t key_size, struct table_array array)
 {
-    struct builder *builder = parse->builder;
-    struct lookup_entry *entry = lookup_entry(parse, &builder->keys, key, key_size);
+    struct builder *builder = parser->builder;
+    struct lookup_entry *entry = lookup_entry(parser, &builder->keys, key, key_size);
 
     if (!entry->number) {
         entry->number = ++builder->array_count;
-        builder->arrays = parse_grow(parse, builder->arrays, &builder->array_capacity,
-                                     builder->array_count, sizeof array);
+        builder->arrays = parser_grow(parser, builder->arrays, &builder->array_capacity,
+                                      builder->array_count, sizeof array);
     }
-    array.key = builder_append(parse, key, key_size, 1);
-    builder_reserve(parse, 1, 1);
+    array.key = builder_append(parser, key, key_size, 1);
+    builder_reserve(parser, 1, 1);
     builder->arrays[entry->number - 1] = array;
 }
 
@@ -104,15 +104,15 @@ static int compare_keys(const void *left, const void *right, void *context)
     return order ? order : (a > b) - (a < b);
 }
 
-struct table *builder_finish(struct parse *parse, uint64_t tree)
+struct table *builder_finish(struct parser *parser, uint64_t tree)
 {
-    struct builder *builder = parse->builder;
+    struct builder *builder = parser->builder;
     uint32_t count = builder->array_count;
-    struct table header = {.format = parse->format, .array_count = count, .tree = tree};
+    struct table header = {.format = parser->format, .array_count = count, .tree = tree};
 
-    header.arrays = builder_append(parse, builder->arrays, count * sizeof *builder->arrays,
+    header.arrays = builder_append(parser, builder->arrays, count * sizeof *builder->arrays,
                                    alignof(struct table_array));
-    header.sorted = builder_reserve(parse, count * sizeof(uint32_t), alignof(uint32_t));
+    header.sorted = builder_reserve(parser, count * sizeof(uint32_t), alignof(uint32_t));
     header.size = builder->size;
     memcpy(builder->bytes, &header, sizeof header);
 
@@ -123,7 +123,7 @@ struct table *builder_finish(struct parse *parse, uint64_t tree)
 
     struct table *table = realloc(builder->bytes, builder->size);
     if (!table)
-        parse_stop(parse, -ENOMEM);
+        parser_stop(parser, -ENOMEM);
     builder->bytes = NULL;
     return table;
 }

@@ -22,22 +22,22 @@ struct builder {
 };
 
 /* Refuses the file unless its table may grow by `size`. */
-void builder_expect(struct parse *parse, uint64_t size);
+void builder_expect(struct parser *parser, uint64_t size);
 
 /* These return an offset. Reserved bytes are zero. */
-uint64_t builder_reserve(struct parse *parse, uint64_t size, size_t alignment);
-uint64_t builder_append(struct parse *parse, const void *bytes, uint64_t size, size_t alignment);
+uint64_t builder_reserve(struct parser *parser, uint64_t size, size_t alignment);
+uint64_t builder_append(struct parser *parser, const void *bytes, uint64_t size, size_t alignment);
 
 /* These store equal contents once. */
-uint64_t builder_string(struct parse *parse, const char *text);
-uint64_t builder_dimensions(struct parse *parse, const struct table_dimension *dimensions,
+uint64_t builder_string(struct parser *parser, const char *text);
+uint64_t builder_dimensions(struct parser *parser, const struct table_dimension *dimensions,
                             size_t ndim);
 
 /* Fills in the array's key. It replaces an earlier array of that key, as in a dict. */
-void builder_add(struct parse *parse, const char *key, size_t key_size, struct table_array array);
+void builder_add(struct parser *parser, const char *key, size_t key_size, struct table_array array);
 
 /* Hands over the table. */
-struct table *builder_finish(struct parse *parse, uint64_t tree);
+struct table *builder_finish(struct parser *parser, uint64_t tree);
 
 /* A table that holds only a refusal, or NULL if there is no memory for it. */
 struct table *builder_refusal(enum table_format format, const char *text);

@@ -71,7 +71,7 @@ bool column_accepts(const struct value *a, const struct value *b)
     return true;
 }
 
-static void copy_number(struct parse *parse, const struct value *value, enum number as,
+static void copy_number(struct parser *parser, const struct value *value, enum number as,
                         uint8_t *out)
 {
     enum number number = number_of(value);
@@ -81,7 +81,7 @@ static void copy_number(struct parse *parse, const struct value *value, enum num
     } bits = {.parts = {0, 0}};
 
     if (has_array(value)) {
-        array_copy(parse, value->array, (uint8_t *)&bits);
+        array_copy(parser, value->array, (uint8_t *)&bits);
     } else if (number == NUMBER_COMPLEX) {
         bits.parts[0] = value->items[0]->real;
         bits.parts[1] = value->items[1]->real;
@@ -93,7 +93,7 @@ static void copy_number(struct parse *parse, const struct value *value, enum num
     memcpy(out, &bits, number_dtypes[as].size);
 }
 
-const struct array *column_stack(struct parse *parse, const struct column *column)
+const struct array *column_stack(struct parser *parser, const struct column *column)
 {
     const struct value *first = column->values[0];
     enum number number = number_of(first);
@@ -105,20 +105,20 @@ const struct array *column_stack(struct parse *parse, const struct column *colum
     for (size_t i = 1; number != NOT_A_NUMBER && i < column->count; i++)
         number = MAX(number, number_of(column->values[i]));
     for (uint32_t i = 0; number == NOT_A_NUMBER && i < first->array->ndim; i++)
-        shape_append(parse, &shape, first->array->dimensions[i].length);
+        shape_append(parser, &shape, first->array->dimensions[i].length);
 
     const struct dtype *dtype =
         number == NOT_A_NUMBER ? first->array->dtype : &number_dtypes[number];
-    struct blob *blob = parse_alloc(parse, sizeof *blob);
-    blob->size = shape_size(parse, &shape, dtype->size);
-    blob->table_offset = builder_reserve(parse, blob->size, BUILDER_ARRAY_ALIGNMENT);
+    struct blob *blob = parser_alloc(parser, sizeof *blob);
+    blob->size = shape_size(parser, &shape, dtype->size);
+    blob->table_offset = builder_reserve(parser, blob->size, BUILDER_ARRAY_ALIGNMENT);
 
-    uint8_t *out = parse->builder->bytes + blob->table_offset;
+    uint8_t *out = parser->builder->bytes + blob->table_offset;
     for (size_t i = 0; i < column->count; i++, out += blob->size / column->count) {
         if (number == NOT_A_NUMBER)
-            array_copy(parse, column->values[i]->array, out);
+            array_copy(parser, column->values[i]->array, out);
         else
-            copy_number(parse, column->values[i], number, out);
+            copy_number(parser, column->values[i], number, out);
     }
-    return array_dense(parse, dtype, &shape, false, blob, 0);
+    return array_dense(parser, dtype, &shape, false, blob, 0);
 }

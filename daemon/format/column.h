@@ -17,4 +17,4 @@ bool column_accepts(const struct value *a, const struct value *b);
 
 /* Returns the column as one array. Unless it is one array already, that is laid out in the table.
  */
-const struct array *column_stack(struct parse *parse, const struct column *column);
+const struct array *column_stack(struct parser *parser, const struct column *column);

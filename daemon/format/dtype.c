@@ -70,12 +70,12 @@ bool dtype_is_string(const struct dtype *dtype)
     return dtype->text[1] == 'U' || dtype->text[1] == 'S';
 }
 
-static struct dtype *dtype_new(struct parse *parse, const char *text, uint64_t size)
+static struct dtype *dtype_new(struct parser *parser, const char *text, uint64_t size)
 {
     if (size > INT32_MAX)
-        parse_refuse(parse, "a dtype's items are larger than the limit of 2 GiB");
+        parser_refuse(parser, "a dtype's items are larger than the limit of 2 GiB");
 
-    struct dtype *dtype = parse_alloc(parse, sizeof *dtype);
+    struct dtype *dtype = parser_alloc(parser, sizeof *dtype);
     dtype->text = text;
     dtype->size = (uint32_t)size;
     return dtype;
@@ -119,7 +119,7 @@ static bool is_valid(char kind, uint64_t count, const char *rest)
     }
 }
 
-const struct dtype *dtype_from_str(struct parse *parse, const char *text)
+const struct dtype *dtype_from_str(struct parser *parser, const char *text)
 {
     const char *code = *text && strchr("<>|=", *text) ? text + 1 : text;
     const struct dtype *by_name = dtype_named(DTYPE_TORCH, text);
@@ -136,47 +136,47 @@ const struct dtype *dtype_from_str(struct parse *parse, const char *text)
     char *rest = NULL;
     uint64_t count = kind && isdigit((unsigned char)code[1]) ? strtoull(code + 1, &rest, 10) : 0;
     if (!rest || !is_valid(kind, count, rest))
-        parse_refuse(parse, "the dtype '%.40s' is not supported", text);
+        parser_refuse(parser, "the dtype '%.40s' is not supported", text);
 
     uint64_t size = kind == 'U' ? 4 * count : count;
     bool has_order = size != 1 && kind != 'S' && kind != 'V';
     const char *order = !has_order ? "|" : *text == '>' ? ">" : "<";
-    return dtype_new(parse, parse_printf(parse, "%s%c%" PRIu64 "%s", order, kind, count, rest),
+    return dtype_new(parser, parser_printf(parser, "%s%c%" PRIu64 "%s", order, kind, count, rest),
                      size);
 }
 
-const struct dtype *dtype_subarray(struct parse *parse, const struct dtype *base,
+const struct dtype *dtype_subarray(struct parser *parser, const struct dtype *base,
                                    struct value *lengths)
 {
-    struct shape shape = shape_from_value(parse, lengths);
+    struct shape shape = shape_from_value(parser, lengths);
     const char *text = "";
 
     if (base == &dtype_object || base->shape || !base->size)
-        parse_refuse(parse, "a subarray of the dtype '%.40s' is not supported", base->text);
+        parser_refuse(parser, "a subarray of the dtype '%.40s' is not supported", base->text);
     for (uint32_t i = 0; i < shape.ndim; i++)
-        text = parse_printf(parse, "%s%s%" PRId64, text, i ? ", " : "", shape.lengths[i]);
+        text = parser_printf(parser, "%s%s%" PRId64, text, i ? ", " : "", shape.lengths[i]);
 
-    struct dtype *dtype = dtype_new(parse, base->text, shape_size(parse, &shape, base->size));
-    dtype->shape = parse_printf(parse, "(%s%s)", text, shape.ndim == 1 ? "," : "");
+    struct dtype *dtype = dtype_new(parser, base->text, shape_size(parser, &shape, base->size));
+    dtype->shape = parser_printf(parser, "(%s%s)", text, shape.ndim == 1 ? "," : "");
     dtype->depth = base->depth;
     return dtype;
 }
 
 /* Returns a name as a Python literal, having checked that no other field has it. */
-static const char *quote(struct parse *parse, struct value *name, struct lookup *taken)
+static const char *quote(struct parser *parser, struct value *name, struct lookup *taken)
 {
-    const uint8_t *text = (const uint8_t *)value_text(parse, name, "a field's name");
+    const uint8_t *text = (const uint8_t *)value_text(parser, name, "a field's name");
     size_t room = 4 * name->blob.size + sizeof "''";
-    char *quoted = parse_alloc(parse, room);
+    char *quoted = parser_alloc(parser, room);
     size_t size = 0;
 
-    if (lookup_entry(parse, taken, text, name->blob.size)->number++)
-        parse_refuse(parse, "damaged: two fields are named '%.40s'", text);
+    if (lookup_entry(parser, taken, text, name->blob.size)->number++)
+        parser_refuse(parser, "damaged: two fields are named '%.40s'", text);
 
     quoted[size++] = '\'';
     for (; *text; text++) {
         if (text[0] == 0xed && text[1] >= 0xa0)
-            parse_refuse(parse, "a field's name holds a surrogate");
+            parser_refuse(parser, "a field's name holds a surrogate");
         if (*text < ' ' || *text == '\'' || *text == '\\')
             size += (size_t)snprintf(quoted + size, room - size, "\\x%02x", *text);
         else
@@ -186,59 +186,59 @@ static const char *quote(struct parse *parse, struct value *name, struct lookup 
     return quoted;
 }
 
-static const char *describe(struct parse *parse, const struct dtype_field *field,
+static const char *describe(struct parser *parser, const struct dtype_field *field,
                             struct lookup *taken)
 {
     const struct dtype *dtype = field->dtype;
-    const char *name = field->name ? quote(parse, field->name, taken) : "''";
+    const char *name = field->name ? quote(parser, field->name, taken) : "''";
     const char *mark = dtype->depth ? "" : "'";
 
     if (dtype == &dtype_object)
-        parse_refuse(parse, "a structured dtype that holds objects is not supported");
+        parser_refuse(parser, "a structured dtype that holds objects is not supported");
     if (field->title)
-        name = parse_printf(parse, "(%s, %s)", quote(parse, field->title, taken), name);
-    return parse_printf(parse, "(%s, %s%s%s%s%s)", name, mark, dtype->text, mark,
-                        dtype->shape ? ", " : "", dtype->shape ? dtype->shape : "");
+        name = parser_printf(parser, "(%s, %s)", quote(parser, field->title, taken), name);
+    return parser_printf(parser, "(%s, %s%s%s%s%s)", name, mark, dtype->text, mark,
+                         dtype->shape ? ", " : "", dtype->shape ? dtype->shape : "");
 }
 
-const struct dtype *dtype_structure(struct parse *parse, const struct dtype_field *fields,
+const struct dtype *dtype_structure(struct parser *parser, const struct dtype_field *fields,
                                     size_t count)
 {
     struct lookup taken = {0};
     uint32_t capacity = 0;
-    char *text = parse_grow(parse, NULL, &capacity, sizeof "[]", 1);
+    char *text = parser_grow(parser, NULL, &capacity, sizeof "[]", 1);
     size_t length = 0;
     uint64_t size = 0;
     uint32_t depth = 0;
 
     text[length++] = '[';
     for (size_t i = 0; i < count; i++) {
-        const char *field = describe(parse, &fields[i], &taken);
+        const char *field = describe(parser, &fields[i], &taken);
 
-        text = parse_grow(parse, text, &capacity, length + strlen(field) + sizeof ", ]", 1);
+        text = parser_grow(parser, text, &capacity, length + strlen(field) + sizeof ", ]", 1);
         length += (size_t)snprintf(text + length, capacity - length, "%s%s", i ? ", " : "", field);
         size += fields[i].dtype->size;
         depth = MAX(depth, fields[i].dtype->depth);
         if (length > MAX_TEXT_SIZE || depth >= MAX_DEPTH)
-            parse_refuse(parse, "a structured dtype is past the limit of 1 MiB or %d levels",
-                         MAX_DEPTH);
+            parser_refuse(parser, "a structured dtype is past the limit of 1 MiB or %d levels",
+                          MAX_DEPTH);
     }
     text[length] = ']';
 
-    struct dtype *dtype = dtype_new(parse, text, size);
+    struct dtype *dtype = dtype_new(parser, text, size);
     dtype->depth = depth + 1;
     return dtype;
 }
 
-static struct dtype_field field_from_descr(struct parse *parse, struct value *descr)
+static struct dtype_field field_from_descr(struct parser *parser, struct value *descr)
 {
-    struct value **parts = value_unpack(parse, descr, 2, 3, "a field");
-    struct dtype_field field = {.name = parts[0], .dtype = dtype_from_descr(parse, parts[1])};
+    struct value **parts = value_unpack(parser, descr, 2, 3, "a field");
+    struct dtype_field field = {.name = parts[0], .dtype = dtype_from_descr(parser, parts[1])};
 
     if (descr->count == 3)
-        field.dtype = dtype_subarray(parse, field.dtype, parts[2]);
+        field.dtype = dtype_subarray(parser, field.dtype, parts[2]);
     if (field.name->kind == TREE_TUPLE) {
-        field.title = value_unpack(parse, field.name, 2, 2, "a field's title")[0];
+        field.title = value_unpack(parser, field.name, 2, 2, "a field's title")[0];
         field.name = field.name->items[1];
     } else if (value_is(field.name, "") && field.dtype->text[1] == 'V') {
         field.name = NULL;
@@ -246,13 +246,13 @@ static struct dtype_field field_from_descr(struct parse *parse, struct value *de
     return field;
 }
 
-const struct dtype *dtype_from_descr(struct parse *parse, struct value *descr)
+const struct dtype *dtype_from_descr(struct parser *parser, struct value *descr)
 {
     if (!descr || descr->kind != TREE_LIST)
-        return dtype_from_str(parse, value_text(parse, descr, "the dtype"));
+        return dtype_from_str(parser, value_text(parser, descr, "the dtype"));
 
-    struct dtype_field *fields = parse_alloc(parse, descr->count * sizeof *fields);
+    struct dtype_field *fields = parser_alloc(parser, descr->count * sizeof *fields);
     for (uint32_t i = 0; i < descr->count; i++)
-        fields[i] = field_from_descr(parse, descr->items[i]);
-    return dtype_structure(parse, fields, descr->count);
+        fields[i] = field_from_descr(parser, descr->items[i]);
+    return dtype_structure(parser, fields, descr->count);
 }

@@ -14,13 +14,13 @@ struct dtype {
 extern const struct dtype dtype_object;
 
 /* From NumPy's `dtype.str`. */
-const struct dtype *dtype_from_str(struct parse *parse, const char *text);
+const struct dtype *dtype_from_str(struct parser *parser, const char *text);
 
 /* From the `descr` of an .npy header. */
-const struct dtype *dtype_from_descr(struct parse *parse, struct value *descr);
+const struct dtype *dtype_from_descr(struct parser *parser, struct value *descr);
 
-const struct dtype *dtype_subarray(struct parse *parse, const struct dtype *base,
-                                   struct value *shape);
+const struct dtype *dtype_subarray(struct parser *parser, const struct dtype *base,
+                                   struct value *lengths);
 
 struct dtype_field {
     struct value *name; /* NULL for padding */
@@ -29,7 +29,7 @@ struct dtype_field {
 };
 
 /* The fields lie end to end. */
-const struct dtype *dtype_structure(struct parse *parse, const struct dtype_field *fields,
+const struct dtype *dtype_structure(struct parser *parser, const struct dtype_field *fields,
                                     size_t count);
 
 enum dtype_naming {

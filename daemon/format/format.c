@@ -17,7 +17,7 @@ enum {
     START_SIZE = 32 /* enough to know any format by */
 };
 
-static _Noreturn void refuse_unknown(struct parse *parse, const uint8_t *start, size_t size)
+static _Noreturn void refuse_unknown(struct parser *parser, const uint8_t *start, size_t size)
 {
     static const char *const lookalikes[][2] = {
         {"\x89HDF\r\n", "HDF5"},
@@ -28,101 +28,101 @@ static _Noreturn void refuse_unknown(struct parse *parse, const uint8_t *start, 
     for (size_t i = 0; i < sizeof lookalikes / sizeof *lookalikes; i++)
         if (size >= strlen(lookalikes[i][0]) &&
             memcmp(start, lookalikes[i][0], strlen(lookalikes[i][0])) == 0)
-            parse_refuse(parse, "it is %s, which is served only as bytes", lookalikes[i][1]);
-    parse_refuse(parse, "not an .npy, .npz, .safetensors, .pt or pickle (protocol 2 to 5) file");
+            parser_refuse(parser, "it is %s, which is served only as bytes", lookalikes[i][1]);
+    parser_refuse(parser, "not an .npy, .npz, .safetensors, .pt or pickle (protocol 2 to 5) file");
 }
 
-static struct value *read_zip(struct parse *parse)
+static struct value *read_zip(struct parser *parser)
 {
-    struct zip zip = zip_open(parse);
+    struct zip zip = zip_open(parser);
 
     if (torch_recognise_zip(&zip)) {
-        parse->format = TABLE_TORCH;
-        return torch_read_zip(parse, &zip);
+        parser->format = TABLE_TORCH;
+        return torch_read_zip(parser, &zip);
     }
     if (!npz_recognise(&zip))
-        parse_refuse(parse, "a zip archive that is neither an .npz nor a .pt");
-    parse->format = TABLE_NPZ;
-    return npz_read(parse, &zip);
+        parser_refuse(parser, "a zip archive that is neither an .npz nor a .pt");
+    parser->format = TABLE_NPZ;
+    return npz_read(parser, &zip);
 }
 
-static struct value *read_pickle(struct parse *parse, const struct blob *file)
+static struct value *read_pickle(struct parser *parser, const struct blob *file)
 {
     struct pickle_stream stream = {.at = file->bytes, .end = file->bytes + file->size};
 
-    parse->format = TABLE_PICKLE;
-    struct value *root = pickle_read(parse, &stream);
+    parser->format = TABLE_PICKLE;
+    struct value *root = pickle_read(parser, &stream);
     if (torch_recognise_legacy(root)) {
-        parse->format = TABLE_TORCH;
-        root = torch_read_legacy(parse, &stream);
+        parser->format = TABLE_TORCH;
+        root = torch_read_legacy(parser, &stream);
     }
-    parse->end = (uint64_t)(stream.at - file->bytes);
+    parser->end = (uint64_t)(stream.at - file->bytes);
     return root;
 }
 
-static struct value *read_file(struct parse *parse, struct blob *file)
+static struct value *read_file(struct parser *parser, struct blob *file)
 {
     if (!file->size)
-        parse_refuse(parse, "the file is empty");
+        parser_refuse(parser, "the file is empty");
 
     size_t size = MIN(file->size, START_SIZE);
-    const uint8_t *start = blob_read(parse, file, 0, size, "its start");
+    const uint8_t *start = blob_read(parser, file, 0, size, "its start");
 
-    if (npy_recognise(parse, file)) {
-        parse->format = TABLE_NPY;
-        return npy_read(parse, file);
+    if (npy_recognise(parser, file)) {
+        parser->format = TABLE_NPY;
+        return npy_read(parser, file);
     }
     /* This begins with a length, which can look like the start of a pickle. */
     if (safetensors_recognise(start, size)) {
-        parse->format = TABLE_SAFETENSORS;
-        return safetensors_read(parse);
+        parser->format = TABLE_SAFETENSORS;
+        return safetensors_read(parser);
     }
     if (zip_recognise(start, size))
-        return read_zip(parse);
+        return read_zip(parser);
     if (pickle_recognise(start, size))
-        return read_pickle(parse, file);
-    refuse_unknown(parse, start, size);
+        return read_pickle(parser, file);
+    refuse_unknown(parser, start, size);
 }
 
-static struct table *make_table(struct parse *parse)
+static struct table *make_table(struct parser *parser)
 {
-    struct blob file = {.bytes = parse->input->bytes, .size = parse->input->size};
-    struct value *root = read_file(parse, &file);
-    bool bare = parse->format == TABLE_NPY && root->kind == TREE_ARRAY;
+    struct blob file = {.bytes = parser->input->bytes, .size = parser->input->size};
+    struct value *root = read_file(parser, &file);
+    bool bare = parser->format == TABLE_NPY && root->kind == TREE_ARRAY;
 
-    value_survey(parse, root);
-    keys_publish(parse, root);
-    parse_await(parse);
-    return builder_finish(parse, bare ? 0 : tree_write(parse, root));
+    value_survey(parser, root);
+    keys_publish(parser, root);
+    parser_await(parser);
+    return builder_finish(parser, bare ? 0 : tree_write(parser, root));
 }
 
-static int attempt(struct parse *parse, struct table **table)
+static int attempt(struct parser *parser, struct table **table)
 {
-    if (setjmp(parse->stop))
-        return parse->error.code;
-    *table = make_table(parse);
+    if (setjmp(parser->stop))
+        return parser->error.code;
+    *table = make_table(parser);
     return 0;
 }
 
 int format_parse(const struct format_input *input, struct format_result *result)
 {
     struct builder builder = {0};
-    struct parse parse;
+    struct parser parser;
 
     *result = (struct format_result){0};
-    parse_init(&parse, input);
-    parse.builder = &builder;
+    parser_init(&parser, input);
+    parser.builder = &builder;
 
-    int status = attempt(&parse, &result->table);
+    int status = attempt(&parser, &result->table);
     if (status == -EBADMSG) {
-        result->table = builder_refusal(parse.format, parse.error.text);
+        result->table = builder_refusal(parser.format, parser.error.text);
         status = result->table ? 0 : -ENOMEM;
     } else if (status == -EAGAIN) {
-        result->missing = parse.missing;
-        result->missing_count = parse.missing_count;
-        parse.missing = NULL;
+        result->missing = parser.missing;
+        result->missing_count = parser.missing_count;
+        parser.missing = NULL;
     }
     free(builder.bytes);
-    parse_release(&parse);
+    parser_release(&parser);
     return status;
 }

@@ -7,92 +7,92 @@
 #include "daemon/format/torch.h"
 
 /* The items of the one list or tuple, if any, that a container is made from. */
-static struct value *initial_items(struct parse *parse, struct value *arguments)
+static struct value *initial_items(struct parser *parser, struct value *arguments)
 {
-    struct value **list = value_unpack(parse, arguments, 0, 1, "a container");
+    struct value **list = value_unpack(parser, arguments, 0, 1, "a container");
 
     if (!arguments->count)
         return arguments;
     return list[0]->kind == TREE_TUPLE ? list[0]
-                                       : value_expect(parse, list[0], TREE_LIST, "a container");
+                                       : value_expect(parser, list[0], TREE_LIST, "a container");
 }
 
-static struct value *make_set(struct parse *parse, struct value *arguments)
+static struct value *make_set(struct parser *parser, struct value *arguments)
 {
-    struct value *list = initial_items(parse, arguments);
+    struct value *list = initial_items(parser, arguments);
 
-    return value_of(parse, TREE_SET, list->items, list->count);
+    return value_of(parser, TREE_SET, list->items, list->count);
 }
 
-static struct value *make_frozenset(struct parse *parse, struct value *arguments)
+static struct value *make_frozenset(struct parser *parser, struct value *arguments)
 {
-    struct value *set = make_set(parse, arguments);
+    struct value *set = make_set(parser, arguments);
 
     set->kind = TREE_FROZENSET;
     return set;
 }
 
-static struct value *make_ordered_dict(struct parse *parse, struct value *arguments)
+static struct value *make_ordered_dict(struct parser *parser, struct value *arguments)
 {
-    struct value *pairs = initial_items(parse, arguments);
-    struct value *dict = value_new(parse, TREE_ORDERED_DICT);
+    struct value *pairs = initial_items(parser, arguments);
+    struct value *dict = value_new(parser, TREE_ORDERED_DICT);
 
     for (uint32_t i = 0; i < pairs->count; i++) {
         struct value *pair = pairs->items[i];
 
         if ((pair->kind != TREE_LIST && pair->kind != TREE_TUPLE) || pair->count != 2)
-            parse_refuse(parse, "damaged: an OrderedDict is not made of pairs");
-        value_extend(parse, dict, pair->items, 2);
+            parser_refuse(parser, "damaged: an OrderedDict is not made of pairs");
+        value_extend(parser, dict, pair->items, 2);
     }
     return dict;
 }
 
-static struct value *make_complex(struct parse *parse, struct value *arguments)
+static struct value *make_complex(struct parser *parser, struct value *arguments)
 {
-    struct value **parts = value_unpack(parse, arguments, 2, 2, "a complex number");
+    struct value **parts = value_unpack(parser, arguments, 2, 2, "a complex number");
 
-    value_expect(parse, parts[0], TREE_FLOAT, "a complex number");
-    value_expect(parse, parts[1], TREE_FLOAT, "a complex number");
-    return value_of(parse, TREE_COMPLEX, parts, 2);
+    value_expect(parser, parts[0], TREE_FLOAT, "a complex number");
+    value_expect(parser, parts[1], TREE_FLOAT, "a complex number");
+    return value_of(parser, TREE_COMPLEX, parts, 2);
 }
 
-static struct value *make_bytes(struct parse *parse, struct value *arguments)
+static struct value *make_bytes(struct parser *parser, struct value *arguments)
 {
-    struct value **source = value_unpack(parse, arguments, 0, 1, "a bytes object");
+    struct value **source = value_unpack(parser, arguments, 0, 1, "a bytes object");
 
     if (!arguments->count)
-        return value_blob(parse, TREE_BYTES, (struct blob){.bytes = parse->input->bytes});
-    return value_blob(parse, TREE_BYTES,
-                      value_expect(parse, source[0], TREE_BYTES, "a bytes object")->blob);
+        return value_blob(parser, TREE_BYTES, (struct blob){.bytes = parser->input->bytes});
+    return value_blob(parser, TREE_BYTES,
+                      value_expect(parser, source[0], TREE_BYTES, "a bytes object")->blob);
 }
 
-static struct value *make_bytearray(struct parse *parse, struct value *arguments)
+static struct value *make_bytearray(struct parser *parser, struct value *arguments)
 {
-    struct value *bytes = make_bytes(parse, arguments);
+    struct value *bytes = make_bytes(parser, arguments);
 
     bytes->kind = TREE_BYTEARRAY;
     return bytes;
 }
 
 /* Protocol 2 has no bytes, so it holds them as a string and a call to encode that. */
-static struct value *encode_latin1(struct parse *parse, struct value *arguments)
+static struct value *encode_latin1(struct parser *parser, struct value *arguments)
 {
-    struct value **parts = value_unpack(parse, arguments, 2, 2, "a call to _codecs.encode");
-    const struct blob *text = &value_expect(parse, parts[0], TREE_STR, "encoded bytes")->blob;
+    struct value **parts = value_unpack(parser, arguments, 2, 2, "a call to _codecs.encode");
+    const struct blob *text = &value_expect(parser, parts[0], TREE_STR, "encoded bytes")->blob;
 
     if (!value_is(parts[1], "latin1"))
-        parse_refuse(parse, "the pickle needs _codecs.encode for another codec than latin1");
+        parser_refuse(parser, "the pickle needs _codecs.encode for another codec than latin1");
 
-    uint8_t *bytes = parse_alloc(parse, text->size);
+    uint8_t *bytes = parser_alloc(parser, text->size);
     uint64_t size = 0;
     for (uint64_t i = 0; i < text->size; i++) {
         uint8_t lead = text->bytes[i];
 
         if (lead > 0xc3)
-            parse_refuse(parse, "damaged: encoded bytes are not Latin-1");
+            parser_refuse(parser, "damaged: encoded bytes are not Latin-1");
         bytes[size++] = lead < 0x80 ? lead : (uint8_t)(lead << 6 | (text->bytes[++i] & 0x3f));
     }
-    return value_blob(parse, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
+    return value_blob(parser, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
 }
 
 static const struct global allowed[] = {
@@ -130,45 +130,46 @@ static const char *current_name(const char *module)
     return module;
 }
 
-struct value *global_find(struct parse *parse, const char *module, const char *name)
+struct value *global_find(struct parser *parser, const char *module, const char *name)
 {
     for (size_t i = 0; i < sizeof allowed / sizeof *allowed; i++) {
         if (strcmp(allowed[i].name, name) != 0 ||
             strcmp(allowed[i].module, current_name(module)) != 0)
             continue;
 
-        struct value *value = value_new(parse, VALUE_GLOBAL);
+        struct value *value = value_new(parser, VALUE_GLOBAL);
         value->global = &allowed[i];
         if (!allowed[i].weights_only)
-            parse->tree_flags |= TREE_NEEDS_TRUST;
+            parser->tree_flags |= TREE_NEEDS_TRUST;
         return value;
     }
 
-    struct value *type = torch_type(parse, module, name);
+    struct value *type = torch_type(parser, module, name);
     if (!type)
-        parse_refuse(parse, "the pickle needs %.200s.%.200s, which is code, and none is ever run",
-                     module, name);
+        parser_refuse(parser, "the pickle needs %.200s.%.200s, which is code, and none is ever run",
+                      module, name);
     return type;
 }
 
-struct value *global_call(struct parse *parse, struct value *callable, struct value *arguments)
+struct value *global_call(struct parser *parser, struct value *callable, struct value *arguments)
 {
-    const struct global *global = value_expect(parse, callable, VALUE_GLOBAL, "a call")->global;
+    const struct global *global = value_expect(parser, callable, VALUE_GLOBAL, "a call")->global;
 
     if (!global->call)
-        parse_refuse(parse, "the pickle calls %s.%s, which is code", global->module, global->name);
-    return global->call(parse, arguments);
+        parser_refuse(parser, "the pickle calls %s.%s, which is code", global->module,
+                      global->name);
+    return global->call(parser, arguments);
 }
 
-void global_set_state(struct parse *parse, struct value *object, struct value *state)
+void global_set_state(struct parser *parser, struct value *object, struct value *state)
 {
     if (object->kind == VALUE_BLANK_ARRAY)
-        numpy_set_array_state(parse, object, state);
+        numpy_set_array_state(parser, object, state);
     else if (object->kind == VALUE_BLANK_DTYPE)
-        numpy_set_dtype_state(parse, object, state);
+        numpy_set_dtype_state(parser, object, state);
     else if (object->kind == TREE_ORDERED_DICT && object->count % 2 == 0 &&
              state->kind == TREE_DICT)
-        value_extend(parse, object, &state, 1); /* a state_dict's _metadata */
+        value_extend(parser, object, &state, 1); /* a state_dict's _metadata */
     else
-        parse_refuse(parse, "damaged: the pickle sets the state of what has none");
+        parser_refuse(parser, "damaged: the pickle sets the state of what has none");
 }

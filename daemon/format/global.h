@@ -6,13 +6,13 @@
 struct global {
     const char *module;
     const char *name;
-    struct value *(*call)(struct parse *parse, struct value *arguments);
+    struct value *(*call)(struct parser *parser, struct value *arguments);
     bool weights_only; /* every PyTorch allows it with weights_only=True */
 };
 
 /* Refuses the file, naming the global, unless it is on the list. */
-struct value *global_find(struct parse *parse, const char *module, const char *name);
+struct value *global_find(struct parser *parser, const char *module, const char *name);
 
 /* Pickle's REDUCE and BUILD. */
-struct value *global_call(struct parse *parse, struct value *callable, struct value *arguments);
-void global_set_state(struct parse *parse, struct value *object, struct value *state);
+struct value *global_call(struct parser *parser, struct value *callable, struct value *arguments);
+void global_set_state(struct parser *parser, struct value *object, struct value *state);

@@ -24,7 +24,7 @@ struct view {
 };
 
 struct walk {
-    struct parse *parse;
+    struct parser *parser;
     char *key; /* each part follows a separator */
     uint32_t key_size;
     uint32_t key_capacity;
@@ -66,16 +66,16 @@ static void name_number(struct part *part, int64_t number)
 }
 
 /* np.unique() and the like give dicts whose keys are NumPy's integers, or its ASCII strings. */
-static void name_scalar(struct parse *parse, struct part *part, const struct array *scalar)
+static void name_scalar(struct parser *parser, struct part *part, const struct array *scalar)
 {
     const char *type = scalar->dtype->text;
     size_t size = scalar->span;
 
-    if (type[0] == '>' || !strchr("iuU", type[1]) || scalar->dtype->depth ||
+    if (!size || type[0] == '>' || !strchr("iuU", type[1]) || scalar->dtype->depth ||
         size > 4 * sizeof part->buffer)
         return;
 
-    const uint8_t *bytes = blob_read(parse, scalar->blob, 0, size, "a key");
+    const uint8_t *bytes = blob_read(parser, scalar->blob, 0, size, "a key");
     if (type[1] != 'U') {
         uint64_t number = little_endian(bytes, size);
         uint64_t sign = type[1] == 'i' ? UINT64_C(1) << (8 * size - 1) : 0;
@@ -92,20 +92,20 @@ static void name_scalar(struct parse *parse, struct part *part, const struct arr
     part->text = part->buffer;
 }
 
-static void name_key(struct parse *parse, struct part *part, const struct value *key)
+static void name_key(struct parser *parser, struct part *part, const struct value *key)
 {
     part->text = NULL;
     part->size = 0;
     if (key->kind == TREE_INT) {
         name_number(part, key->integer);
     } else if (key->kind == TREE_SCALAR) {
-        name_scalar(parse, part, key->array);
+        name_scalar(parser, part, key->array);
     } else if (key->kind == TREE_STR) {
         part->text = (const char *)key->blob.bytes;
         part->size = key->blob.size;
     }
 
-    parse_spend(parse, part->size / 8);
+    parser_spend(parser, part->size / 8);
     for (size_t i = 0; part->text && i < part->size; i++) {
         const uint8_t *at = (const uint8_t *)part->text + i;
         bool surrogate = at[0] == 0xed && at[1] >= 0xa0;
@@ -116,8 +116,8 @@ static void name_key(struct parse *parse, struct part *part, const struct value 
 }
 
 /* Returns what `dict` has under the key that `model` has at `position`, or NULL. */
-static struct value *member(struct parse *parse, const struct view *dict, const struct view *model,
-                            uint32_t position)
+static struct value *member(struct parser *parser, const struct view *dict,
+                            const struct view *model, uint32_t position)
 {
     struct part wanted;
     struct part part;
@@ -125,40 +125,40 @@ static struct value *member(struct parse *parse, const struct view *dict, const 
     /* Frames mostly share their keys, and have them in one order. */
     if (dict->items[position] == model->items[position])
         return dict->items[position + 1];
-    name_key(parse, &wanted, model->items[position]);
-    name_key(parse, &part, dict->items[position]);
+    name_key(parser, &wanted, model->items[position]);
+    name_key(parser, &part, dict->items[position]);
     if (!wanted.text ||
         (part.text && part.size == wanted.size && memcmp(part.text, wanted.text, part.size) == 0))
         return dict->items[position + 1];
 
     struct lookup *members = dict->value->members;
     if (!members) {
-        members = dict->value->members = parse_alloc(parse, sizeof *members);
+        members = dict->value->members = parser_alloc(parser, sizeof *members);
         for (uint32_t i = 0; i < dict->count; i += 2) {
-            name_key(parse, &part, dict->items[i]);
+            name_key(parser, &part, dict->items[i]);
             if (part.text)
-                lookup_entry(parse, members, part.text, part.size)->pointer = dict->items[i + 1];
+                lookup_entry(parser, members, part.text, part.size)->pointer = dict->items[i + 1];
         }
     }
     return lookup_find(members, wanted.text, wanted.size);
 }
 
-static bool same_outline(struct parse *parse, const struct view *a, const struct view *b)
+static bool same_outline(struct parser *parser, const struct view *a, const struct view *b)
 {
     if (a->role != b->role)
         return false;
     if (a->role == ROLE_LEAF)
         return column_accepts(a->value, b->value);
-    parse_spend(parse, a->count);
+    parser_spend(parser, a->count);
     return a->role == ROLE_NONE || a->count == b->count;
 }
 
-static bool alike(struct parse *parse, const struct view *model, struct value *value)
+static bool alike(struct parser *parser, const struct view *model, struct value *value)
 {
     struct view other = view_of(value);
 
-    parse_spend(parse, 1 + other.count);
-    if (!same_outline(parse, model, &other))
+    parser_spend(parser, 1 + other.count);
+    if (!same_outline(parser, model, &other))
         return false;
     if (model->role == ROLE_NONE)
         return true;
@@ -166,15 +166,15 @@ static bool alike(struct parse *parse, const struct view *model, struct value *v
     bool dict = model->role == ROLE_DICT;
     for (uint32_t i = 0; i < model->count; i += 1 + dict) {
         struct view item = view_of(model->items[i + dict]);
-        struct value *counterpart = dict ? member(parse, &other, model, i) : other.items[i];
+        struct value *counterpart = dict ? member(parser, &other, model, i) : other.items[i];
 
-        if (!counterpart || !alike(parse, &item, counterpart))
+        if (!counterpart || !alike(parser, &item, counterpart))
             return false;
     }
     return true;
 }
 
-static bool can_stack(struct parse *parse, const struct view *list, const struct column *column)
+static bool can_stack(struct parser *parser, const struct view *list, const struct column *column)
 {
     struct view first = view_of(list->items[0]);
 
@@ -182,7 +182,7 @@ static bool can_stack(struct parse *parse, const struct view *list, const struct
         column->shape.ndim + (uint32_t)list->value->rank > TABLE_MAX_DIMENSIONS)
         return false;
     for (uint32_t i = 1; i < list->count; i++)
-        if (!alike(parse, &first, list->items[i]))
+        if (!alike(parser, &first, list->items[i]))
             return false;
     return true;
 }
@@ -193,8 +193,9 @@ static void visit_stacked(struct walk *walk, const struct column *column, const 
 {
     struct column items = {.shape = column->shape};
 
-    shape_append(walk->parse, &items.shape, views->count);
-    items.values = parse_alloc(walk->parse, column->count * views->count * sizeof(struct value *));
+    shape_append(walk->parser, &items.shape, views->count);
+    items.values =
+        parser_alloc(walk->parser, column->count * views->count * sizeof(struct value *));
     for (size_t i = 0; i < column->count; i++)
         for (uint32_t position = 0; position < views->count; position++)
             items.values[items.count++] = views[i].items[position];
@@ -203,32 +204,33 @@ static void visit_stacked(struct walk *walk, const struct column *column, const 
 
 static void visit_parts(struct walk *walk, const struct column *column, const struct view *views)
 {
-    struct parse *parse = walk->parse;
+    struct parser *parser = walk->parser;
     struct column items = *column;
     bool dict = views->role == ROLE_DICT;
     uint32_t key_size = walk->key_size;
 
-    items.values = parse_alloc(parse, column->count * sizeof(struct value *));
+    items.values = parser_alloc(parser, column->count * sizeof(struct value *));
     for (uint32_t position = 0; position < views->count; position += 1 + dict) {
         struct part part;
 
         if (views->items[position + dict]->rank < 0)
             continue;
         if (dict)
-            name_key(parse, &part, views->items[position]);
+            name_key(parser, &part, views->items[position]);
         else
             name_number(&part, position);
         if (!part.text)
             continue;
 
-        walk->key = parse_grow(parse, walk->key, &walk->key_capacity, key_size + 1 + part.size, 1);
+        walk->key =
+            parser_grow(parser, walk->key, &walk->key_capacity, key_size + 1 + part.size, 1);
         walk->key[key_size] = TABLE_KEY_SEPARATOR;
         memcpy(walk->key + key_size + 1, part.text, part.size);
         walk->key_size = key_size + 1 + (uint32_t)part.size;
 
         for (size_t i = 0; i < column->count; i++)
             items.values[i] =
-                dict ? member(parse, &views[i], views, position) : views[i].items[position];
+                dict ? member(parser, &views[i], views, position) : views[i].items[position];
         visit(walk, &items);
     }
     walk->key_size = key_size;
@@ -236,36 +238,36 @@ static void visit_parts(struct walk *walk, const struct column *column, const st
 
 static void visit(struct walk *walk, const struct column *column)
 {
-    struct parse *parse = walk->parse;
+    struct parser *parser = walk->parser;
     struct view first = view_of(column->values[0]);
     bool leaf = first.role == ROLE_LEAF;
 
     if (first.role == ROLE_NONE)
         return;
 
-    struct view *views = leaf ? NULL : parse_alloc(parse, column->count * sizeof *views);
-    parse_spend(parse, column->count);
+    struct view *views = leaf ? NULL : parser_alloc(parser, column->count * sizeof *views);
+    parser_spend(parser, column->count);
     for (size_t i = 0; i < column->count; i++) {
         struct view view = column->values[i] ? view_of(column->values[i]) : (struct view){0};
 
         /* Items that are like the first are like each other, unless a dict repeats a key. */
-        if (!same_outline(parse, &first, &view))
-            parse_refuse(parse, "a dict in a list has two keys of one name");
+        if (!same_outline(parser, &first, &view))
+            parser_refuse(parser, "a dict in a list has two keys of one name");
         column->values[i] = view.value;
         if (views)
             views[i] = view;
     }
 
     if (leaf)
-        array_publish(parse, column_stack(parse, column), walk->key_size ? walk->key + 1 : "",
+        array_publish(parser, column_stack(parser, column), walk->key_size ? walk->key + 1 : "",
                       walk->key_size ? walk->key_size - 1 : 0);
-    else if (can_stack(parse, &first, column))
+    else if (can_stack(parser, &first, column))
         visit_stacked(walk, column, views);
     else
         visit_parts(walk, column, views);
 }
 
-void keys_publish(struct parse *parse, struct value *root)
+void keys_publish(struct parser *parser, struct value *root)
 {
-    visit(&(struct walk){.parse = parse}, &(struct column){.values = &root, .count = 1});
+    visit(&(struct walk){.parser = parser}, &(struct column){.values = &root, .count = 1});
 }

@@ -10,4 +10,4 @@
 #include "daemon/format/value.h"
 
 /* The value has been surveyed. */
-void keys_publish(struct parse *parse, struct value *root);
+void keys_publish(struct parser *parser, struct value *root);

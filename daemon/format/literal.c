@@ -4,7 +4,7 @@
 #include <string.h>
 
 struct scanner {
-    struct parse *parse;
+    struct parser *parser;
     const uint8_t *at;
     const uint8_t *end;
     enum literal_encoding encoding;
@@ -14,8 +14,8 @@ static _Noreturn void refuse(const struct scanner *scanner)
 {
     int left = (int)(scanner->end - scanner->at);
 
-    parse_refuse(scanner->parse, "damaged: the .npy header cannot be parsed at \"%.*s\"",
-                 left < 20 ? left : 20, scanner->at);
+    parser_refuse(scanner->parser, "damaged: the .npy header cannot be parsed at \"%.*s\"",
+                  left < 20 ? left : 20, scanner->at);
 }
 
 /* Skips blanks, and returns the next character, or 0 at the end. */
@@ -99,7 +99,7 @@ static struct value *read_string(struct scanner *scanner)
         refuse(scanner);
 
     const uint8_t *close = scanner->at + length;
-    uint8_t *text = parse_alloc(scanner->parse, 2 * length);
+    uint8_t *text = parser_alloc(scanner->parser, 2 * length);
     uint8_t *out = text;
     while (scanner->at < close) {
         uint8_t byte = *scanner->at++;
@@ -113,7 +113,7 @@ static struct value *read_string(struct scanner *scanner)
             out = put_utf8(out, code);
     }
     scanner->at++;
-    return value_str(scanner->parse, text, (size_t)(out - text));
+    return value_str(scanner->parser, text, (size_t)(out - text));
 }
 
 static struct value *read_integer(struct scanner *scanner)
@@ -128,7 +128,7 @@ static struct value *read_integer(struct scanner *scanner)
             __builtin_add_overflow(number, *scanner->at - '0', &number))
             refuse(scanner);
     accept(scanner, "L"); /* Python 2 */
-    return value_int(scanner->parse, negative ? -number : number);
+    return value_int(scanner->parser, negative ? -number : number);
 }
 
 static struct value *read_value(struct scanner *scanner, int depth);
@@ -136,7 +136,7 @@ static struct value *read_value(struct scanner *scanner, int depth);
 static struct value *read_items(struct scanner *scanner, unsigned kind, const char *close,
                                 int depth)
 {
-    struct value *value = value_new(scanner->parse, kind);
+    struct value *value = value_new(scanner->parser, kind);
     bool comma = true;
 
     while (!accept(scanner, close)) {
@@ -145,9 +145,9 @@ static struct value *read_items(struct scanner *scanner, unsigned kind, const ch
 
         struct value *item = read_value(scanner, depth + 1);
         if (kind != TREE_DICT)
-            value_extend(scanner->parse, value, &item, 1);
+            value_extend(scanner->parser, value, &item, 1);
         else if (accept(scanner, ":"))
-            value_set(scanner->parse, value, item, read_value(scanner, depth + 1));
+            value_set(scanner->parser, value, item, read_value(scanner, depth + 1));
         else
             refuse(scanner);
         comma = accept(scanner, ",");
@@ -158,8 +158,9 @@ static struct value *read_items(struct scanner *scanner, unsigned kind, const ch
 static struct value *read_value(struct scanner *scanner, int depth)
 {
     if (depth > TREE_MAX_DEPTH)
-        parse_refuse(scanner->parse, "the .npy header is nested deeper than the limit of %d levels",
-                     TREE_MAX_DEPTH);
+        parser_refuse(scanner->parser,
+                      "the .npy header is nested deeper than the limit of %d levels",
+                      TREE_MAX_DEPTH);
     if (accept(scanner, "{"))
         return read_items(scanner, TREE_DICT, "}", depth);
     if (accept(scanner, "["))
@@ -167,19 +168,19 @@ static struct value *read_value(struct scanner *scanner, int depth)
     if (accept(scanner, "("))
         return read_items(scanner, TREE_TUPLE, ")", depth);
     if (accept(scanner, "True"))
-        return value_bool(scanner->parse, true);
+        return value_bool(scanner->parser, true);
     if (accept(scanner, "False"))
-        return value_bool(scanner->parse, false);
+        return value_bool(scanner->parser, false);
 
     accept(scanner, "u"); /* Python 2 */
     int next = peek(scanner);
     return next == '\'' || next == '"' ? read_string(scanner) : read_integer(scanner);
 }
 
-struct value *literal_read(struct parse *parse, const uint8_t *text, size_t size,
+struct value *literal_read(struct parser *parser, const uint8_t *text, size_t size,
                            enum literal_encoding encoding)
 {
-    struct scanner scanner = {parse, text, text + size, encoding};
+    struct scanner scanner = {parser, text, text + size, encoding};
     struct value *value = read_value(&scanner, 0);
 
     peek(&scanner);

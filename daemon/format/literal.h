@@ -9,5 +9,5 @@ enum literal_encoding {
 };
 
 /* The result does not point into `text`. */
-struct value *literal_read(struct parse *parse, const uint8_t *text, size_t size,
+struct value *literal_read(struct parser *parser, const uint8_t *text, size_t size,
                            enum literal_encoding encoding);

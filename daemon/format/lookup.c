@@ -18,27 +18,27 @@ static struct lookup_entry *probe(const struct lookup *lookup, const void *key, 
     }
 }
 
-static void grow(struct parse *parse, struct lookup *lookup)
+static void grow(struct parser *parser, struct lookup *lookup)
 {
     struct lookup old = *lookup;
 
     lookup->capacity = old.capacity ? 2 * old.capacity : 4;
-    lookup->entries = parse_alloc(parse, lookup->capacity * sizeof *lookup->entries);
+    lookup->entries = parser_alloc(parser, lookup->capacity * sizeof *lookup->entries);
     for (size_t i = 0; i < old.capacity; i++)
         if (old.entries[i].key)
             *probe(lookup, old.entries[i].key, old.entries[i].key_size) = old.entries[i];
 }
 
-struct lookup_entry *lookup_entry(struct parse *parse, struct lookup *lookup, const void *key,
+struct lookup_entry *lookup_entry(struct parser *parser, struct lookup *lookup, const void *key,
                                   size_t key_size)
 {
-    parse_spend(parse, key_size / 32);
+    parser_spend(parser, key_size / 32);
     if (4 * lookup->count >= 3 * lookup->capacity)
-        grow(parse, lookup);
+        grow(parser, lookup);
 
     struct lookup_entry *entry = probe(lookup, key, key_size);
     if (!entry->key) {
-        entry->key = parse_copy(parse, key, key_size);
+        entry->key = parser_copy(parser, key, key_size);
         entry->key_size = key_size;
         lookup->count++;
     }

@@ -1,7 +1,7 @@
 /* A hash table from bytes to a number or a pointer, in a parse's memory. It only grows. */
 #pragma once
 
-#include "daemon/format/parse.h"
+#include "daemon/format/parser.h"
 
 struct lookup_entry {
     const void *key;
@@ -20,7 +20,7 @@ struct lookup {
 };
 
 /* Returns the key's entry, which holds 0 if it is new. It is valid until the next call. */
-struct lookup_entry *lookup_entry(struct parse *parse, struct lookup *lookup, const void *key,
+struct lookup_entry *lookup_entry(struct parser *parser, struct lookup *lookup, const void *key,
                                   size_t key_size);
 
 /* Returns the key's pointer, or NULL. */

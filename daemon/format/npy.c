@@ -21,68 +21,68 @@ struct header {
     uint64_t size;
 };
 
-bool npy_recognise(struct parse *parse, const struct blob *blob)
+bool npy_recognise(struct parser *parser, const struct blob *blob)
 {
     return blob->size >= MAGIC_SIZE &&
-           memcmp(blob_read(parse, blob, 0, MAGIC_SIZE, "its magic"), MAGIC, MAGIC_SIZE) == 0;
+           memcmp(blob_read(parser, blob, 0, MAGIC_SIZE, "its magic"), MAGIC, MAGIC_SIZE) == 0;
 }
 
-static struct header find_header(struct parse *parse, const struct blob *blob)
+static struct header find_header(struct parser *parser, const struct blob *blob)
 {
-    const uint8_t *version = blob_read(parse, blob, MAGIC_SIZE, VERSION_SIZE, "the .npy header");
+    const uint8_t *version = blob_read(parser, blob, MAGIC_SIZE, VERSION_SIZE, "the .npy header");
     if (version[0] < 1 || version[0] > 3 || version[1] != 0)
-        parse_refuse(parse, "version %d.%d of .npy is not supported", version[0], version[1]);
+        parser_refuse(parser, "version %d.%d of .npy is not supported", version[0], version[1]);
 
     size_t width = version[0] == 1 ? 2 : 4;
     const uint8_t *size =
-        blob_read(parse, blob, MAGIC_SIZE + VERSION_SIZE, width, "the .npy header");
+        blob_read(parser, blob, MAGIC_SIZE + VERSION_SIZE, width, "the .npy header");
     struct header header = {
         .version = version[0],
         .offset = MAGIC_SIZE + VERSION_SIZE + width,
         .size = little_endian(size, width),
     };
     if (header.size > MAX_HEADER_SIZE)
-        parse_refuse(parse, "the .npy header is longer than the limit of 1 MiB");
+        parser_refuse(parser, "the .npy header is longer than the limit of 1 MiB");
     return header;
 }
 
-void npy_want_header(struct parse *parse, const struct blob *blob)
+void npy_want_header(struct parser *parser, const struct blob *blob)
 {
-    struct header header = find_header(parse, blob);
+    struct header header = find_header(parser, blob);
 
-    blob_want(parse, blob, header.offset, header.size);
+    blob_want(parser, blob, header.offset, header.size);
 }
 
-static struct value *read_objects(struct parse *parse, struct blob *blob, uint64_t offset)
+static struct value *read_objects(struct parser *parser, struct blob *blob, uint64_t offset)
 {
-    const uint8_t *bytes = blob_hold(parse, blob);
+    const uint8_t *bytes = blob_hold(parser, blob);
     struct pickle_stream stream = {.at = bytes + offset, .end = bytes + blob->size};
-    struct value *objects = pickle_read(parse, &stream);
+    struct value *objects = pickle_read(parser, &stream);
 
-    parse->end = (uint64_t)(stream.at - bytes);
-    return value_expect(parse, objects, TREE_OBJECT_ARRAY, "the array of objects");
+    parser->end = (uint64_t)(stream.at - bytes);
+    return value_expect(parser, objects, TREE_OBJECT_ARRAY, "the array of objects");
 }
 
-struct value *npy_read(struct parse *parse, struct blob *blob)
+struct value *npy_read(struct parser *parser, struct blob *blob)
 {
-    struct header header = find_header(parse, blob);
-    const uint8_t *text = blob_read(parse, blob, header.offset, header.size, "the .npy header");
+    struct header header = find_header(parser, blob);
+    const uint8_t *text = blob_read(parser, blob, header.offset, header.size, "the .npy header");
     struct value *fields =
-        literal_read(parse, text, header.size, header.version < 3 ? LITERAL_LATIN1 : LITERAL_UTF8);
+        literal_read(parser, text, header.size, header.version < 3 ? LITERAL_LATIN1 : LITERAL_UTF8);
 
     if (fields->kind != TREE_DICT || fields->count != 2 * 3)
-        parse_refuse(parse, "damaged: the .npy header is not descr, fortran_order and shape");
+        parser_refuse(parser, "damaged: the .npy header is not descr, fortran_order and shape");
     if (header.size > NUMPY_MAX_HEADER_SIZE)
-        parse->tree_flags |= TREE_INEXACT;
+        parser->tree_flags |= TREE_INEXACT;
 
-    const struct dtype *dtype = dtype_from_descr(parse, value_get(fields, "descr"));
-    struct shape shape = shape_from_value(parse, value_get(fields, "shape"));
+    const struct dtype *dtype = dtype_from_descr(parser, value_get(fields, "descr"));
+    struct shape shape = shape_from_value(parser, value_get(fields, "shape"));
     struct value *fortran =
-        value_expect(parse, value_get(fields, "fortran_order"), TREE_BOOL, "fortran_order");
+        value_expect(parser, value_get(fields, "fortran_order"), TREE_BOOL, "fortran_order");
     uint64_t offset = header.offset + header.size;
 
     if (dtype == &dtype_object)
-        return read_objects(parse, blob, offset);
-    return value_array(parse, TREE_ARRAY,
-                       array_dense(parse, dtype, &shape, fortran->integer, blob, offset));
+        return read_objects(parser, blob, offset);
+    return value_array(parser, TREE_ARRAY,
+                       array_dense(parser, dtype, &shape, fortran->integer, blob, offset));
 }

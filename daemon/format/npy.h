@@ -3,10 +3,10 @@
 
 #include "daemon/format/value.h"
 
-bool npy_recognise(struct parse *parse, const struct blob *blob);
+bool npy_recognise(struct parser *parser, const struct blob *blob);
 
 /* Notes the header as missing, if it is. */
-void npy_want_header(struct parse *parse, const struct blob *blob);
+void npy_want_header(struct parser *parser, const struct blob *blob);
 
 /* Returns an array, or an array of objects. It may point to `blob`. */
-struct value *npy_read(struct parse *parse, struct blob *blob);
+struct value *npy_read(struct parser *parser, struct blob *blob);

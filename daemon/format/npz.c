@@ -22,45 +22,45 @@ bool npz_recognise(const struct zip *zip)
     return zip->count == 0;
 }
 
-static struct value *key_of(struct parse *parse, const struct zip_member *member,
+static struct value *key_of(struct parser *parser, const struct zip_member *member,
                             struct lookup *taken)
 {
     size_t size = strlen(member->name);
 
     for (size_t i = 0; i < size && !member->name_is_utf8; i++)
         if (member->name[i] & 0x80)
-            parse_refuse(parse, "the name of the member %.200s is not marked as UTF-8",
-                         member->name);
+            parser_refuse(parser, "the name of the member %.200s is not marked as UTF-8",
+                          member->name);
 
     /* NpzFile also answers to whole names, and lists a repeated one twice. */
     if (has_suffix(member->name))
         size -= strlen(SUFFIX);
-    if (!member->name[size] || lookup_entry(parse, taken, member->name, size)->number++)
-        parse->tree_flags |= TREE_INEXACT;
-    return value_str(parse, member->name, size);
+    if (!member->name[size] || lookup_entry(parser, taken, member->name, size)->number++)
+        parser->tree_flags |= TREE_INEXACT;
+    return value_str(parser, member->name, size);
 }
 
-struct value *npz_read(struct parse *parse, struct zip *zip)
+struct value *npz_read(struct parser *parser, struct zip *zip)
 {
-    struct value *members = value_new(parse, TREE_DICT);
+    struct value *members = value_new(parser, TREE_DICT);
     struct lookup taken = {0};
 
-    zip_locate(parse, zip);
+    zip_locate(parser, zip);
     for (size_t i = 0; i < zip->count; i++) {
-        struct blob *blob = zip->members[i].deflated ? NULL : zip_extract(parse, &zip->members[i]);
+        struct blob *blob = zip->members[i].deflated ? NULL : zip_extract(parser, &zip->members[i]);
 
-        if (blob && npy_recognise(parse, blob))
-            npy_want_header(parse, blob);
+        if (blob && npy_recognise(parser, blob))
+            npy_want_header(parser, blob);
     }
-    parse_await(parse);
+    parser_await(parser);
 
     for (size_t i = 0; i < zip->count; i++) {
-        struct value *key = key_of(parse, &zip->members[i], &taken);
-        struct blob *blob = zip_extract(parse, &zip->members[i]);
+        struct value *key = key_of(parser, &zip->members[i], &taken);
+        struct blob *blob = zip_extract(parser, &zip->members[i]);
 
-        value_set(parse, members, key,
-                  npy_recognise(parse, blob) ? npy_read(parse, blob)
-                                             : value_blob(parse, TREE_BYTES, *blob));
+        value_set(parser, members, key,
+                  npy_recognise(parser, blob) ? npy_read(parser, blob)
+                                              : value_blob(parser, TREE_BYTES, *blob));
     }
     return members;
 }

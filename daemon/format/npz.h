@@ -7,4 +7,4 @@
 bool npz_recognise(const struct zip *zip);
 
 /* Returns a dict of the members. One that is not an .npy is bytes, as it is to NumPy. */
-struct value *npz_read(struct parse *parse, struct zip *zip);
+struct value *npz_read(struct parser *parser, struct zip *zip);

@@ -25,212 +25,212 @@ enum {
     MAX_UNIT_SIZE = sizeof "generic",
 };
 
-static const struct dtype *dtype_of(struct parse *parse, struct value *value)
+static const struct dtype *dtype_of(struct parser *parser, struct value *value)
 {
-    return value_expect(parse, value, TREE_DTYPE, "a dtype")->dtype;
+    return value_expect(parser, value, TREE_DTYPE, "a dtype")->dtype;
 }
 
-struct value *numpy_dtype(struct parse *parse, struct value *arguments)
+struct value *numpy_dtype(struct parser *parser, struct value *arguments)
 {
-    return value_of(parse, VALUE_BLANK_DTYPE, value_unpack(parse, arguments, 1, 3, "a dtype"), 1);
+    return value_of(parser, VALUE_BLANK_DTYPE, value_unpack(parser, arguments, 1, 3, "a dtype"), 1);
 }
 
-static struct dtype_field padding(struct parse *parse, int64_t size)
+static struct dtype_field padding(struct parser *parser, int64_t size)
 {
     if (size < 0)
-        parse_refuse(parse, "a dtype whose fields overlap or are out of order is not supported");
-    return (struct dtype_field){.dtype =
-                                    dtype_from_str(parse, parse_printf(parse, "V%" PRId64, size))};
+        parser_refuse(parser, "a dtype whose fields overlap or are out of order is not supported");
+    return (struct dtype_field){
+        .dtype = dtype_from_str(parser, parser_printf(parser, "V%" PRId64, size))};
 }
 
-static const struct dtype *read_structure(struct parse *parse, struct value **state)
+static const struct dtype *read_structure(struct parser *parser, struct value **state)
 {
-    struct value *names = value_expect(parse, state[STATE_NAMES], TREE_TUPLE, "a dtype's names");
-    struct value *dict = value_expect(parse, state[STATE_FIELDS], TREE_DICT, "a dtype's fields");
-    int64_t size = value_natural(parse, state[STATE_SIZE], "a dtype's size");
+    struct value *names = value_expect(parser, state[STATE_NAMES], TREE_TUPLE, "a dtype's names");
+    struct value *dict = value_expect(parser, state[STATE_FIELDS], TREE_DICT, "a dtype's fields");
+    int64_t size = value_natural(parser, state[STATE_SIZE], "a dtype's size");
     struct dtype_field *fields =
-        parse_alloc(parse, (2 * (size_t)names->count + 1) * sizeof *fields);
+        parser_alloc(parser, (2 * (size_t)names->count + 1) * sizeof *fields);
     struct lookup by_name = {0};
     size_t count = 0;
     int64_t end = 0;
 
-    parse_spend(parse, dict->count);
+    parser_spend(parser, dict->count);
     for (uint32_t i = 0; i < dict->count; i += 2) {
-        struct blob *key = &value_expect(parse, dict->items[i], TREE_STR, "a field's name")->blob;
+        struct blob *key = &value_expect(parser, dict->items[i], TREE_STR, "a field's name")->blob;
 
-        lookup_entry(parse, &by_name, key->bytes, key->size)->pointer = dict->items[i + 1];
+        lookup_entry(parser, &by_name, key->bytes, key->size)->pointer = dict->items[i + 1];
     }
 
     for (uint32_t i = 0; i < names->count; i++) {
-        const char *name = value_text(parse, names->items[i], "a field's name");
+        const char *name = value_text(parser, names->items[i], "a field's name");
         struct value *field = lookup_find(&by_name, name, strlen(name));
-        struct value **parts = value_unpack(parse, field, 2, 3, "a field");
-        int64_t offset = value_natural(parse, parts[1], "a field's offset");
+        struct value **parts = value_unpack(parser, field, 2, 3, "a field");
+        int64_t offset = value_natural(parser, parts[1], "a field's offset");
 
         if (offset != end)
-            fields[count++] = padding(parse, offset - end);
+            fields[count++] = padding(parser, offset - end);
         fields[count] = (struct dtype_field){
             .name = names->items[i],
             .title = field->count == 3 ? parts[2] : NULL,
-            .dtype = dtype_of(parse, parts[0]),
+            .dtype = dtype_of(parser, parts[0]),
         };
         end = offset + fields[count++].dtype->size;
     }
     if (size != end)
-        fields[count++] = padding(parse, size - end);
-    return dtype_structure(parse, fields, count);
+        fields[count++] = padding(parser, size - end);
+    return dtype_structure(parser, fields, count);
 }
 
 /* Returns "[ns]" and the like, from (b"ns", 1, 1, 1). */
-static const char *read_time_unit(struct parse *parse, struct value *tuple)
+static const char *read_time_unit(struct parser *parser, struct value *tuple)
 {
-    struct value **parts = value_unpack(parse, tuple, 2, 4, "a time unit");
-    int64_t count = value_natural(parse, parts[1], "a time unit");
+    struct value **parts = value_unpack(parser, tuple, 2, 4, "a time unit");
+    int64_t count = value_natural(parser, parts[1], "a time unit");
 
     if (parts[0]->kind != TREE_STR)
-        value_expect(parse, parts[0], TREE_BYTES, "a time unit");
+        value_expect(parser, parts[0], TREE_BYTES, "a time unit");
     if (parts[0]->blob.size > MAX_UNIT_SIZE)
-        parse_refuse(parse, "damaged: a time unit is not valid");
+        parser_refuse(parser, "damaged: a time unit is not valid");
 
     const struct blob *name = &parts[0]->blob;
-    const char *unit = parse_printf(parse, "%.*s", (int)name->size,
-                                    blob_read(parse, name, 0, name->size, "a time unit"));
+    const char *unit = parser_printf(parser, "%.*s", (int)name->size,
+                                     blob_read(parser, name, 0, name->size, "a time unit"));
     if (strcmp(unit, "generic") == 0)
         return "";
-    return count == 1 ? parse_printf(parse, "[%s]", unit)
-                      : parse_printf(parse, "[%" PRId64 "%s]", count, unit);
+    return count == 1 ? parser_printf(parser, "[%s]", unit)
+                      : parser_printf(parser, "[%" PRId64 "%s]", count, unit);
 }
 
-static const struct dtype *read_dtype(struct parse *parse, const char *code, struct value *tuple)
+static const struct dtype *read_dtype(struct parser *parser, const char *code, struct value *tuple)
 {
     struct value **state =
-        value_unpack(parse, tuple, STATE_METADATA, STATE_METADATA + 1, "a dtype's state");
+        value_unpack(parser, tuple, STATE_METADATA, STATE_METADATA + 1, "a dtype's state");
     struct value *metadata = tuple->count > STATE_METADATA ? state[STATE_METADATA] : NULL;
     const char *unit = "";
 
     if (metadata && (code[0] == 'M' || code[0] == 'm')) {
-        unit = read_time_unit(parse, value_unpack(parse, metadata, 2, 2, "a time unit")[1]);
+        unit = read_time_unit(parser, value_unpack(parser, metadata, 2, 2, "a time unit")[1]);
         metadata = metadata->items[0];
     }
 
     /* Neither of these survives in a dtype's text, and neither changes a value. */
     if (metadata && metadata->kind == TREE_DICT && metadata->count)
-        parse->tree_flags |= TREE_INEXACT;
-    if (value_expect(parse, state[STATE_FLAGS], TREE_INT, "a dtype")->integer & ALIGNED_STRUCT)
-        parse->tree_flags |= TREE_INEXACT;
+        parser->tree_flags |= TREE_INEXACT;
+    if (value_expect(parser, state[STATE_FLAGS], TREE_INT, "a dtype")->integer & ALIGNED_STRUCT)
+        parser->tree_flags |= TREE_INEXACT;
 
     if (state[STATE_SUBARRAY]->kind != TREE_NONE) {
-        struct value **parts = value_unpack(parse, state[STATE_SUBARRAY], 2, 2, "a subarray");
+        struct value **parts = value_unpack(parser, state[STATE_SUBARRAY], 2, 2, "a subarray");
 
-        return dtype_subarray(parse, dtype_of(parse, parts[0]), parts[1]);
+        return dtype_subarray(parser, dtype_of(parser, parts[0]), parts[1]);
     }
     if (state[STATE_NAMES]->kind != TREE_NONE)
-        return read_structure(parse, state);
+        return read_structure(parser, state);
 
-    const char *order = value_text(parse, state[STATE_BYTE_ORDER], "a byte order");
-    return dtype_from_str(parse, parse_printf(parse, "%s%s%s", order, code, unit));
+    const char *order = value_text(parser, state[STATE_BYTE_ORDER], "a byte order");
+    return dtype_from_str(parser, parser_printf(parser, "%s%s%s", order, code, unit));
 }
 
-void numpy_set_dtype_state(struct parse *parse, struct value *blank, struct value *state)
+void numpy_set_dtype_state(struct parser *parser, struct value *blank, struct value *state)
 {
     const struct dtype *dtype =
-        read_dtype(parse, value_text(parse, blank->items[0], "a dtype"), state);
+        read_dtype(parser, value_text(parser, blank->items[0], "a dtype"), state);
     const char *text = dtype->text;
 
     if (dtype->shape)
-        text = parse_printf(parse, dtype->depth ? "(%s, %s)" : "('%s', %s)", text, dtype->shape);
+        text = parser_printf(parser, dtype->depth ? "(%s, %s)" : "('%s', %s)", text, dtype->shape);
     blank->kind = TREE_DTYPE;
-    blank->items[0] = value_str(parse, text, strlen(text));
+    blank->items[0] = value_str(parser, text, strlen(text));
     blank->dtype = dtype;
 }
 
-struct value *numpy_reconstruct(struct parse *parse, struct value *arguments)
+struct value *numpy_reconstruct(struct parser *parser, struct value *arguments)
 {
-    struct value *type = value_unpack(parse, arguments, 3, 3, "an array")[0];
+    struct value *type = value_unpack(parser, arguments, 3, 3, "an array")[0];
 
-    if (strcmp(value_expect(parse, type, VALUE_GLOBAL, "an array")->global->name, "ndarray") != 0)
-        parse_refuse(parse, "damaged: an array's class is %s", type->global->name);
-    return value_new(parse, VALUE_BLANK_ARRAY);
+    if (strcmp(value_expect(parser, type, VALUE_GLOBAL, "an array")->global->name, "ndarray") != 0)
+        parser_refuse(parser, "damaged: an array's class is %s", type->global->name);
+    return value_new(parser, VALUE_BLANK_ARRAY);
 }
 
-static struct array *read_elements(struct parse *parse, struct value *bytes, struct value *dtype,
+static struct array *read_elements(struct parser *parser, struct value *bytes, struct value *dtype,
                                    const struct shape *shape, bool fortran)
 {
     if (bytes->kind != TREE_BYTEARRAY && bytes->kind != TREE_BYTES)
-        parse_refuse(parse, "an array's data is not bytes: the pickle is damaged, or Python 2's");
+        parser_refuse(parser, "an array's data is not bytes: the pickle is damaged, or Python 2's");
 
     struct array *array =
-        array_dense(parse, dtype_of(parse, dtype), shape, fortran, &bytes->blob, 0);
+        array_dense(parser, dtype_of(parser, dtype), shape, fortran, &bytes->blob, 0);
     if (array->span != bytes->blob.size)
-        parse_refuse(parse, "damaged: an array has more data than its shape holds");
+        parser_refuse(parser, "damaged: an array has more data than its shape holds");
     return array;
 }
 
-void numpy_set_array_state(struct parse *parse, struct value *blank, struct value *state)
+void numpy_set_array_state(struct parser *parser, struct value *blank, struct value *state)
 {
     /* version, shape, dtype, whether in Fortran order, data */
-    struct value **parts = value_unpack(parse, state, 5, 5, "an array's state");
-    struct shape shape = shape_from_value(parse, parts[1]);
-    bool fortran = value_expect(parse, parts[3], TREE_BOOL, "an array's order")->integer;
+    struct value **parts = value_unpack(parser, state, 5, 5, "an array's state");
+    struct shape shape = shape_from_value(parser, parts[1]);
+    bool fortran = value_expect(parser, parts[3], TREE_BOOL, "an array's order")->integer;
 
-    if (dtype_of(parse, parts[2]) == &dtype_object) {
-        struct value *list = value_expect(parse, parts[4], TREE_LIST, "an array of objects");
+    if (dtype_of(parser, parts[2]) == &dtype_object) {
+        struct value *list = value_expect(parser, parts[4], TREE_LIST, "an array of objects");
 
-        if (list->count != shape_size(parse, &shape, 1))
-            parse_refuse(parse, "damaged: an array of objects does not match its shape");
+        if (list->count != shape_size(parser, &shape, 1))
+            parser_refuse(parser, "damaged: an array of objects does not match its shape");
         blank->kind = TREE_OBJECT_ARRAY;
-        value_extend(parse, blank, (struct value *[]){parts[1], parts[3]}, 2);
-        value_extend(parse, blank, list->items, list->count);
+        value_extend(parser, blank, (struct value *[]){parts[1], parts[3]}, 2);
+        value_extend(parser, blank, list->items, list->count);
         return;
     }
 
-    blank->array = read_elements(parse, parts[4], parts[2], &shape, fortran);
+    blank->array = read_elements(parser, parts[4], parts[2], &shape, fortran);
     blank->kind = TREE_ARRAY;
     if (blank->array->dtype->text[0] == '>') {
         blank->flags |= TREE_SWAPPED;
-        parse->tree_flags |= TREE_INEXACT; /* whether NumPy swaps depends on its version */
+        parser->tree_flags |= TREE_INEXACT; /* whether NumPy swaps depends on its version */
     }
 }
 
-struct value *numpy_scalar(struct parse *parse, struct value *arguments)
+struct value *numpy_scalar(struct parser *parser, struct value *arguments)
 {
-    struct value **parts = value_unpack(parse, arguments, 2, 2, "a NumPy scalar");
+    struct value **parts = value_unpack(parser, arguments, 2, 2, "a NumPy scalar");
 
-    return value_array(parse, TREE_SCALAR,
-                       read_elements(parse, parts[1], parts[0], &(struct shape){0}, false));
+    return value_array(parser, TREE_SCALAR,
+                       read_elements(parser, parts[1], parts[0], &(struct shape){0}, false));
 }
 
-static void transpose(struct parse *parse, struct array *array, struct value *axes)
+static void transpose(struct parser *parser, struct array *array, struct value *axes)
 {
-    struct value **order = value_unpack(parse, axes, array->ndim, array->ndim, "an array's axes");
+    struct value **order = value_unpack(parser, axes, array->ndim, array->ndim, "an array's axes");
     struct table_dimension old[TABLE_MAX_DIMENSIONS];
     bool used[TABLE_MAX_DIMENSIONS] = {0};
 
     memcpy(old, array->dimensions, array->ndim * sizeof *old);
     for (uint32_t i = 0; i < array->ndim; i++) {
-        int64_t axis = value_natural(parse, order[i], "an array's axes");
+        int64_t axis = value_natural(parser, order[i], "an array's axes");
 
         if (axis >= array->ndim || used[axis])
-            parse_refuse(parse, "damaged: an array's axes are not a permutation");
+            parser_refuse(parser, "damaged: an array's axes are not a permutation");
         used[axis] = true;
         array->dimensions[i] = old[axis];
     }
 }
 
-struct value *numpy_frombuffer(struct parse *parse, struct value *arguments)
+struct value *numpy_frombuffer(struct parser *parser, struct value *arguments)
 {
     /* buffer, dtype, shape, order, and for the order "K" the axes */
-    struct value **parts = value_unpack(parse, arguments, 4, 5, "an array");
-    struct shape shape = shape_from_value(parse, parts[2]);
+    struct value **parts = value_unpack(parser, arguments, 4, 5, "an array");
+    struct shape shape = shape_from_value(parser, parts[2]);
     bool fortran = value_is(parts[3], "F");
-    struct array *array = read_elements(parse, parts[0], parts[1], &shape, fortran);
+    struct array *array = read_elements(parser, parts[0], parts[1], &shape, fortran);
 
     if (value_is(parts[3], "K") && arguments->count == 5)
-        transpose(parse, array, parts[4]);
+        transpose(parser, array, parts[4]);
     else if (!fortran && !value_is(parts[3], "C"))
-        parse_refuse(parse, "damaged: an array's order is not valid");
+        parser_refuse(parser, "damaged: an array's order is not valid");
 
-    struct value *value = value_array(parse, TREE_ARRAY, array);
+    struct value *value = value_array(parser, TREE_ARRAY, array);
     if (parts[0]->kind == TREE_BYTES)
         value->flags |= TREE_READ_ONLY;
     return value;

@@ -4,10 +4,10 @@
 #include "daemon/format/value.h"
 
 /* These two make a blank, which is then given its state. */
-struct value *numpy_dtype(struct parse *parse, struct value *arguments);
-struct value *numpy_reconstruct(struct parse *parse, struct value *arguments);
-void numpy_set_dtype_state(struct parse *parse, struct value *blank, struct value *state);
-void numpy_set_array_state(struct parse *parse, struct value *blank, struct value *state);
+struct value *numpy_dtype(struct parser *parser, struct value *arguments);
+struct value *numpy_reconstruct(struct parser *parser, struct value *arguments);
+void numpy_set_dtype_state(struct parser *parser, struct value *blank, struct value *state);
+void numpy_set_array_state(struct parser *parser, struct value *blank, struct value *state);
 
-struct value *numpy_scalar(struct parse *parse, struct value *arguments);
-struct value *numpy_frombuffer(struct parse *parse, struct value *arguments);
+struct value *numpy_scalar(struct parser *parser, struct value *arguments);
+struct value *numpy_frombuffer(struct parser *parser, struct value *arguments);

@@ -72,7 +72,7 @@ enum {
 };
 
 struct machine {
-    struct parse *parse;
+    struct parser *parser;
     struct pickle_stream *stream;
     const uint8_t *ready; /* the end of what is at hand */
     uint64_t opcodes;
@@ -95,7 +95,7 @@ bool pickle_recognise(const uint8_t *start, size_t size)
 static void check_left(struct machine *machine, uint64_t size)
 {
     if (size > (uint64_t)(machine->stream->end - machine->stream->at))
-        parse_refuse(machine->parse, "truncated: the pickle ends too soon");
+        parser_refuse(machine->parser, "truncated: the pickle ends too soon");
 }
 
 /* Passes over bytes that need not be at hand. */
@@ -108,21 +108,21 @@ static const uint8_t *skip(struct machine *machine, uint64_t size)
 
 static void fetch(struct machine *machine, const uint8_t *bytes, uint64_t size)
 {
-    struct parse *parse = machine->parse;
+    struct parser *parser = machine->parser;
 
-    if (!parse_in_file(parse, bytes)) {
+    if (!parser_in_file(parser, bytes)) {
         machine->ready = machine->stream->end;
         return;
     }
 
-    uint64_t offset = (uint64_t)(bytes - parse->input->bytes);
-    uint64_t present = parse_present(parse, offset);
+    uint64_t offset = (uint64_t)(bytes - parser->input->bytes);
+    uint64_t present = parser_present(parser, offset);
     if (present < size) {
         if (machine->opcodes > PROBATION_OPCODES)
-            parse_want(parse, 0, parse->input->size);
+            parser_want(parser, 0, parser->input->size);
         else
-            parse_want(parse, offset, MAX(size, PROBATION_BYTES));
-        parse_await(parse);
+            parser_want(parser, offset, MAX(size, PROBATION_BYTES));
+        parser_await(parser);
     }
     machine->ready = bytes + present;
 }
@@ -146,26 +146,26 @@ static const char *take_line(struct machine *machine)
     const uint8_t *line = machine->stream->at;
     int size = 0;
 
-    while (*take(machine, 1) != '\n')
-        if (++size > MAX_LINE || !line[size - 1])
-            parse_refuse(machine->parse, "damaged: the name of a global is not valid");
-    return parse_printf(machine->parse, "%.*s", size, line);
+    for (; *take(machine, 1) != '\n'; size++)
+        if (size == MAX_LINE || !line[size])
+            parser_refuse(machine->parser, "damaged: the name of a global is not valid");
+    return parser_printf(machine->parser, "%.*s", size, line);
 }
 
 static void push(struct machine *machine, struct value *value)
 {
     if (machine->height == machine->stack_capacity)
-        machine->stack = parse_grow(machine->parse, machine->stack, &machine->stack_capacity,
-                                    machine->height + 8, sizeof(struct value *));
+        machine->stack = parser_grow(machine->parser, machine->stack, &machine->stack_capacity,
+                                     machine->height + 8, sizeof(struct value *));
     machine->stack[machine->height++] = value;
 }
 
 /* The result is valid until the next push. */
 static struct value **pop_many(struct machine *machine, uint32_t count)
 {
-    for (uint32_t i = 0; i < count; i++)
-        if (!machine->height || !machine->stack[--machine->height])
-            parse_refuse(machine->parse, "damaged: the pickle's stack underflows");
+    for (uint32_t i = 0; i < count; i++, machine->height--)
+        if (!machine->height || !machine->stack[machine->height - 1])
+            parser_refuse(machine->parser, "damaged: the pickle's stack underflows");
     return machine->stack + machine->height;
 }
 
@@ -187,13 +187,13 @@ static struct value **pop_to_mark(struct machine *machine, uint32_t *count)
     for (*count = 0; machine->height; ++*count)
         if (!machine->stack[--machine->height])
             return machine->stack + machine->height + 1;
-    parse_refuse(machine->parse, "damaged: the pickle lacks a mark");
+    parser_refuse(machine->parser, "damaged: the pickle lacks a mark");
 }
 
 static void memo_put(struct machine *machine, uint64_t index)
 {
-    machine->memo = parse_grow(machine->parse, machine->memo, &machine->memo_capacity,
-                               MAX(index + 1, 8), sizeof(struct value *));
+    machine->memo = parser_grow(machine->parser, machine->memo, &machine->memo_capacity,
+                                MAX(index + 1, 8), sizeof(struct value *));
     machine->memo_count += !machine->memo[index];
     machine->memo[index] = top(machine);
 }
@@ -201,7 +201,7 @@ static void memo_put(struct machine *machine, uint64_t index)
 static struct value *memo_get(struct machine *machine, uint64_t index)
 {
     if (index >= machine->memo_capacity || !machine->memo[index])
-        parse_refuse(machine->parse, "damaged: the pickle refers to an object that it lacks");
+        parser_refuse(machine->parser, "damaged: the pickle refers to an object that it lacks");
     return machine->memo[index];
 }
 
@@ -212,21 +212,21 @@ static struct value *read_long(struct machine *machine, size_t width)
 
     if (size > sizeof(int64_t)) {
         struct value *digits =
-            value_blob(machine->parse, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
+            value_blob(machine->parser, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
 
-        return value_of(machine->parse, TREE_BIG_INT, &digits, 1);
+        return value_of(machine->parser, TREE_BIG_INT, &digits, 1);
     }
 
     uint64_t number = little_endian(bytes, size);
     if (size && size < sizeof number && bytes[size - 1] & 0x80)
         number |= UINT64_MAX << 8 * size;
-    return value_int(machine->parse, (int64_t)number);
+    return value_int(machine->parser, (int64_t)number);
 }
 
 static struct value *read_float(struct machine *machine)
 {
     uint64_t bits = __builtin_bswap64(take_number(machine, sizeof bits));
-    struct value *value = value_new(machine->parse, TREE_FLOAT);
+    struct value *value = value_new(machine->parser, TREE_FLOAT);
 
     memcpy(&value->real, &bits, sizeof bits);
     return value;
@@ -236,7 +236,7 @@ static struct value *read_str(struct machine *machine, size_t width)
 {
     uint64_t size = take_number(machine, width);
 
-    return value_str(machine->parse, take(machine, size), size);
+    return value_str(machine->parser, take(machine, size), size);
 }
 
 static struct value *read_python2_str(struct machine *machine, size_t width)
@@ -246,15 +246,16 @@ static struct value *read_python2_str(struct machine *machine, size_t width)
 
     for (uint64_t i = 0; i < size; i++)
         if (bytes[i] & 0x80)
-            parse_refuse(machine->parse, "the pickle has Python 2 strings, in an unknown encoding");
-    return value_str(machine->parse, bytes, size);
+            parser_refuse(machine->parser,
+                          "the pickle has Python 2 strings, in an unknown encoding");
+    return value_str(machine->parser, bytes, size);
 }
 
 static struct value *read_bytes(struct machine *machine, unsigned kind, size_t width)
 {
     uint64_t size = take_number(machine, width);
 
-    return value_blob(machine->parse, kind,
+    return value_blob(machine->parser, kind,
                       (struct blob){.bytes = skip(machine, size), .size = size});
 }
 
@@ -262,16 +263,16 @@ static struct value *read_global(struct machine *machine)
 {
     const char *module = take_line(machine);
 
-    return global_find(machine->parse, module, take_line(machine));
+    return global_find(machine->parser, module, take_line(machine));
 }
 
 static struct value *pop_global(struct machine *machine)
 {
     struct value **names = pop_many(machine, 2);
-    const char *module = value_text(machine->parse, names[0], "the name of a module");
+    const char *module = value_text(machine->parser, names[0], "the name of a module");
 
-    return global_find(machine->parse, module,
-                       value_text(machine->parse, names[1], "the name of a global"));
+    return global_find(machine->parser, module,
+                       value_text(machine->parser, names[1], "the name of a global"));
 }
 
 static struct value *pop_marked(struct machine *machine, unsigned kind)
@@ -279,26 +280,26 @@ static struct value *pop_marked(struct machine *machine, unsigned kind)
     uint32_t count;
     struct value **items = pop_to_mark(machine, &count);
 
-    return value_of(machine->parse, kind, items, count);
+    return value_of(machine->parser, kind, items, count);
 }
 
 /* Returns what an opcode pushes, or NULL if it is not one that pushes a value. */
 static struct value *evaluate(struct machine *machine, uint8_t opcode)
 {
-    struct parse *parse = machine->parse;
+    struct parser *parser = machine->parser;
 
     switch (opcode) {
     case OP_NONE:
-        return value_new(parse, TREE_NONE);
+        return value_new(parser, TREE_NONE);
     case OP_NEWTRUE:
     case OP_NEWFALSE:
-        return value_bool(parse, opcode == OP_NEWTRUE);
+        return value_bool(parser, opcode == OP_NEWTRUE);
     case OP_BININT1:
-        return value_int(parse, (int64_t)take_number(machine, 1));
+        return value_int(parser, (int64_t)take_number(machine, 1));
     case OP_BININT2:
-        return value_int(parse, (int64_t)take_number(machine, 2));
+        return value_int(parser, (int64_t)take_number(machine, 2));
     case OP_BININT:
-        return value_int(parse, (int32_t)take_number(machine, 4));
+        return value_int(parser, (int32_t)take_number(machine, 4));
     case OP_LONG1:
         return read_long(machine, 1);
     case OP_LONG4:
@@ -324,19 +325,19 @@ static struct value *evaluate(struct machine *machine, uint8_t opcode)
     case OP_BYTEARRAY8:
         return read_bytes(machine, TREE_BYTEARRAY, 8);
     case OP_EMPTY_LIST:
-        return value_new(parse, TREE_LIST);
+        return value_new(parser, TREE_LIST);
     case OP_EMPTY_DICT:
-        return value_new(parse, TREE_DICT);
+        return value_new(parser, TREE_DICT);
     case OP_EMPTY_SET:
-        return value_new(parse, TREE_SET);
+        return value_new(parser, TREE_SET);
     case OP_EMPTY_TUPLE:
-        return value_new(parse, TREE_TUPLE);
+        return value_new(parser, TREE_TUPLE);
     case OP_TUPLE1:
     case OP_TUPLE2:
     case OP_TUPLE3: {
         uint32_t count = opcode - OP_TUPLE1 + 1U;
 
-        return value_of(parse, TREE_TUPLE, pop_many(machine, count), count);
+        return value_of(parser, TREE_TUPLE, pop_many(machine, count), count);
     }
     case OP_TUPLE:
         return pop_marked(machine, TREE_TUPLE);
@@ -355,10 +356,10 @@ static struct value *evaluate(struct machine *machine, uint8_t opcode)
     case OP_REDUCE: {
         struct value **call = pop_many(machine, 2);
 
-        return global_call(parse, call[0], call[1]);
+        return global_call(parser, call[0], call[1]);
     }
     case OP_BINPERSID:
-        return torch_storage(parse, machine->stream->storages, pop(machine));
+        return torch_storage(parser, machine->stream->storages, pop(machine));
     default:
         return NULL;
     }
@@ -374,13 +375,13 @@ static void add_items(struct machine *machine, unsigned kind, uint32_t count)
                     : target->kind == kind;
 
     if (!fits)
-        parse_refuse(machine->parse, "damaged: the pickle adds items to what cannot hold them");
-    value_extend(machine->parse, target, items, count);
+        parser_refuse(machine->parser, "damaged: the pickle adds items to what cannot hold them");
+    value_extend(machine->parser, target, items, count);
 }
 
 static void execute(struct machine *machine, uint8_t opcode)
 {
-    struct parse *parse = machine->parse;
+    struct parser *parser = machine->parser;
     uint32_t count;
 
     switch (opcode) {
@@ -388,9 +389,9 @@ static void execute(struct machine *machine, uint8_t opcode)
         uint8_t protocol = *take(machine, 1);
 
         if (protocol > NEWEST_PROTOCOL)
-            parse_refuse(parse, "pickle protocol %d is not supported", protocol);
+            parser_refuse(parser, "pickle protocol %d is not supported", protocol);
         if (protocol != OLDEST_PROTOCOL)
-            parse->tree_flags |= TREE_NEEDS_TRUST;
+            parser->tree_flags |= TREE_NEEDS_TRUST;
         return;
     }
     case OP_FRAME:
@@ -428,18 +429,19 @@ static void execute(struct machine *machine, uint8_t opcode)
     case OP_BUILD: {
         struct value *state = pop(machine);
 
-        global_set_state(parse, top(machine), state);
+        global_set_state(parser, top(machine), state);
         return;
     }
     case OP_NEXT_BUFFER:
-        parse_refuse(parse, "the pickle's buffers were saved out of band, and are not in the file");
+        parser_refuse(parser,
+                      "the pickle's buffers were saved out of band, and are not in the file");
     case OP_INST:
         read_global(machine); /* so that a refusal names it */
         break;
     default:
         break;
     }
-    parse_refuse(parse, "damaged, or more than data: the pickle has the opcode 0x%02x", opcode);
+    parser_refuse(parser, "damaged, or more than data: the pickle has the opcode 0x%02x", opcode);
 }
 
 /* Those that we read and PyTorch's weights-only unpickler does not. */
@@ -449,9 +451,9 @@ static bool needs_trust(uint8_t opcode)
            opcode == OP_BINSTRING;
 }
 
-struct value *pickle_read(struct parse *parse, struct pickle_stream *stream)
+struct value *pickle_read(struct parser *parser, struct pickle_stream *stream)
 {
-    struct machine machine = {.parse = parse, .stream = stream, .ready = stream->at};
+    struct machine machine = {.parser = parser, .stream = stream, .ready = stream->at};
 
     for (;; machine.opcodes++) {
         uint8_t opcode = *take(&machine, 1);
@@ -459,8 +461,8 @@ struct value *pickle_read(struct parse *parse, struct pickle_stream *stream)
         if (opcode == OP_STOP)
             return pop(&machine);
         if (needs_trust(opcode))
-            parse->tree_flags |= TREE_NEEDS_TRUST;
-        parse_spend(parse, 1);
+            parser->tree_flags |= TREE_NEEDS_TRUST;
+        parser_spend(parser, 1);
 
         struct value *value = evaluate(&machine, opcode);
         if (value)

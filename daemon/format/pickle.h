@@ -15,4 +15,4 @@ struct pickle_stream {
 bool pickle_recognise(const uint8_t *start, size_t size);
 
 /* Reads one pickle, and leaves the stream after it. */
-struct value *pickle_read(struct parse *parse, struct pickle_stream *stream);
+struct value *pickle_read(struct parser *parser, struct pickle_stream *stream);

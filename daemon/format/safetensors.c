@@ -25,42 +25,42 @@ bool safetensors_recognise(const uint8_t *start, size_t size)
            little_endian(start, LENGTH_SIZE) <= MAX_HEADER_SIZE;
 }
 
-static json_t *read_header(struct parse *parse, uint64_t size)
+static json_t *read_header(struct parser *parser, uint64_t size)
 {
-    const uint8_t *text = parse_require(parse, LENGTH_SIZE, size, "the safetensors header");
+    const uint8_t *text = parser_require(parser, LENGTH_SIZE, size, "the safetensors header");
     uint64_t values = 0;
     json_error_t error;
 
     for (uint64_t i = 0; i < size; i++)
         values += text[i] == ',' || text[i] == '[' || text[i] == '{';
-    parse_charge(parse, size + values * JSON_VALUE_COST);
+    parser_charge(parser, size + values * JSON_VALUE_COST);
 
-    parse->json = json_loadb((const char *)text, size, JSON_REJECT_DUPLICATES, &error);
-    if (!parse->json && json_error_code(&error) == json_error_out_of_memory)
-        parse_stop(parse, -ENOMEM);
-    if (!parse->json)
-        parse_refuse(parse, "damaged: the safetensors header is not JSON: %s", error.text);
-    return parse->json;
+    parser->json = json_loadb((const char *)text, size, JSON_REJECT_DUPLICATES, &error);
+    if (!parser->json && json_error_code(&error) == json_error_out_of_memory)
+        parser_stop(parser, -ENOMEM);
+    if (!parser->json)
+        parser_refuse(parser, "damaged: the safetensors header is not JSON: %s", error.text);
+    return parser->json;
 }
 
-static _Noreturn void refuse_entry(struct parse *parse, const char *name)
+static _Noreturn void refuse_entry(struct parser *parser, const char *name)
 {
-    parse_refuse(parse, "damaged: the header's entry for %.200s is not valid", name);
+    parser_refuse(parser, "damaged: the header's entry for %.200s is not valid", name);
 }
 
-static void check_metadata(struct parse *parse, const char *name, json_t *metadata)
+static void check_metadata(struct parser *parser, const char *name, json_t *metadata)
 {
     const char *key;
     json_t *item;
 
     if (!json_is_object(metadata) && !json_is_null(metadata))
-        refuse_entry(parse, name);
+        refuse_entry(parser, name);
     json_object_foreach (metadata, key, item)
         if (!json_is_string(item))
-            refuse_entry(parse, name);
+            refuse_entry(parser, name);
 }
 
-static const struct array *read_tensor(struct parse *parse, const char *name, json_t *entry,
+static const struct array *read_tensor(struct parser *parser, const char *name, json_t *entry,
                                        struct blob *data)
 {
     const char *type;
@@ -72,21 +72,21 @@ static const struct array *read_tensor(struct parse *parse, const char *name, js
     if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &lengths, "data_offsets",
                     &begin, &end) != 0 ||
         !json_is_array(lengths) || begin < 0 || end < begin)
-        refuse_entry(parse, name);
+        refuse_entry(parser, name);
 
     for (size_t i = 0; i < json_array_size(lengths); i++) {
         if (!json_is_integer(json_array_get(lengths, i)))
-            refuse_entry(parse, name);
-        shape_append(parse, &shape, json_integer_value(json_array_get(lengths, i)));
+            refuse_entry(parser, name);
+        shape_append(parser, &shape, json_integer_value(json_array_get(lengths, i)));
     }
 
     const struct dtype *dtype = dtype_named(DTYPE_SAFETENSORS, type);
     if (!dtype)
-        parse_refuse(parse, "the dtype '%.40s' of %.200s is not supported", type, name);
+        parser_refuse(parser, "the dtype '%.40s' of %.200s is not supported", type, name);
 
-    const struct array *array = array_dense(parse, dtype, &shape, false, data, (uint64_t)begin);
+    const struct array *array = array_dense(parser, dtype, &shape, false, data, (uint64_t)begin);
     if (array->span != (uint64_t)(end - begin))
-        refuse_entry(parse, name);
+        refuse_entry(parser, name);
     return array;
 }
 
@@ -102,37 +102,37 @@ static int compare_places(const void *left, const void *right)
     return (a->position > b->position) - (a->position < b->position);
 }
 
-struct value *safetensors_read(struct parse *parse)
+struct value *safetensors_read(struct parser *parser)
 {
-    uint64_t header_size = little_endian(parse->input->bytes, LENGTH_SIZE);
-    json_t *header = read_header(parse, header_size);
-    struct blob *data = parse_alloc(parse, sizeof *data);
-    struct tensor *tensors = parse_alloc(parse, json_object_size(header) * sizeof *tensors);
+    uint64_t header_size = little_endian(parser->input->bytes, LENGTH_SIZE);
+    json_t *header = read_header(parser, header_size);
+    struct blob *data = parser_alloc(parser, sizeof *data);
+    struct tensor *tensors = parser_alloc(parser, json_object_size(header) * sizeof *tensors);
     size_t count = 0;
     const char *name;
     json_t *entry;
 
-    data->bytes = parse->input->bytes + LENGTH_SIZE + header_size;
-    data->size = parse->input->size - LENGTH_SIZE - header_size;
+    data->bytes = parser->input->bytes + LENGTH_SIZE + header_size;
+    data->size = parser->input->size - LENGTH_SIZE - header_size;
     json_object_foreach (header, name, entry) {
         if (strcmp(name, "__metadata__") == 0) {
-            check_metadata(parse, name, entry);
+            check_metadata(parser, name, entry);
             continue;
         }
-        tensors[count].name = value_str(parse, name, strlen(name));
-        tensors[count].array = read_tensor(parse, name, entry, data);
+        tensors[count].name = value_str(parser, name, strlen(name));
+        tensors[count].array = read_tensor(parser, name, entry, data);
         tensors[count].position = count;
         count++;
     }
     qsort(tensors, count, sizeof *tensors, compare_places);
 
-    struct value *dict = value_new(parse, TREE_DICT);
+    struct value *dict = value_new(parser, TREE_DICT);
     uint64_t covered = 0;
     for (size_t i = 0; i < count && tensors[i].array->offset == covered; i++) {
         covered += tensors[i].array->span;
-        value_set(parse, dict, tensors[i].name, value_array(parse, TREE_ARRAY, tensors[i].array));
+        value_set(parser, dict, tensors[i].name, value_array(parser, TREE_ARRAY, tensors[i].array));
     }
     if (covered != data->size || dict->count != 2 * count)
-        parse_refuse(parse, "damaged: the tensors overlap, or do not fill the file");
+        parser_refuse(parser, "damaged: the tensors overlap, or do not fill the file");
     return dict;
 }

@@ -9,22 +9,23 @@
 #include "daemon/format/zip.h"
 
 bool torch_recognise_zip(const struct zip *zip);
-struct value *torch_read_zip(struct parse *parse, struct zip *zip);
+struct value *torch_read_zip(struct parser *parser, struct zip *zip);
 
 /* A legacy file is known by its first pickle. Reading goes on from there. */
 bool torch_recognise_legacy(const struct value *first);
-struct value *torch_read_legacy(struct parse *parse, struct pickle_stream *stream);
+struct value *torch_read_legacy(struct parser *parser, struct pickle_stream *stream);
 
 /* Pickle's BINPERSID. `storages` may be NULL. */
-struct value *torch_storage(struct parse *parse, struct torch_storages *storages, struct value *id);
+struct value *torch_storage(struct parser *parser, struct torch_storages *storages,
+                            struct value *id);
 
 /* Returns the dtype or the class of storage that a global names, or NULL. */
-struct value *torch_type(struct parse *parse, const char *module, const char *name);
+struct value *torch_type(struct parser *parser, const char *module, const char *name);
 
 /* The stand-ins for PyTorch's globals. */
-struct value *torch_tensor_v2(struct parse *parse, struct value *arguments);
-struct value *torch_tensor_v3(struct parse *parse, struct value *arguments);
-struct value *torch_parameter(struct parse *parse, struct value *arguments);
-struct value *torch_size(struct parse *parse, struct value *arguments);
-struct value *torch_device(struct parse *parse, struct value *arguments);
-struct value *torch_load_from_bytes(struct parse *parse, struct value *arguments);
+struct value *torch_tensor_v2(struct parser *parser, struct value *arguments);
+struct value *torch_tensor_v3(struct parser *parser, struct value *arguments);
+struct value *torch_parameter(struct parser *parser, struct value *arguments);
+struct value *torch_size(struct parser *parser, struct value *arguments);
+struct value *torch_device(struct parser *parser, struct value *arguments);
+struct value *torch_load_from_bytes(struct parser *parser, struct value *arguments);

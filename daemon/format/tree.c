@@ -7,7 +7,7 @@
 #include "daemon/format/builder.h"
 
 struct writer {
-    struct parse *parse;
+    struct parser *parser;
     struct tree tree;
     struct tree_node *nodes;
     struct tree_layout *layouts;
@@ -18,18 +18,18 @@ struct writer {
 
 static uint32_t layout_of(struct writer *writer, const struct array *array)
 {
-    struct parse *parse = writer->parse;
+    struct parser *parser = writer->parser;
     struct tree_layout layout = {.item_size = array->dtype->size, .ndim = array->ndim};
 
-    layout.dtype = builder_string(parse, array->dtype->text);
-    layout.dimensions = builder_dimensions(parse, array->dimensions, array->ndim);
+    layout.dtype = builder_string(parser, array->dtype->text);
+    layout.dimensions = builder_dimensions(parser, array->dimensions, array->ndim);
 
     struct lookup_entry *entry =
-        lookup_entry(parse, &writer->layout_numbers, &layout, sizeof layout);
+        lookup_entry(parser, &writer->layout_numbers, &layout, sizeof layout);
     if (!entry->number) {
         entry->number = ++writer->tree.layout_count;
-        writer->layouts = parse_grow(parse, writer->layouts, &writer->layout_capacity,
-                                     entry->number, sizeof layout);
+        writer->layouts = parser_grow(parser, writer->layouts, &writer->layout_capacity,
+                                      entry->number, sizeof layout);
         writer->layouts[entry->number - 1] = layout;
     }
     return (uint32_t)entry->number - 1;
@@ -38,7 +38,7 @@ static uint32_t layout_of(struct writer *writer, const struct array *array)
 /* Returns the value's number. */
 static uint32_t write_node(struct writer *writer, struct value *value)
 {
-    struct parse *parse = writer->parse;
+    struct parser *parser = writer->parser;
     struct tree_node node = {.kind = value->kind, .flags = value->flags};
 
     if (value->node) {
@@ -49,42 +49,43 @@ static uint32_t write_node(struct writer *writer, struct value *value)
     if (value_has_items(value)) {
         node.count = value->count;
         node.place = TABLE_IN_TABLE;
-        node.offset = builder_reserve(parse, value->count * sizeof(uint32_t), alignof(uint32_t));
+        node.offset = builder_reserve(parser, value->count * sizeof(uint32_t), alignof(uint32_t));
         for (uint32_t i = 0; i < value->count; i++) {
             uint32_t child = write_node(writer, value->items[i]);
 
-            memcpy(parse->builder->bytes + node.offset + i * sizeof child, &child, sizeof child);
+            memcpy(parser->builder->bytes + node.offset + i * sizeof child, &child, sizeof child);
         }
     } else if (value->kind >= TREE_ARRAY) {
         node.count = layout_of(writer, value->array);
-        node.offset = blob_place(parse, value->array->blob, 1, &node.place) + value->array->offset;
+        node.offset = blob_place(parser, value->array->blob, 1, &node.place) + value->array->offset;
     } else if (value->kind >= TREE_STR) {
         if (value->blob.size > UINT32_MAX)
-            parse_refuse(parse, "a string or bytes object is longer than the limit of 4 GiB");
+            parser_refuse(parser, "a string or bytes object is longer than the limit of 4 GiB");
         node.count = (uint32_t)value->blob.size;
-        node.offset = blob_place(parse, &value->blob, 1, &node.place);
+        node.offset = blob_place(parser, &value->blob, 1, &node.place);
     } else {
         node.integer = value->integer;
     }
 
     value->node = ++writer->tree.node_count;
     writer->nodes =
-        parse_grow(parse, writer->nodes, &writer->node_capacity, value->node, sizeof node);
+        parser_grow(parser, writer->nodes, &writer->node_capacity, value->node, sizeof node);
     writer->nodes[value->node - 1] = node;
     return value->node - 1;
 }
 
-uint64_t tree_write(struct parse *parse, struct value *root)
+uint64_t tree_write(struct parser *parser, struct value *root)
 {
-    struct writer writer = {.parse = parse,
-                            .tree = {.end = parse->end, .flags = parse->tree_flags}};
+    struct writer writer = {.parser = parser,
+                            .tree = {.end = parser->end, .flags = parser->tree_flags}};
     struct tree *tree = &writer.tree;
 
+    writer.nodes = parser_grow(parser, NULL, &writer.node_capacity, 1, sizeof *writer.nodes);
     write_node(&writer, root);
-    tree->nodes = builder_append(parse, writer.nodes, tree->node_count * sizeof *writer.nodes,
+    tree->nodes = builder_append(parser, writer.nodes, tree->node_count * sizeof *writer.nodes,
                                  alignof(struct tree_node));
     tree->layouts =
-        builder_append(parse, writer.layouts, tree->layout_count * sizeof *writer.layouts,
+        builder_append(parser, writer.layouts, tree->layout_count * sizeof *writer.layouts,
                        alignof(struct tree_layout));
-    return builder_append(parse, tree, sizeof *tree, alignof(struct tree));
+    return builder_append(parser, tree, sizeof *tree, alignof(struct tree));
 }

@@ -4,4 +4,4 @@
 #include "daemon/format/value.h"
 
 /* Returns the tree's offset. The value has been surveyed. */
-uint64_t tree_write(struct parse *parse, struct value *root);
+uint64_t tree_write(struct parser *parser, struct value *root);

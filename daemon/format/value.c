@@ -10,47 +10,47 @@ enum {
     MAX_TEXT_SIZE = 4096
 };
 
-struct value *value_new(struct parse *parse, unsigned kind)
+struct value *value_new(struct parser *parser, unsigned kind)
 {
-    struct value *value = parse_alloc(parse, sizeof *value);
+    struct value *value = parser_alloc(parser, sizeof *value);
 
     value->kind = (uint8_t)kind;
     return value;
 }
 
-struct value *value_int(struct parse *parse, int64_t integer)
+struct value *value_int(struct parser *parser, int64_t integer)
 {
     bool small = integer >= 0 && integer <= UINT8_MAX;
 
-    if (small && parse->small_ints[integer])
-        return parse->small_ints[integer];
+    if (small && parser->small_ints[integer])
+        return parser->small_ints[integer];
 
-    struct value *value = value_new(parse, TREE_INT);
+    struct value *value = value_new(parser, TREE_INT);
     value->integer = integer;
     if (small)
-        parse->small_ints[integer] = value;
+        parser->small_ints[integer] = value;
     return value;
 }
 
-struct value *value_bool(struct parse *parse, bool truth)
+struct value *value_bool(struct parser *parser, bool truth)
 {
-    struct value *value = value_new(parse, TREE_BOOL);
+    struct value *value = value_new(parser, TREE_BOOL);
 
     value->integer = truth;
     return value;
 }
 
-struct value *value_blob(struct parse *parse, unsigned kind, struct blob blob)
+struct value *value_blob(struct parser *parser, unsigned kind, struct blob blob)
 {
-    struct value *value = value_new(parse, kind);
+    struct value *value = value_new(parser, kind);
 
     value->blob = blob;
     return value;
 }
 
-struct value *value_array(struct parse *parse, unsigned kind, const struct array *array)
+struct value *value_array(struct parser *parser, unsigned kind, const struct array *array)
 {
-    struct value *value = value_new(parse, kind);
+    struct value *value = value_new(parser, kind);
 
     value->array = array;
     return value;
@@ -81,74 +81,75 @@ static bool is_utf8(const uint8_t *bytes, size_t size)
     return true;
 }
 
-struct value *value_str(struct parse *parse, const void *bytes, size_t size)
+struct value *value_str(struct parser *parser, const void *bytes, size_t size)
 {
-    parse_spend(parse, size / 4);
+    parser_spend(parser, size / 4);
     if (!is_utf8(bytes, size))
-        parse_refuse(parse, "damaged: a string is not UTF-8");
-    return value_blob(parse, TREE_STR, (struct blob){.bytes = bytes, .size = size});
+        parser_refuse(parser, "damaged: a string is not UTF-8");
+    return value_blob(parser, TREE_STR, (struct blob){.bytes = bytes, .size = size});
 }
 
-struct value *value_of(struct parse *parse, unsigned kind, struct value *const *items, size_t count)
+struct value *value_of(struct parser *parser, unsigned kind, struct value *const *items,
+                       size_t count)
 {
-    struct value *value = value_new(parse, kind);
+    struct value *value = value_new(parser, kind);
 
-    value_extend(parse, value, items, count);
+    value_extend(parser, value, items, count);
     return value;
 }
 
-void value_extend(struct parse *parse, struct value *value, struct value *const *items,
+void value_extend(struct parser *parser, struct value *value, struct value *const *items,
                   size_t count)
 {
     if (!count)
         return;
-    value->items = parse_grow(parse, value->items, &value->capacity, value->count + count,
-                              sizeof(struct value *));
+    value->items = parser_grow(parser, value->items, &value->capacity, value->count + count,
+                               sizeof(struct value *));
     for (size_t i = 0; i < count; i++)
         value->items[value->count++] = items[i];
 }
 
-void value_set(struct parse *parse, struct value *dict, struct value *key, struct value *item)
+void value_set(struct parser *parser, struct value *dict, struct value *key, struct value *item)
 {
-    value_extend(parse, dict, (struct value *[]){key, item}, 2);
+    value_extend(parser, dict, (struct value *[]){key, item}, 2);
 }
 
-static _Noreturn void refuse_invalid(struct parse *parse, const char *what)
+static _Noreturn void refuse_invalid(struct parser *parser, const char *what)
 {
-    parse_refuse(parse, "damaged: %s is not valid", what);
+    parser_refuse(parser, "damaged: %s is not valid", what);
 }
 
-struct value *value_expect(struct parse *parse, struct value *value, unsigned kind,
+struct value *value_expect(struct parser *parser, struct value *value, unsigned kind,
                            const char *what)
 {
     if (!value || value->kind != kind)
-        refuse_invalid(parse, what);
+        refuse_invalid(parser, what);
     return value;
 }
 
-struct value **value_unpack(struct parse *parse, struct value *tuple, size_t least, size_t most,
+struct value **value_unpack(struct parser *parser, struct value *tuple, size_t least, size_t most,
                             const char *what)
 {
-    value_expect(parse, tuple, TREE_TUPLE, what);
+    value_expect(parser, tuple, TREE_TUPLE, what);
     if (tuple->count < least || tuple->count > most)
-        refuse_invalid(parse, what);
+        refuse_invalid(parser, what);
     return tuple->items;
 }
 
-int64_t value_natural(struct parse *parse, struct value *value, const char *what)
+int64_t value_natural(struct parser *parser, struct value *value, const char *what)
 {
-    if (value_expect(parse, value, TREE_INT, what)->integer < 0)
-        refuse_invalid(parse, what);
+    if (value_expect(parser, value, TREE_INT, what)->integer < 0)
+        refuse_invalid(parser, what);
     return value->integer;
 }
 
-const char *value_text(struct parse *parse, struct value *value, const char *what)
+const char *value_text(struct parser *parser, struct value *value, const char *what)
 {
-    const struct blob *text = &value_expect(parse, value, TREE_STR, what)->blob;
+    const struct blob *text = &value_expect(parser, value, TREE_STR, what)->blob;
 
     if (text->size > MAX_TEXT_SIZE || memchr(text->bytes, 0, text->size))
-        refuse_invalid(parse, what);
-    return memcpy(parse_alloc(parse, text->size + 1), text->bytes, text->size);
+        refuse_invalid(parser, what);
+    return memcpy(parser_alloc(parser, text->size + 1), text->bytes, text->size);
 }
 
 bool value_is(const struct value *value, const char *text)
@@ -165,18 +166,18 @@ struct value *value_get(const struct value *dict, const char *key)
     return NULL;
 }
 
-static void refuse_unless_data(struct parse *parse, const struct value *value, unsigned parent)
+static void refuse_unless_data(struct parser *parser, const struct value *value, unsigned parent)
 {
     if (value->kind == VALUE_GLOBAL)
-        parse_refuse(parse, "the pickle holds %s.%s itself, which is code", value->global->module,
-                     value->global->name);
+        parser_refuse(parser, "the pickle holds %s.%s itself, which is code", value->global->module,
+                      value->global->name);
     if (value->kind == VALUE_STORAGE_CLASS ||
         (value->kind == TREE_STORAGE && parent != TREE_TENSOR))
-        parse_refuse(parse, "it holds a PyTorch storage outside any tensor");
+        parser_refuse(parser, "it holds a PyTorch storage outside any tensor");
     if (value->kind == TREE_ARRAY && !value->array->dtype->size)
-        parse_refuse(parse, "the dtype '%.40s' has no size", value->array->dtype->text);
+        parser_refuse(parser, "the dtype '%.40s' has no size", value->array->dtype->text);
     if (value->kind >= TREE_KIND_COUNT)
-        parse_refuse(parse, "damaged: an array or a dtype was never given its state");
+        parser_refuse(parser, "damaged: an array or a dtype was never given its state");
 }
 
 static int rank_of(const struct value *value, int rank_of_items)
@@ -215,20 +216,20 @@ static bool is_content(const struct value *value, uint32_t position)
 }
 
 /* Visits a shared value once for each path to it, as hashing it or listing its keys would. */
-static void survey(struct parse *parse, struct value *value, unsigned parent, unsigned depth)
+static void survey(struct parser *parser, struct value *value, unsigned parent, unsigned depth)
 {
     int rank_of_items = -1;
 
-    parse_spend(parse, 1);
-    refuse_unless_data(parse, value, parent);
+    parser_spend(parser, 1);
+    refuse_unless_data(parser, value, parent);
     if (value->open)
-        parse_refuse(parse, "it is cyclic: an object holds itself");
+        parser_refuse(parser, "it is cyclic: an object holds itself");
     if (depth > TREE_MAX_DEPTH)
-        parse_refuse(parse, "it is nested deeper than the limit of %d levels", TREE_MAX_DEPTH);
+        parser_refuse(parser, "it is nested deeper than the limit of %d levels", TREE_MAX_DEPTH);
 
     value->open = true;
     for (uint32_t i = 0; value_has_items(value) && i < value->count; i++) {
-        survey(parse, value->items[i], value->kind, depth + 1);
+        survey(parser, value->items[i], value->kind, depth + 1);
         if (is_content(value, i))
             rank_of_items = MAX(rank_of_items, value->items[i]->rank);
     }
@@ -236,7 +237,7 @@ static void survey(struct parse *parse, struct value *value, unsigned parent, un
     value->rank = (int8_t)rank_of(value, rank_of_items);
 }
 
-void value_survey(struct parse *parse, struct value *root)
+void value_survey(struct parser *parser, struct value *root)
 {
-    survey(parse, root, TREE_NONE, 0);
+    survey(parser, root, TREE_NONE, 0);
 }

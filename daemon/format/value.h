@@ -39,34 +39,34 @@ struct value {
     };
 };
 
-struct value *value_new(struct parse *parse, unsigned kind);
-struct value *value_int(struct parse *parse, int64_t integer);
-struct value *value_bool(struct parse *parse, bool truth);
-struct value *value_blob(struct parse *parse, unsigned kind, struct blob blob);
-struct value *value_array(struct parse *parse, unsigned kind, const struct array *array);
+struct value *value_new(struct parser *parser, unsigned kind);
+struct value *value_int(struct parser *parser, int64_t integer);
+struct value *value_bool(struct parser *parser, bool truth);
+struct value *value_blob(struct parser *parser, unsigned kind, struct blob blob);
+struct value *value_array(struct parser *parser, unsigned kind, const struct array *array);
 
 /* Refuses bytes that are not UTF-8. They must outlive the parse. */
-struct value *value_str(struct parse *parse, const void *bytes, size_t size);
+struct value *value_str(struct parser *parser, const void *bytes, size_t size);
 
-struct value *value_of(struct parse *parse, unsigned kind, struct value *const *items,
+struct value *value_of(struct parser *parser, unsigned kind, struct value *const *items,
                        size_t count);
-void value_extend(struct parse *parse, struct value *value, struct value *const *items,
+void value_extend(struct parser *parser, struct value *value, struct value *const *items,
                   size_t count);
-void value_set(struct parse *parse, struct value *dict, struct value *key, struct value *item);
+void value_set(struct parser *parser, struct value *dict, struct value *key, struct value *item);
 
 /* Returns `value`, or refuses the file if it is NULL or of another kind. */
-struct value *value_expect(struct parse *parse, struct value *value, unsigned kind,
+struct value *value_expect(struct parser *parser, struct value *value, unsigned kind,
                            const char *what);
 
 /* Returns a tuple's items, or refuses the file unless it has from `least` to `most` of them. */
-struct value **value_unpack(struct parse *parse, struct value *tuple, size_t least, size_t most,
+struct value **value_unpack(struct parser *parser, struct value *tuple, size_t least, size_t most,
                             const char *what);
 
 /* Returns a whole number that is not negative, or refuses the file. */
-int64_t value_natural(struct parse *parse, struct value *value, const char *what);
+int64_t value_natural(struct parser *parser, struct value *value, const char *what);
 
 /* Returns a string that holds no NUL, terminated, or refuses the file. */
-const char *value_text(struct parse *parse, struct value *value, const char *what);
+const char *value_text(struct parser *parser, struct value *value, const char *what);
 
 bool value_is(const struct value *value, const char *text);
 
@@ -74,7 +74,7 @@ bool value_is(const struct value *value, const char *text);
 struct value *value_get(const struct value *dict, const char *key);
 
 /* Refuses a value that is cyclic, too deep, too large when unfolded, or more than data. */
-void value_survey(struct parse *parse, struct value *root);
+void value_survey(struct parser *parser, struct value *root);
 
 static inline bool value_has_items(const struct value *value)
 {

@@ -22,10 +22,10 @@ struct zip {
 bool zip_recognise(const uint8_t *start, size_t size);
 
 /* Reads the directory at the end of the file. */
-struct zip zip_open(struct parse *parse);
+struct zip zip_open(struct parser *parser);
 
 /* Finds each member's bytes, and waits for the start of each, and for all of a deflated one. */
-void zip_locate(struct parse *parse, struct zip *zip);
+void zip_locate(struct parser *parser, struct zip *zip);
 
 /* A stored member stays in the file. A deflated one is inflated into the table, and checked. */
-struct blob *zip_extract(struct parse *parse, const struct zip_member *member);
+struct blob *zip_extract(struct parser *parser, const struct zip_member *member);

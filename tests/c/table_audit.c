@@ -2,13 +2,19 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <sanitizer/asan_interface.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "proto/tree.h"
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(bytes, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(bytes, size) ((void)0)
+#endif
 
 enum {
     FIRST_PIECE = 512,

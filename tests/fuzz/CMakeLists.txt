@@ -8,7 +8,7 @@ if(NOT FEATURECACHE_SANITIZE MATCHES "fuzzer-no-link")
   return()
 endif()
 
-target_compile_definitions(daemon_format PRIVATE PARSE_CHUNK_SIZE=0)
+target_compile_definitions(daemon_format PRIVATE PARSER_CHUNK_SIZE=0)
 foreach(source ${sources})
   get_filename_component(target ${source} NAME_WE)
   add_executable(${target} ${source})

@@ -184,6 +184,15 @@ def test_unpatch_restores_the_originals_and_results_live_on(patched, files):
     assert npz["x"].tolist() == [0, 1, 2, 3]
 
 
+def test_70000_maps_can_be_held_at_once(patched, files):
+    path = str(files / "large.npy")
+    expected = np.load(path)[7, 7]
+    with patched(files) as counts:
+        held = [np.load(path, mmap_mode="r") for _ in range(70_000)]
+    assert counts == {"served": len(held)}
+    assert held[0][7, 7] == held[-1][7, 7] == expected
+
+
 def test_only_files_under_the_paths_are_served(patched, data, scratch):
     for directory in data / "in", data / "in2":
         directory.mkdir()
@@ -273,7 +282,10 @@ def test_a_refusal_is_remembered(patched, daemon, files):
         for _ in range(20):
             assert from_file(pickle.load, files / "code.pkl")[0][1] == range(3)
         assert daemon.status()["source_bytes"] == fetched
-    assert counts == {"its content needs the original": 21}
+        rewrite_elsewhere(files / "code.pkl", pickle.dumps("data"))
+        fc.refresh(files)
+        assert from_file(pickle.load, files / "code.pkl")[0] == "data"
+    assert counts == {"its content needs the original": 21, "served": 1}
 
 
 def test_while_the_daemon_is_away_the_originals_are_called(patched, daemon, files):

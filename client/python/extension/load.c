@@ -274,9 +274,11 @@ static PyObject *build_from(struct load *load, const struct tree *tree, uint32_t
 
     load->dtypes = PyMem_Calloc(tree->layout_count, sizeof(PyArray_Descr *));
     load->shared = PyMem_Calloc(tree->node_count, sizeof(PyObject *));
-    load->owner = load->dtypes && load->shared ? PyList_New(0) : PyErr_NoMemory();
+    load->owner = PyList_New(0);
     load->convert = load->owner ? PyObject_GetAttrString(load->makers, "convert") : NULL;
-    if (load->convert)
+    if (!load->dtypes || !load->shared)
+        PyErr_NoMemory();
+    else if (load->convert)
         object = build(load, root);
 
     Py_XDECREF(load->convert);

@@ -22,6 +22,9 @@ from featurecache._patch_hooks import Function, Hooks
 from featurecache._patch_report import Report
 from featurecache._patch_scope import Roots, Writes
 
+NEEDS_ORIGINAL = "its content needs the original"
+WRITTEN = "written by this process"
+
 
 class Declined(Exception):
     """The cache cannot stand in for this call. The argument says why."""
@@ -32,12 +35,13 @@ class _State:
         self.roots: Roots | None = None  # None while nothing is patched
         self.check = False
         self.writes = Writes()
+        self.refused: set[str] = set()  # files that the daemon could not parse
         self.report: Report | None = None
         self.loads: Any = None  # _patch_loads, once imported; False if it cannot be
 
 
 class _Thread(threading.local):
-    busy = False  # loaders call each other, and only the outermost call is ours
+    counting = False  # loaders call each other, and only the outermost call counts
 
 
 state = _State()
@@ -81,6 +85,7 @@ def _path_of(source: Any) -> str | None:
     if type(source) is not str:
         raw = source.raw if type(source) is io.BufferedReader else source
         source = raw.name if type(raw) is io.FileIO else source
+    if type(source) is not str:
         if not isinstance(source, (str, os.PathLike)):
             return None
         source = os.fsdecode(source)
@@ -112,14 +117,16 @@ def _import_loads(source: Any) -> str | None:
 
 
 def _obstacle(roots: Roots, source: Any, path: str) -> str | None:
-    """Returns why a load is not even offered to the cache."""
+    """Returns why a load is not even offered to the cache. This is all that most such loads pay."""
     if not roots.hold(path):
         if roots.follow and (state.loads or not _import_loads(source)) and roots.look_is_due():
             roots.add(state.loads.warmed_roots())
         if not (roots.follow and roots.hold(path)):
             return "outside the cached paths"
+    if path in state.refused and state.loads.is_still_refused(path):
+        return NEEDS_ORIGINAL
     if state.writes.has_name(path):
-        return "written by this process"
+        return WRITTEN
     return None if state.loads else _import_loads(source)
 
 
@@ -129,27 +136,32 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
     def wrap(original: Function) -> Function:
         @functools.wraps(original)
         def load(*args: Any, **kwargs: Any) -> Any:
-            roots, thread = state.roots, _thread
-            if roots is None or thread.busy:
+            roots, report = state.roots, state.report
+            if roots is None or (report and _thread.counting):
                 return original(*args, **kwargs)
 
             source = args[position] if len(args) > position else kwargs.get(parameter)
             path = reason = None
-            thread.busy = True
             try:
-                try:
-                    path = _path_of(source)
-                    if path and not (reason := _obstacle(roots, source, path)):
-                        return getattr(state.loads, name)(path, *args, **kwargs)
-                except Declined as declined:
-                    reason = declined.args[0]
-                except Exception as error:  # the original will raise its own, or do better
-                    reason = f"the cache raised {type(error).__name__}"
+                path = _path_of(source)
+                if path and not (reason := _obstacle(roots, source, path)):
+                    result = getattr(state.loads, name)(path, *args, **kwargs)
+                    if report:
+                        report.count(None, path)
+                    return result
+            except Declined as declined:
+                reason = declined.args[0]
+            except Exception as error:  # the original will raise its own, or do better
+                reason = f"the cache raised {type(error).__name__}"
+
+            if not (report and path):
+                return original(*args, **kwargs)
+            report.count(reason, path)
+            _thread.counting = True
+            try:
                 return original(*args, **kwargs)
             finally:
-                thread.busy = False
-                if path and state.report:
-                    state.report.count(reason, path)
+                _thread.counting = False
 
         return load
 

@@ -6,6 +6,7 @@ would, or raises, having changed nothing: errors and warnings are always the ori
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import math
@@ -13,46 +14,77 @@ import os
 import time
 import zipfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featurecache import _core
 from featurecache._load import Makers, TorchMakers
-from featurecache._patch import Declined, state
+from featurecache._patch import NEEDS_ORIGINAL, WRITTEN, Declined, state
 
+T = TypeVar("T")
+
+_AWAY = "the daemon or the source is away"
 _ARGUMENTS = "its arguments need the original"
 _UNUSUAL = "the original treats this file specially"
 _NOT_CACHED = "not in the cache"
 
 _MAP_WAITS_FOR = 64 << 20  # a map is lazy, so a larger file is not waited for
-_RETRY_SECONDS = 30  # for a file that the cache has no room for
+_RETRY_SECONDS = 30  # the longest that the cache is not asked
+_QUICK_SECONDS = 0.5
 _MAX_HEADER_SIZE = 10000  # np.load's default
 _EMPTY_ZIP = b"PK\5\6" + bytes(18)
 
 _makers = Makers()
-_unfit: dict[str, float] = {}  # when to offer each again
+_unfit: dict[str, float] = {}  # files that the cache had no room for, and when to offer each again
+
+
+class _Outage:
+    """Finding that the daemon is away can be slow, so that takes a small share of the time."""
+
+    until = 0.0
+
+    @classmethod
+    def ask(cls, request: Callable[..., T], *arguments: Any) -> T:
+        began = time.monotonic()
+        if began < cls.until:
+            raise Declined(_AWAY)
+        try:
+            return request(*arguments)
+        except _core.Unavailable:
+            spent = time.monotonic() - began
+            if spent > _QUICK_SECONDS:
+                cls.until = began + spent + min(10 * spent, _RETRY_SECONDS)
+            raise Declined(_AWAY) from None
+        except _core.NotServed:
+            raise Declined("outside the daemon's sources") from None
+
+
+def _status() -> Any:
+    with contextlib.closing(_core.Connection(_core.NO_WAIT | _core.NO_START)) as connection:
+        return json.loads(connection.control('{"verb": "status"}'))
 
 
 def warmed_roots() -> list[str]:
-    connection = _core.Connection(_core.NO_WAIT | _core.NO_START)
-    try:
-        status = json.loads(connection.control('{"verb": "status"}'))
-    except _core.Unavailable:
-        raise Declined("the daemon is away") from None
-    finally:
-        connection.close()
-    return [root for each in status["datasets"] if each["warmed"] for root in each["roots"]]
+    datasets = _Outage.ask(_status)["datasets"]
+    return [root for dataset in datasets if dataset["warmed"] for root in dataset["roots"]]
 
 
 def _open_once(path: str, flags: int) -> _core.File:
+    return _Outage.ask(_core.File, path, flags | _core.NO_WAIT)
+
+
+def is_still_refused(path: str) -> bool:
+    """The daemon keeps a refusal with the version that it is of."""
     try:
-        return _core.File(path, flags | _core.NO_WAIT)
-    except _core.Unavailable:
-        raise Declined("the daemon or the source is away") from None
-    except _core.NotServed:
-        raise Declined("outside the daemon's sources") from None
+        file = _core.File(path, _core.NO_WAIT)
+        if file.mapped and file.refusal:
+            return True
+    except OSError:
+        pass
+    state.refused.discard(path)
+    return False
 
 
 def _is_same(file: _core.File, opened: Any) -> bool:
@@ -78,9 +110,11 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
         raise Declined(_NOT_CACHED)
 
     if formats and (file.refusal or file.format not in formats):
-        raise Declined("its content needs the original")
+        if file.refusal and file.format != "unknown" and not state.check:  # raw files are mapped
+            state.refused.add(path)
+        raise Declined(NEEDS_ORIGINAL)
     if state.writes.has_inode(file.version[1]):
-        raise Declined("written by this process")
+        raise Declined(WRITTEN)
     if opened and (source.writable() or source.tell()):
         raise Declined("it is open for writing, or partly read")
     if opened and not _is_same(file, source):
