@@ -21,3 +21,7 @@ add_library(table_audit STATIC c/table_audit.c)
 target_link_libraries(table_audit PUBLIC daemon_format)
 add_check(format table_audit)
 add_subdirectory(fuzz)
+
+add_executable(holder c/holder.c)
+target_link_libraries(holder PRIVATE featurecache)
+set_target_properties(holder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
