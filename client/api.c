@@ -12,7 +12,7 @@ enum {
     OPEN_BATCH = 256,
 };
 
-_Static_assert((int)FC_MAX_DIMENSIONS == TABLE_MAX_DIMENSIONS, "one limit");
+_Static_assert(FC_MAX_DIMENSIONS - TABLE_MAX_DIMENSIONS == 0, "one limit");
 
 struct fc_file {
     struct file file;

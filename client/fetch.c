@@ -206,7 +206,7 @@ static int run_round(const struct round *round, char *buffer, struct call *call)
     size_t size =
         sizeof(struct wire_read) + round->count * sizeof(struct wire_range) + round->path_bytes;
     struct wire_read *body = malloc(size);
-    int32_t *statuses = calloc(round->count, sizeof *statuses);
+    int32_t *statuses = calloc(round->count + 1, sizeof *statuses);
     struct request request = {
         .type = WIRE_READ,
         .body = body,

@@ -77,7 +77,7 @@ int link_open(const struct address *address, struct link **opened, struct call *
     links = link;
     unlock_links();
 
-    if (status == 0 && connect(link->fd, &address->socket, sizeof address->socket) < 0)
+    if (link->fd >= 0 && connect(link->fd, &address->socket, sizeof address->socket) < 0)
         status = error_set(&call->error, -EHOSTDOWN, "no daemon answers at %s: %s",
                            address->socket.sun_path, strerror(errno));
     if (status < 0)

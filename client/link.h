@@ -23,7 +23,7 @@ struct link {
 };
 
 /* One try, which does not block. */
-int link_open(const struct address *address, struct link **link, struct call *call);
+int link_open(const struct address *address, struct link **opened, struct call *call);
 void link_close(struct link *link);
 
 /* Closes the idle links to any other instance. Returns NULL if none is left. */

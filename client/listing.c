@@ -5,7 +5,7 @@
 #include "client/name.h"
 #include "client/request.h"
 
-_Static_assert((int)FC_OTHER == WIRE_OTHER && (int)FC_IN_RAM == WIRE_IN_RAM, "one numbering");
+_Static_assert(FC_OTHER - WIRE_OTHER == 0 && FC_IN_RAM - WIRE_IN_RAM == 0, "one numbering");
 
 static int compare_entries(const void *a, const void *b)
 {

@@ -39,4 +39,4 @@ static inline void view_narrow(struct view *view, int64_t first, int64_t count)
 bool view_is_empty(const struct view *view);
 
 /* As fc_keys(). */
-int view_keys(const struct file *file, char ***keys, struct call *call);
+int view_keys(const struct file *file, char ***listed, struct call *call);

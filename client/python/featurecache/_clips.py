@@ -108,7 +108,7 @@ class Clips:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         files, key, axis, lengths, errors = state
         names = os.fsdecode(zlib.decompress(files))
-        counts = lengths and np.frombuffer(zlib.decompress(lengths), np.int64)
+        counts = lengths and np.frombuffer(zlib.decompress(lengths), np.int64).copy()
         self._set_up(names.split("\0") if names else [], key, axis, counts, errors)
 
     def __len__(self) -> int:
