@@ -90,3 +90,14 @@ def proxy(nfs):
 def nfs_daemon(proxy, start_daemon, data):
     """Serves `data` from the NFS server, through the proxy."""
     return start_daemon("--source", f"{data}={proxy.url}", "--capacity", "1G")
+
+
+@pytest.fixture
+def no_room(start_daemon, data):
+    """Serves `data` with no room to cache it, so that every read goes through."""
+    return start_daemon("--source", data, "--capacity", "1K")
+
+
+@pytest.fixture(params=["daemon", "no_room"])
+def any_cache(request):
+    return request.getfixturevalue(request.param)
