@@ -142,10 +142,10 @@ def test_eight_processes_cause_one_fetch_and_one_copy(nfs_daemon, proxy, data):
 def test_hot_reads_make_no_nfs_call_and_no_system_call(nfs_daemon, proxy, data, scratch):
     save_clips(data)
     fc.warm(data)
-    fc.Clips(data)  # a user's first touch checks the files at the source
+    paths = fc.Clips(data).paths
     code = f"""
 import os, featurecache as fc
-clips = fc.Clips("{data}")
+clips = fc.Clips({paths})
 def read():
     for n, path in enumerate(clips.paths * 50):
         fc.open(path)[n % 100 : n % 100 + 15]
