@@ -29,7 +29,8 @@ static void set_credentials(const struct call *call, struct rpc_context *rpc)
 }
 
 bool call_queue(struct call *call, struct rpc_context *rpc,
-                void (*callback)(struct rpc_context *rpc, int status, void *reply, void *call))
+                void (*callback)(struct rpc_context *rpc, int status, void *reply, void *owner),
+                void *owner)
 {
     nfs_fh3 handle = {{call->object.handle_size, (char *)call->object.handle}};
     READDIRPLUS3args plus = {handle, call->offset, {0}, LISTING_BYTES, LISTING_BYTES};
@@ -42,29 +43,29 @@ bool call_queue(struct call *call, struct rpc_context *rpc,
     switch (call->procedure) {
     case CALL_FIND_MOUNT_PORT:
         return COMPAT_SEND(pmap2_getport, rpc, MOUNT_PROGRAM, MOUNT_V3, IPPROTO_TCP, callback,
-                           call);
+                           owner);
     case CALL_FIND_NFS_PORT:
-        return COMPAT_SEND(pmap2_getport, rpc, NFS_PROGRAM, NFS_V3, IPPROTO_TCP, callback, call);
+        return COMPAT_SEND(pmap2_getport, rpc, NFS_PROGRAM, NFS_V3, IPPROTO_TCP, callback, owner);
     case CALL_MOUNT:
-        return COMPAT_SEND(mount3_mnt, rpc, callback, (char *)call->name, call);
+        return COMPAT_SEND(mount3_mnt, rpc, callback, (char *)call->name, owner);
     case CALL_FSINFO:
-        return COMPAT_SEND(nfs3_fsinfo, rpc, callback, &(FSINFO3args){handle}, call);
+        return COMPAT_SEND(nfs3_fsinfo, rpc, callback, &(FSINFO3args){handle}, owner);
     case CALL_GETATTR:
-        return COMPAT_SEND(nfs3_getattr, rpc, callback, &(GETATTR3args){handle}, call);
+        return COMPAT_SEND(nfs3_getattr, rpc, callback, &(GETATTR3args){handle}, owner);
     case CALL_LOOKUP:
-        return COMPAT_SEND(nfs3_lookup, rpc, callback, &lookup, call);
+        return COMPAT_SEND(nfs3_lookup, rpc, callback, &lookup, owner);
     case CALL_ACCESS:
-        return COMPAT_SEND(nfs3_access, rpc, callback, &access, call);
+        return COMPAT_SEND(nfs3_access, rpc, callback, &access, owner);
     case CALL_READLINK:
-        return COMPAT_SEND(nfs3_readlink, rpc, callback, &(READLINK3args){handle}, call);
+        return COMPAT_SEND(nfs3_readlink, rpc, callback, &(READLINK3args){handle}, owner);
     case CALL_READDIRPLUS:
         memcpy(plus.cookieverf, call->verifier, sizeof call->verifier);
-        return COMPAT_SEND(nfs3_readdirplus, rpc, callback, &plus, call);
+        return COMPAT_SEND(nfs3_readdirplus, rpc, callback, &plus, owner);
     case CALL_READDIR:
         memcpy(plain.cookieverf, call->verifier, sizeof call->verifier);
-        return COMPAT_SEND(nfs3_readdir, rpc, callback, &plain, call);
+        return COMPAT_SEND(nfs3_readdir, rpc, callback, &plain, owner);
     case CALL_READ:
-        return COMPAT_SEND_READ(rpc, callback, call->buffer, &read, call);
+        return COMPAT_SEND_READ(rpc, callback, call->buffer, &read, owner);
     }
     return false;
 }

@@ -31,6 +31,7 @@ enum outcome {
     CALL_ANSWERED,   /* `status` is the server's */
     CALL_REJECTED,   /* by its RPC layer, as a `secure` export does */
     CALL_LOST,       /* with its connection, and may be sent again */
+    CALL_RECALLED,   /* out of patience, though its connection goes on */
     CALL_UNREADABLE, /* libnfs cannot read what this server sends */
 };
 
@@ -54,6 +55,8 @@ struct call {
     char *buffer;              /* READ */
     struct listing *listing;   /* READDIR adds to it */
     double wait;               /* how long its connection may be silent */
+    double patience;           /* how long the server may be */
+    const _Atomic double *silent_since; /* NULL for endless patience */
 
     enum outcome outcome;
     int status;       /* -EAGAIN: ask again later. -ESPIPE: list again from the start */
@@ -78,5 +81,6 @@ struct rpc_context;
 
 /* Returns false if libnfs would not take it. */
 bool call_queue(struct call *call, struct rpc_context *rpc,
-                void (*callback)(struct rpc_context *rpc, int status, void *reply, void *call));
+                void (*callback)(struct rpc_context *rpc, int status, void *reply, void *owner),
+                void *owner);
 void call_decode(struct call *call, void *reply);

@@ -59,7 +59,7 @@ struct nfs_client {
     size_t load[LANE_COUNT];
     size_t requests;
 
-    double silent_since;
+    _Atomic double silent_since; /* the network threads read it too */
     bool down;
     struct error trouble; /* the latest; its code is 0 once the server has answered again */
 };
@@ -128,18 +128,16 @@ static struct channel *choose_channel(struct nfs_client *client, bool for_reads,
 }
 
 static void transmit(struct nfs_client *client, struct nfs_request *request,
-                     struct channel *channel, double now)
+                     struct channel *channel)
 {
     struct call *call = &request->call;
-    double patience_left = request->patience - (now - client->silent_since);
 
     if (request->on_root)
         call->object = client->root;
     call->to = client->endpoint;
     call->server = client->server;
-    /* Only the connection may be at fault, so the first try leaves time for a second. */
-    call->wait = MIN(FIRST_WAIT * (1U << MIN(request->losses, 3)),
-                     MAX(patience_left / (request->losses ? 1 : 2), QUERY_LEAST_PATIENCE));
+    call->silent_since = &client->silent_since;
+    call->wait = FIRST_WAIT * (1U << MIN(request->losses, 3));
     request->channel = channel;
     channel->load += cost(request);
     client->load[request->lane] += cost(request);
@@ -164,7 +162,7 @@ static bool transmit_next(struct nfs_client *client, enum lane_kind lane, double
         list_is_empty(queue) ? NULL : choose_channel(client, lane != LANE_METADATA, now);
 
     if (channel)
-        transmit(client, list_pop(queue, struct nfs_request, call.task.link), channel, now);
+        transmit(client, list_pop(queue, struct nfs_request, call.task.link), channel);
     return channel;
 }
 
@@ -252,7 +250,7 @@ static bool is_out_of_patience(const struct nfs_client *client, const struct nfs
     /* A call that can never get through is an outage too, whatever else is answered. */
     if (request->troubled_since > 0 && request->losses > 3)
         since = MIN(since, request->troubled_since);
-    return now - since >= request->patience;
+    return now - since >= request->call.patience;
 }
 
 static void take_loss(struct nfs_client *client, struct nfs_request *request)
@@ -260,11 +258,16 @@ static void take_loss(struct nfs_client *client, struct nfs_request *request)
     struct channel *channel = request->channel;
     double now = clock_now();
 
-    if (!channel->failing) {
+    if (request->call.outcome == CALL_RECALLED) {
         client->health->errors++;
-        channel->resting_until = now + pause_after(channel->failures++, LONGEST_PAUSE);
+    } else {
+        if (!channel->failing) {
+            client->health->errors++;
+            channel->resting_until = now + pause_after(channel->failures++, LONGEST_PAUSE);
+        }
+        channel->failing = channel->load > 0;
     }
-    channel->failing = channel->load > 0;
+
     error_set(&client->trouble, -EHOSTDOWN, "%s", request->call.text);
     if (request->losses++ == 0)
         request->troubled_since = request->call.sent_at;
@@ -307,11 +310,12 @@ static void on_return(struct task *task)
 
     request->channel->load -= cost(request);
     client->load[request->lane] -= cost(request);
+    request->channel->failing &= request->channel->load > 0;
     if (client->stopped) {
         fail(request, CALL_LOST, -ECANCELED, NULL);
         return;
     }
-    if (request->call.outcome == CALL_LOST) {
+    if (request->call.outcome == CALL_LOST || request->call.outcome == CALL_RECALLED) {
         take_loss(client, request);
     } else if (request->call.outcome == CALL_UNREADABLE) {
         request->call.status = -EPROTONOSUPPORT;

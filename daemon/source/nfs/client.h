@@ -31,7 +31,6 @@ enum lane_kind {
 struct nfs_request {
     struct call call;
     enum lane_kind lane;
-    double patience;
 
     /* Never inside nfs_client_send(). With any outcome but CALL_ANSWERED, call.text may say more.
      */

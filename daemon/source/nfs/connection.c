@@ -6,12 +6,16 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "daemon/base/alloc.h"
 #include "daemon/source/nfs/compat.h"
 #include "proto/clock.h"
 
 static const struct timeval WATCH = {.tv_usec = 200000};
+
+/* A call that is sent during an outage has this long to find that it has ended. */
+static const double LEAST_CHANCE_SECONDS = 0.1;
 
 /* How long a call may be passed over on a connection that answers others. */
 static const double OVERDUE_SECONDS = 60;
@@ -32,8 +36,17 @@ struct connection {
     struct event *writable;
     struct event *watch;
     double heard_at;
-    struct list calls;
+    struct list tickets;
     size_t rejected;
+};
+
+/* What libnfs calls back with. It outlasts a call that is recalled. */
+struct ticket {
+    struct list link;
+    struct connection *connection;
+    struct call *call; /* NULL once recalled */
+    double sent_at;
+    double wait;
 };
 
 struct closing {
@@ -41,18 +54,36 @@ struct closing {
     struct connection *connection;
 };
 
-static void hand_back(struct call *call)
+static void hand_back(struct ticket *ticket)
 {
-    list_remove(&call->task.link);
+    struct call *call = ticket->call;
+
+    ticket->call = NULL;
     call->task.done = call->done;
-    inbox_post(call->connection->inbox, &call->task);
+    inbox_post(ticket->connection->inbox, &call->task);
+}
+
+static void hand_back_unanswered(struct ticket *ticket, enum outcome outcome, const char *cause)
+{
+    const struct endpoint *peer = &ticket->connection->peer;
+    struct call *call = ticket->call;
+
+    free(call->text);
+    call->text = alloc_printf("%s port %u: %s", peer->address, peer->port, cause);
+    call->outcome = outcome;
+    hand_back(ticket);
+}
+
+static void ticket_free(struct ticket *ticket)
+{
+    list_remove(&ticket->link);
+    free(ticket);
 }
 
 /* Never from inside a libnfs callback. */
 static void drop(struct connection *connection, enum outcome outcome, const char *cause)
 {
-    char *text =
-        alloc_printf("%s port %u: %s", connection->peer.address, connection->peer.port, cause);
+
     struct event **events[] = {&connection->readable, &connection->writable, &connection->watch};
 
     for (size_t i = 0; i < sizeof events / sizeof *events; i++) {
@@ -67,27 +98,29 @@ static void drop(struct connection *connection, enum outcome outcome, const char
     connection->connected = connection->broken = false;
     connection->rejected = 0;
 
-    list_for_each (call, &connection->calls, struct call, task.link) {
-        free(call->text);
-        call->text = alloc_string(text);
-        call->outcome = outcome;
-        hand_back(call);
+    list_for_each (ticket, &connection->tickets, struct ticket, link) {
+        if (ticket->call)
+            hand_back_unanswered(ticket, outcome, cause);
+        ticket_free(ticket);
     }
-    free(text);
 }
 
 static void on_reply(struct rpc_context *rpc, int status, void *reply, void *owner)
 {
-    struct call *call = owner;
-    struct connection *connection = call->connection;
+    struct ticket *ticket = owner;
+    struct call *call = ticket->call;
+    struct connection *connection = ticket->connection;
 
     if (connection->broken)
         return;
     if (status == RPC_STATUS_SUCCESS) {
-        call->outcome = CALL_ANSWERED;
-        call_decode(call, reply);
-        hand_back(call);
-    } else if (status == RPC_STATUS_ERROR && call->outcome == CALL_PENDING) {
+        if (call) {
+            call->outcome = CALL_ANSWERED;
+            call_decode(call, reply);
+            hand_back(ticket);
+        }
+        ticket_free(ticket);
+    } else if (status == RPC_STATUS_ERROR && call && call->outcome == CALL_PENDING) {
         /* Whether the server said so, or the connection is failing, shows only afterwards. */
         call->outcome = CALL_REJECTED;
         call->text = alloc_printf("the server rejected the call: %s", reply ? (char *)reply : "");
@@ -106,9 +139,11 @@ static void on_connect(struct rpc_context *rpc, int status, void *reply, void *o
     connection->broken |= !connection->connected;
 }
 
-static void queue(struct connection *connection, struct call *call)
+static void queue(struct connection *connection, struct ticket *ticket)
 {
-    if (!connection->broken && !call_queue(call, connection->rpc, on_reply))
+    if (!ticket->call)
+        ticket_free(ticket);
+    else if (!connection->broken && !call_queue(ticket->call, connection->rpc, on_reply, ticket))
         connection->broken = true;
     /* Runs after the rest of the inbox, whose calls then go out together. */
     event_active(connection->writable, EV_WRITE, 0);
@@ -155,29 +190,47 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
     if (!was_connected)
         event_add(connection->readable, NULL);
     if (connection->connected && !was_connected) {
-        list_for_each (call, &connection->calls, struct call, task.link)
-            queue(connection, call);
+        list_for_each (ticket, &connection->tickets, struct ticket, link)
+            queue(connection, ticket);
     } else if (connection->rejected) {
-        list_for_each (call, &connection->calls, struct call, task.link)
-            if (call->outcome == CALL_REJECTED)
-                hand_back(call);
+        list_for_each (ticket, &connection->tickets, struct ticket, link) {
+            if (ticket->call && ticket->call->outcome == CALL_REJECTED) {
+                hand_back(ticket);
+                ticket_free(ticket);
+            }
+        }
         connection->rejected = 0;
     }
     if (rpc_which_events(connection->rpc) & POLLOUT)
         event_add(connection->writable, NULL);
 }
 
+static bool is_out_of_patience(const struct ticket *ticket, double now)
+{
+    const struct call *call = ticket->call;
+
+    return call && call->silent_since && now - ticket->sent_at > LEAST_CHANCE_SECONDS &&
+           now - MAX(*call->silent_since, ticket->connection->heard_at) >= call->patience;
+}
+
+/* An impatient call leaves alone, unless libnfs has its buffer: the others may yet be answered. */
 static void on_watch(evutil_socket_t fd, short events, void *owner)
 {
     struct connection *connection = owner;
     double now = clock_now();
     double silence = now - connection->heard_at;
-    bool late = list_is_empty(&connection->calls) && silence > IDLE_SECONDS;
+    bool late = list_is_empty(&connection->tickets) && silence > IDLE_SECONDS;
 
-    list_for_each (call, &connection->calls, struct call, task.link) {
-        double age = now - call->sent_at;
+    list_for_each (ticket, &connection->tickets, struct ticket, link) {
+        double overdue = now - ticket->sent_at - ticket->wait;
 
-        late |= age > call->wait && (silence > call->wait || age > call->wait + OVERDUE_SECONDS);
+        late |= overdue > 0 && (silence > ticket->wait || overdue > OVERDUE_SECONDS);
+        if (!is_out_of_patience(ticket, now))
+            continue;
+        if (COMPAT_READ_IS_IN_PLACE && ticket->call->procedure == CALL_READ)
+            late = true;
+        else
+            hand_back_unanswered(ticket, CALL_RECALLED, "no answer");
     }
     if (late)
         drop(connection, CALL_LOST, "no answer");
@@ -202,7 +255,6 @@ static void open_socket(struct connection *connection, bool may_read)
 
     int fd = rpc_get_fd(rpc);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    connection->heard_at = clock_now();
     connection->readable =
         alloc_check(event_new(loop, fd, EV_READ | EV_PERSIST, on_socket, connection));
     connection->writable = alloc_check(event_new(loop, fd, EV_WRITE, on_socket, connection));
@@ -221,11 +273,15 @@ static void on_send(struct task *task)
         drop(connection, CALL_LOST, "the server has moved");
     connection->peer = call->to;
     call->sent_at = clock_now();
-    list_append(&connection->calls, &task->link);
+
+    struct ticket *ticket = alloc_one(struct ticket);
+    *ticket = (struct ticket){
+        .connection = connection, .call = call, .sent_at = call->sent_at, .wait = call->wait};
+    list_append(&connection->tickets, &ticket->link);
     if (!connection->rpc)
         open_socket(connection, call->procedure > CALL_FSINFO);
     else if (connection->connected)
-        queue(connection, call);
+        queue(connection, ticket);
 }
 
 void connection_send(struct connection *connection, struct call *call,
@@ -264,7 +320,7 @@ struct connection *connection_new(struct runner *thread, struct inbox *inbox)
 
     connection->thread = thread;
     connection->inbox = inbox;
-    list_init(&connection->calls);
+    list_init(&connection->tickets);
     return connection;
 }
 
