@@ -16,12 +16,6 @@ enum {
     LEASE_PAUSE_US = 10000
 };
 
-/* Negative whatever errno holds, so never taken for an fd. */
-static int failure(void)
-{
-    return errno > 0 ? -errno : -EIO;
-}
-
 /* Returns an fd for the directory that holds the last name of `path`. */
 static int open_parent(const char *path, const char **name)
 {
@@ -29,16 +23,16 @@ static int open_parent(const char *path, const char **name)
     int fd = open("/", flags);
 
     if (fd < 0)
-        return failure();
+        return -errno;
     for (const char *end; path += strspn(path, "/"), (end = strchr(path, '/')); path = end) {
         char part[NAME_MAX + 2];
 
         snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
         int next = openat(fd, part, flags);
-        int status = failure();
+        int cause = errno;
         close(fd);
         if (next < 0)
-            return status;
+            return -cause;
         fd = next;
     }
     *name = *path ? path : ".";
@@ -175,8 +169,9 @@ int kernel_list_next(DIR *directory, bool describe, struct query *answer)
 
     /* Files only: a directory may be the mount point of something that hangs. */
     struct node *node = listing_add(&answer->listing, entry->d_name);
-    if (node && describe && entry->d_type == DT_REG &&
-        inspect(dirfd(directory), entry->d_name, answer, node) != 0)
+    int parent = dirfd(directory);
+    if (node && describe && parent >= 0 && entry->d_type == DT_REG &&
+        inspect(parent, entry->d_name, answer, node) != 0)
         *node = (struct node){0};
     return 1;
 }

@@ -1,5 +1,6 @@
 #include "daemon/source/route.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -72,16 +73,22 @@ static void fall_back(struct source *source, const char *cause)
         source->nfs->stop(source->nfs);
 }
 
+static void submit(struct backend *backend, struct query *query)
+{
+    assert(backend);
+    backend->submit(backend, query);
+}
+
 static void dispatch(struct source *source, struct query *query)
 {
     if (source->context->stopping)
         query_finish(query, -ECANCELED, NULL);
     else if (source->class == MOUNT_PSEUDO)
         query_finish(query, -EXDEV, "files that the kernel makes up, as in /proc, are not served");
-    else if (source->nfs && source->over_libnfs && !query->at_gate)
-        source->nfs->submit(source->nfs, query);
+    else if (source->over_libnfs && !query->at_gate)
+        submit(source->nfs, query);
     else
-        source->kernel->submit(source->kernel, query);
+        submit(source->kernel, query);
 }
 
 static void pass_gate(struct source *source, struct query *query)

@@ -14,7 +14,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +25,7 @@
 enum {
     PROCEDURES = 22,
     READ = 6,
-    LARGEST_CALL = 2048,
+    BURST = 16 << 10,
     LARGEST_REPLY = 4 << 20,
     WORTH_SPLICING = 32 << 10,
     MOST_DELAYED = 1024,
@@ -59,11 +58,12 @@ struct link {
     int server;
     int pipe[2];
     _Atomic uint8_t procedures[XIDS]; /* by xid, which clients count up */
-    struct delayed {
+    char partial[BURST];              /* of calls that have not come whole */
+    size_t partial_size;
+    struct burst {
         double due;
         size_t size;
-        char marker[4]; /* sent as one with the record */
-        char record[LARGEST_CALL];
+        char bytes[BURST];
     } delayed[MOST_DELAYED];
     char reply[LARGEST_REPLY];
 };
@@ -100,24 +100,42 @@ static bool strikes(struct fault *fault, int procedure)
     return true;
 }
 
-static bool take_call(struct link *link, struct delayed *call)
+static void note_call(struct link *link, char *record, size_t size)
 {
-    char *record = call->record;
-
-    if (!take(link->client, call->marker, sizeof call->marker))
-        return false;
-    size_t size = get_word(call->marker) & ~LAST_FRAGMENT;
-    if (size < CALL_PROCEDURE + 4 || size > LARGEST_CALL || !take(link->client, record, size))
-        return false;
-
     uint32_t procedure = get_word(record + CALL_PROCEDURE) % PROCEDURES;
+
     calls[procedure]++;
     link->procedures[get_word(record) % XIDS] = (uint8_t)procedure;
     /* The count is a READ's last word. */
     if (procedure == READ && longest_read)
         put_word(record + size - 4, MIN(get_word(record + size - 4), (uint32_t)longest_read));
-    call->size = 4 + size;
-    call->due = clock_now() + (double)delay_us / 1e6;
+}
+
+/* Takes all the whole calls that have arrived. */
+static bool take_calls(struct link *link, struct burst *burst)
+{
+    ssize_t got =
+        recv(link->client, link->partial + link->partial_size, BURST - link->partial_size, 0);
+    size_t at = 0;
+
+    if (got <= 0)
+        return false;
+    link->partial_size += (size_t)got;
+    while (at + 4 <= link->partial_size) {
+        size_t size = get_word(link->partial + at) & ~LAST_FRAGMENT;
+
+        if (size < CALL_PROCEDURE + 4 || size > BURST - 4)
+            return false;
+        if (at + 4 + size > link->partial_size)
+            break;
+        note_call(link, link->partial + at + 4, size);
+        at += 4 + size;
+    }
+    burst->due = clock_now() + (double)delay_us / 1e6;
+    burst->size = at;
+    memcpy(burst->bytes, link->partial, at);
+    link->partial_size -= at;
+    memmove(link->partial, link->partial + at, link->partial_size);
     return true;
 }
 
@@ -127,17 +145,16 @@ static void *pass_calls(void *argument)
     bool open = true;
 
     for (size_t taken = 0, given = 0; open;) {
-        const struct delayed *next = &link->delayed[given % MOST_DELAYED];
+        const struct burst *next = &link->delayed[given % MOST_DELAYED];
         double left = given < taken ? next->due - clock_now() : 3600;
         struct timespec wait = {(time_t)left, (long)((left - (double)(time_t)left) * 1e9)};
         struct pollfd client = {link->client, POLLIN, 0};
 
         if (left <= 0) {
-            open = give(link->server, (const char *)next + offsetof(struct delayed, marker),
-                        next->size, 0);
+            open = give(link->server, next->bytes, next->size, 0);
             given++;
         } else if (ppoll(&client, taken - given < MOST_DELAYED, &wait, NULL) > 0) {
-            open = take_call(link, &link->delayed[taken++ % MOST_DELAYED]);
+            open = take_calls(link, &link->delayed[taken++ % MOST_DELAYED]);
         }
     }
     shutdown(link->server, SHUT_RDWR);
