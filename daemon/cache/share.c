@@ -89,7 +89,8 @@ static bool all_were_readable(const struct grant *grant)
     for (size_t i = 0; i < grant->resolve.count; i++) {
         const struct source_entry *entry = &grant->resolve.entries[i];
 
-        if (entry->status < 0 || !file_version_equal(&entry->file.version, &grant->versions[i]))
+        if (entry->status < 0 || entry->is_unlisted ||
+            !file_version_equal(&entry->file.version, &grant->versions[i]))
             return false;
     }
     return true;
@@ -158,6 +159,7 @@ static struct grant *begin_check(struct shelf *shelf, struct principal *principa
         .as = &principal->identity,
         .paths = (const char *const *)grant->paths,
         .count = count,
+        .check_names = true, /* a record holds its path */
         .patience = PATIENCE_SHORT,
         .done = on_resolved,
     };

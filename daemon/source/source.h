@@ -53,6 +53,7 @@ struct source_entry {
     int status;   /* 0 if the requester can reach it and read it */
     enum source_kind kind;
     bool is_link;
+    bool is_unlisted; /* see source_resolve.check_names */
     struct source_file file;
 };
 
@@ -61,6 +62,11 @@ struct source_resolve {
     const struct identity *as;
     const char *const *paths;
     size_t count;
+    /*
+     * Marks each path that someone who knew only another of them could not learn by listing. They
+     * must be resolved ones.
+     */
+    bool check_names;
     double patience;
     void (*done)(struct source_resolve *request);
 

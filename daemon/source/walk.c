@@ -17,6 +17,7 @@ struct walk {
     const struct identity *as;
     double patience;
     bool check;
+    size_t listed_from; /* directories with a path this long, or longer, should be listable */
     void (*done)(void *owner);
     void *owner;
 
@@ -180,6 +181,7 @@ static bool take(struct cursor *cursor, const struct query *answer)
         return true;
     } else if (!status && !last) {
         if (node->kind == NODE_DIRECTORY) {
+            cursor->entry->is_unlisted |= node->access < 0;
             descend(cursor, node);
             return true;
         }
@@ -244,7 +246,8 @@ static struct step *get_step(struct cursor *cursor, const struct node *known)
                   .as = walk->as,
                   .patience = walk->patience,
                   .path = path,
-                  .check = !shared && cursor->check && cursor->source->served,
+                  .check = cursor->source->served &&
+                           (shared ? cursor->end >= walk->listed_from : cursor->check),
                   .done = on_step,
                   .parent = cursor->parent,
                   .node = known ? *known : (struct node){0}},
@@ -447,11 +450,28 @@ static struct walk *walk_new(struct router *router, const struct identity *as, d
 {
     struct walk *walk = alloc_one(struct walk);
 
-    *walk = (struct walk){
-        .router = router, .as = as, .patience = patience, .done = done, .owner = owner};
+    *walk = (struct walk){.router = router,
+                          .as = as,
+                          .patience = patience,
+                          .listed_from = SIZE_MAX,
+                          .done = done,
+                          .owner = owner};
     list_init(&walk->steps);
     router_refresh(router);
     return walk;
+}
+
+/* The length of the deepest directory that holds them all. */
+static size_t common_directory(const char *const *paths, size_t count)
+{
+    size_t shared = strlen(paths[0]);
+
+    for (size_t i = 1; i < count; i++)
+        while (strncmp(paths[0], paths[i], shared) != 0)
+            shared--;
+
+    const char *slash = memrchr(paths[0], '/', shared);
+    return slash ? (size_t)(slash - paths[0]) : 0;
 }
 
 void walk_resolve(struct router *router, struct source_resolve *request, void (*done)(void *owner),
@@ -460,6 +480,8 @@ void walk_resolve(struct router *router, struct source_resolve *request, void (*
     struct walk *walk = walk_new(router, request->as, request->patience, done, owner);
 
     walk->check = true;
+    if (request->check_names && request->count > 1)
+        walk->listed_from = common_directory(request->paths, request->count);
     walk->paths = request->paths;
     walk->count = request->count;
     walk->entries = request->entries = alloc_zeroed(request->count + 1, sizeof *walk->entries);

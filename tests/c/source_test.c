@@ -117,7 +117,8 @@ static const struct source_entry *resolve(const struct identity *as, const char 
     static struct source_resolve request;
 
     source_entries_free(request.entries, 1);
-    request = (struct source_resolve){as, &path, 1, patience, on_resolve, NULL};
+    request = (struct source_resolve){
+        .as = as, .paths = &path, .count = 1, .patience = patience, .done = on_resolve};
     sources_resolve(sources, &request);
     await();
     request.paths = NULL;
