@@ -265,7 +265,7 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
 {
     struct name *name = name_find(principal, path);
 
-    principal_vet(principal, entry);
+    principal_vet(principal, path, entry);
     if (principal->cache->stopping)
         entry->status = -ECANCELED;
 

@@ -96,10 +96,13 @@ bool principal_rules(const struct principal *principal, uid_t owner)
     return principal->identity.uid == 0 || principal->identity.uid == owner;
 }
 
-void principal_vet(const struct principal *principal, struct source_entry *entry)
+void principal_vet(const struct principal *principal, const char *asked, struct source_entry *entry)
 {
+    const struct sources *sources = principal->cache->sources;
+
     if (entry->status < 0 || !principal->mounts ||
-        sources_agree(principal->cache->sources, principal->mounts, entry->path))
+        (sources_agree(sources, principal->mounts, entry->path) &&
+         (strcmp(asked, entry->path) == 0 || sources_agree(sources, principal->mounts, asked))))
         return;
     entry->status = -EXDEV;
     free(entry->reason);

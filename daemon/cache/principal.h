@@ -43,5 +43,6 @@ bool principal_is_swept(const struct principal *principal);
 /* Root, or the user with that uid. */
 bool principal_rules(const struct principal *principal, uid_t owner);
 
-/* Refuses an entry whose path means another file where the principal lives. */
-void principal_vet(const struct principal *principal, struct source_entry *entry);
+/* Refuses an entry if its path, as asked or as resolved, means another file to the principal. */
+void principal_vet(const struct principal *principal, const char *asked,
+                   struct source_entry *entry);

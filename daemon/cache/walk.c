@@ -104,7 +104,7 @@ static void visit(struct walk *walk, const struct walk_find *find)
                                    : find->path + strlen(find->root) + (find->root[1] != '\0');
     const char *reason;
 
-    principal_vet(walk->as, find->entry);
+    principal_vet(walk->as, find->path, find->entry);
     if (entry->status == -EHOSTDOWN) {
         add_root(walk, &walk->stalled, find->path);
         return;

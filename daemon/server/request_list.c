@@ -80,7 +80,7 @@ static void vet(const struct principal *as, struct source_list *list)
 
         if (entry->is_link || entry->status < 0)
             continue;
-        principal_vet(as, entry);
+        principal_vet(as, list->path, entry);
         if (entry->status < 0 && entry->kind == SOURCE_FILE)
             error_set(&list->error, entry->status, "%s", entry->reason);
         if (entry->status == 0 || entry->kind == SOURCE_FILE)

@@ -43,7 +43,7 @@ static void on_resolved(struct source_resolve *resolve)
         bool is_visible = true;
 
         for (size_t left = json_array_size(json_object_get(dataset, "roots")); left; left--) {
-            principal_vet(survey->command->as, entry);
+            principal_vet(survey->command->as, resolve->paths[entry - resolve->entries], entry);
             is_visible &= entry++->status == 0;
         }
         if (is_visible)
