@@ -55,6 +55,7 @@ static int add_target(struct selection *selection, const char *typed, const char
     struct target *target = &selection->targets[selection->count++];
     target->typed = alloc_string(typed);
     if (dataset) {
+        selection->has_datasets = true;
         target->dataset = dataset_ref(dataset);
         target->path = alloc_string(dataset->roots[0]);
     } else {

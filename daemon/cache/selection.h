@@ -31,6 +31,7 @@ struct selection {
     struct target *targets;
     size_t count;
     bool is_everything; /* then its one target stands for all */
+    bool has_datasets;
 
     /* Private. */
     struct map keys;

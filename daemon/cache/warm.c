@@ -96,10 +96,29 @@ static void finish(struct warm *warm)
     warm_free(warm);
 }
 
+/* Someone who cannot read another's dataset is not told where it is. */
+static bool is_foreign_root(const struct selection *selection, const char *path, const char **label)
+{
+    for (size_t i = 0; selection->has_datasets && i < selection->count; i++) {
+        const struct target *target = &selection->targets[i];
+
+        if (target->dataset && !principal_rules(selection->as, target->dataset->owner) &&
+            strcmp(target->path, path) == 0) {
+            *label = target_label(target);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void on_failed(struct walk *walk, const char *path, int status, const char *reason)
 {
     struct warm *warm = container_of(walk, struct warm, walk);
 
+    if (is_foreign_root(&warm->selection, path, &path)) {
+        status = -ENOENT;
+        reason = "no such file, directory or dataset";
+    }
     if (warm->is_renewal && !warm->job->failures.count && status != -ECANCELED)
         log_warning("cannot pin %s: %s", path, reason ? reason : strerror(-status));
     failures_add(&warm->job->failures, path, status, reason);
