@@ -13,9 +13,14 @@
 #define EXPANSION_FLOOR (UINT64_C(256) << 20)
 #define EXPANSION_PER_BYTE 200
 
+uint64_t builder_expansion_limit(const struct parser *parser)
+{
+    return EXPANSION_FLOOR + EXPANSION_PER_BYTE * parser->input->size;
+}
+
 void builder_expect(struct parser *parser, uint64_t size)
 {
-    uint64_t by_size = EXPANSION_FLOOR + EXPANSION_PER_BYTE * parser->input->size;
+    uint64_t by_size = builder_expansion_limit(parser);
     uint64_t limit = MIN(by_size, parser->input->max_table_size);
 
     if (size > limit || parser->builder->size > limit - size)

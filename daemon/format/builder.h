@@ -21,6 +21,9 @@ struct builder {
     struct lookup dimensions;
 };
 
+/* The most that a file of this size may expand to. */
+uint64_t builder_expansion_limit(const struct parser *parser);
+
 /* Refuses the file unless its table may grow by `size`. */
 void builder_expect(struct parser *parser, uint64_t size);
 

@@ -62,7 +62,7 @@ const struct dtype *dtype_named(enum dtype_naming naming, const char *name)
 
 bool dtype_equal(const struct dtype *a, const struct dtype *b)
 {
-    return a == b || strcmp(a->text, b->text) == 0;
+    return a == b || (!a->depth && strcmp(a->text, b->text) == 0);
 }
 
 bool dtype_is_string(const struct dtype *dtype)
@@ -225,9 +225,18 @@ const struct dtype *dtype_structure(struct parser *parser, const struct dtype_fi
     }
     text[length] = ']';
 
-    struct dtype *dtype = dtype_new(parser, text, size);
-    dtype->depth = depth + 1;
-    return dtype;
+    /* Each is made once, so that comparing two never takes their long texts. */
+    if (!parser->structures)
+        parser->structures = parser_alloc(parser, sizeof *parser->structures);
+
+    struct lookup_entry *entry = lookup_entry(parser, parser->structures, text, length);
+    if (!entry->pointer) {
+        struct dtype *dtype = dtype_new(parser, text, size);
+
+        dtype->depth = depth + 1;
+        entry->pointer = dtype;
+    }
+    return entry->pointer;
 }
 
 static struct dtype_field field_from_descr(struct parser *parser, struct value *descr)

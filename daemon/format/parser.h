@@ -16,7 +16,13 @@
 struct parser {
     const struct format_input *input;
     struct builder *builder;
+
+    /* Made once each. */
+    struct value *none;
+    struct value *bools[2];
     struct value *small_ints[256];
+    struct lookup *structures; /* dtypes, by their text */
+
     bool in_storage; /* reading a legacy .pt that lies inside a pickle */
 
     /* For the table and the tree. */

@@ -14,7 +14,16 @@ struct writer {
     uint32_t node_capacity;
     uint32_t layout_capacity;
     struct lookup layout_numbers;
+    uint64_t loaded_size;
 };
+
+/* A client copies each node's bytes, and a pickle can give any number of nodes the same ones. */
+static void count_loaded(struct writer *writer, uint64_t size)
+{
+    writer->loaded_size += size;
+    if (writer->loaded_size > builder_expansion_limit(writer->parser))
+        parser_refuse(writer->parser, "loaded, it expands past the limit for a file of its size");
+}
 
 static uint32_t layout_of(struct writer *writer, const struct array *array)
 {
@@ -56,11 +65,13 @@ static uint32_t write_node(struct writer *writer, struct value *value)
             memcpy(parser->builder->bytes + node.offset + i * sizeof child, &child, sizeof child);
         }
     } else if (value->kind >= TREE_ARRAY) {
+        count_loaded(writer, value->array->span);
         node.count = layout_of(writer, value->array);
         node.offset = blob_place(parser, value->array->blob, 1, &node.place) + value->array->offset;
     } else if (value->kind >= TREE_STR) {
         if (value->blob.size > UINT32_MAX)
             parser_refuse(parser, "a string or bytes object is longer than the limit of 4 GiB");
+        count_loaded(writer, value->blob.size);
         node.count = (uint32_t)value->blob.size;
         node.offset = blob_place(parser, &value->blob, 1, &node.place);
     } else {

@@ -18,26 +18,33 @@ struct value *value_new(struct parser *parser, unsigned kind)
     return value;
 }
 
-struct value *value_int(struct parser *parser, int64_t integer)
+/* Makes the value unless `kept` has it already. */
+static struct value *constant(struct parser *parser, struct value **kept, unsigned kind,
+                              int64_t integer)
 {
-    bool small = integer >= 0 && integer <= UINT8_MAX;
+    if (!*kept) {
+        *kept = value_new(parser, kind);
+        (*kept)->integer = integer;
+    }
+    return *kept;
+}
 
-    if (small && parser->small_ints[integer])
-        return parser->small_ints[integer];
-
-    struct value *value = value_new(parser, TREE_INT);
-    value->integer = integer;
-    if (small)
-        parser->small_ints[integer] = value;
-    return value;
+struct value *value_none(struct parser *parser)
+{
+    return constant(parser, &parser->none, TREE_NONE, 0);
 }
 
 struct value *value_bool(struct parser *parser, bool truth)
 {
-    struct value *value = value_new(parser, TREE_BOOL);
+    return constant(parser, &parser->bools[truth], TREE_BOOL, truth);
+}
 
-    value->integer = truth;
-    return value;
+struct value *value_int(struct parser *parser, int64_t integer)
+{
+    struct value *unkept = NULL;
+    bool small = integer >= 0 && integer <= UINT8_MAX;
+
+    return constant(parser, small ? &parser->small_ints[integer] : &unkept, TREE_INT, integer);
 }
 
 struct value *value_blob(struct parser *parser, unsigned kind, struct blob blob)

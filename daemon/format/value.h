@@ -40,6 +40,7 @@ struct value {
 };
 
 struct value *value_new(struct parser *parser, unsigned kind);
+struct value *value_none(struct parser *parser);
 struct value *value_int(struct parser *parser, int64_t integer);
 struct value *value_bool(struct parser *parser, bool truth);
 struct value *value_blob(struct parser *parser, unsigned kind, struct blob blob);

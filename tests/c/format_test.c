@@ -278,6 +278,19 @@ START_TEST(a_pickle_that_doubles_at_each_level_is_refused)
 }
 END_TEST
 
+START_TEST(a_pickle_that_copies_one_string_of_bytes_many_times_is_refused)
+{
+    PUT("\x80\3cbuiltins\nbytearray\nq\0B");
+    put_number(MEBIBYTE, 4);
+    put_many(0, MEBIBYTE);
+    PUT("\x85q\1](");
+    for (int copy = 0; copy < 1000; copy++)
+        PUT("h\0h\1R");
+    PUT("e.");
+    expect_refusal("loaded, it expands");
+}
+END_TEST
+
 START_TEST(a_table_keeps_to_the_size_that_it_is_allowed)
 {
     PUT("\x80\2](](K\1");
@@ -309,6 +322,7 @@ Suite *test_suite(void)
                         sizeof bad_pickles / sizeof *bad_pickles);
     tcase_add_test(tests, nesting_is_read_up_to_the_limit);
     tcase_add_test(tests, a_pickle_that_doubles_at_each_level_is_refused);
+    tcase_add_test(tests, a_pickle_that_copies_one_string_of_bytes_many_times_is_refused);
     tcase_add_test(tests, a_table_keeps_to_the_size_that_it_is_allowed);
     suite_add_tcase(suite, tests);
     return suite;

@@ -228,6 +228,7 @@ KEYS = [
     ({"a": [[1, 2.5], [True, np.float64(4)]]}, {"a": [[1, 2.5], [1, 4]]}),
     ({"a": [A, B], "b": "text", "c": None, "d": [], "e": A}, {"a/0": A, "a/1": B, "e": A}),
     ({"a": [A, A.astype("f4")]}, {"a/0": A, "a/1": A.astype("f4")}),
+    ([np.zeros(1, "u1,f4"), np.ones(1, "u1,f4")], {"": np.array([[(0, 0)], [(1, 1)]], "u1,f4")}),
     ({"a": [1, None, 2]}, {"a/0": 1, "a/2": 2}),
     ([{"x": A, "s": "a"}, {"x": -A, "s": None}], {"x": [A, -A]}),
     ([{"x": A}, {"y": A}], {"0/x": A, "1/y": A}),
@@ -256,6 +257,11 @@ def test_a_merged_pickle_keyed_by_absolute_paths(data, rng):
         expected = [frame["R"] for frame in clips[name]["motion"]]
         assert_holds(path, (name, "motion", "R"), expected)
         assert_holds(path, f"{name}/motion/R", expected)
+
+
+def test_millions_of_flags_are_within_the_limits(data):
+    flags = np.tile([True, False], 3_000_000)
+    assert_holds(pickled(data / "a.pkl", flags.tolist()), None, flags)
 
 
 class Trap:

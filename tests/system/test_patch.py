@@ -76,7 +76,8 @@ def described(mapped):
 
 def used(npz):
     with npz:
-        answers = npz.files, repr(npz), len(npz), "x" in npz, npz["x.npy"], npz.f.y, npz.get("z")
+        shown = repr(npz).replace(hex(id(npz)), "")
+        answers = npz.files, shown, len(npz), "x" in npz, npz["x.npy"], npz.f.y, npz.get("z")
         return type(npz), answers, npz.zip.namelist()
 
 
