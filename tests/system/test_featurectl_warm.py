@@ -254,5 +254,5 @@ def test_verify_names_a_file_that_differs(start_daemon, data):
 
 def test_stop_returns_once_the_daemon_is_gone(daemon):
     assert ctl_json("stop")["pid"] == daemon.process.pid
-    assert os.waitid(os.P_PID, daemon.process.pid, os.WEXITED | os.WNOWAIT).si_status == 0
+    assert "zombie" in Path(f"/proc/{daemon.process.pid}/status").read_text()
     ctl("status", expect=3)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "daemon/base/alloc.h"
 #include "proto/units.h"
@@ -16,6 +17,7 @@
 #include "tools/featurectl/walk.h"
 
 enum {
+    FILES_PER_FRAME = 256,
     MOST_KEY_WIDTH = 40,
     MOST_KINDS_SHOWN = 20,
     MOST_ARRAYS_SHOWN = 20, /* of a kind; one file's are all shown */
@@ -168,6 +170,10 @@ static void add_file(void *context, size_t index, struct fc_file *file,
     json_auto_t *description = NULL;
     struct fc_error error;
 
+    if (index % FILES_PER_FRAME == 0 && isatty(STDERR_FILENO))
+        output_transient(layout_format("Read %s of %s", layout_number(index).text,
+                                       layout_count(inventory->paths.count, "file").text)
+                             .text);
     if (file && describe(file, &description, &error) &&
         (promises_arrays(path) || strcmp(field_text(description, "format"), "unknown") != 0))
         failure = &error;
@@ -244,6 +250,7 @@ static int show_directory(const char *root)
         field_add(result, "files", inventory.paths.count);
         json_object_set_new(result, "kinds", census_kinds(inventory.census));
         output_document(result);
+        output_transient("");
         show_kinds(root, result);
         status = field_count(result, "failed") ? EXIT_FAILED : EXIT_DONE;
     }

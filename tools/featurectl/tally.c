@@ -82,8 +82,11 @@ void tally_report(const char *file, bool paths_were_given, int command_status)
     uint64_t served = field_count(tally, "served");
     uint64_t passed = field_count(tally, "passed");
 
-    output_note("served %s from the cache; %s not served", layout_count(served, "load").text,
-                layout_number(passed).text);
+    if (passed)
+        output_note("served %s from the cache; %s not served:", layout_count(served, "load").text,
+                    layout_number(passed).text);
+    else
+        output_note("served %s from the cache", layout_count(served, "load").text);
     say_reasons(json_object_get(tally, "reasons"));
     if (!served && !paths_were_given && !json_object_size(problems))
         output_note("only warmed or pinned datasets are served; name others with --data");
