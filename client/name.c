@@ -39,6 +39,12 @@ void description_release(struct description *description)
     free(description);
 }
 
+/* Few paths do, and rewriting one byte by byte would be a third of a hot read. */
+static bool may_need_normalizing(const char *path, size_t length)
+{
+    return path[length - 1] == '/' || strstr(path, "//") || strstr(path, "/.");
+}
+
 int name_resolve(const char *path, char *resolved, struct error *error)
 {
     size_t length = strlen(path);
@@ -55,7 +61,8 @@ int name_resolve(const char *path, char *resolved, struct error *error)
     if (at + length >= PATH_MAX)
         return error_set(error, -ENAMETOOLONG, "the path is over %d bytes long", PATH_MAX - 1);
     memcpy(resolved + at, path, length + 1);
-    return (int)path_normalize(resolved);
+    length += at;
+    return (int)(may_need_normalizing(resolved, length) ? path_normalize(resolved) : length);
 }
 
 int name_init(struct name *name, const char *path, struct error *error)

@@ -6,7 +6,6 @@
 #include "client/request.h"
 
 enum {
-    MAX_COPY = 1 << 20,
     MAX_LIVE = 16000, /* a quarter of the default vm.max_map_count */
 };
 
@@ -16,7 +15,7 @@ static _Atomic unsigned live;
 
 bool private_map_is_worthwhile(const struct file *file, size_t length)
 {
-    return file->bytes && length > MAX_COPY && live < MAX_LIVE;
+    return file->bytes && length > PRIVATE_MAX_COPY && live < MAX_LIVE;
 }
 
 char *private_map_open(struct private_map *map, const struct file *file, const char *data,

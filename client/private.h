@@ -3,6 +3,10 @@
 
 #include "client/file.h"
 
+enum {
+    PRIVATE_MAX_COPY = 1 << 20 /* bytes that are quicker to copy than to map */
+};
+
 struct private_map {
     void *base;
     size_t size;

@@ -4,6 +4,7 @@
 
 #include "client/autostart.h"
 #include "client/listing.h"
+#include "client/private.h"
 #include "client/python/extension/load.h"
 #include "proto/units.h"
 
@@ -151,7 +152,7 @@ static const struct {
     {"RECALL", FILE_RECALL},   {"PAD_VALUE", FC_PAD_VALUE},
     {"PAD_EDGE", FC_PAD_EDGE}, {"PAD_WRAP", FC_PAD_WRAP},
     {"KIND_FILE", FC_FILE},    {"KIND_DIRECTORY", FC_DIRECTORY},
-    {"KIND_LINK", FC_LINK},
+    {"KIND_LINK", FC_LINK},    {"MAX_COPY", PRIVATE_MAX_COPY},
 };
 
 static int fill(PyObject *module)

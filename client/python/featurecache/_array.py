@@ -133,8 +133,8 @@ def _is_dense(array: Any) -> bool:
 
 def _private(shared: Any, file: File, in_table: bool, buffer: NDArray[np.uint8]) -> Any:
     """What indexing `buffer` gave, in memory that nobody else sees."""
-    if not isinstance(shared, np.ndarray) or not shared.size or not _is_dense(shared):
-        return shared.copy()
+    if shared.nbytes <= _core.MAX_COPY or not shared.ndim or not _is_dense(shared):
+        return shared.copy("K")
     if shared.flags.writeable:
         return shared
     offset = shared.__array_interface__["data"][0] - buffer.__array_interface__["data"][0]

@@ -15,6 +15,7 @@ _Cancelled: TypeAlias = Callable[[], bool] | None
 
 VERSION: str
 KEY_SEPARATOR: str
+MAX_COPY: int  # a writable buffer of more bytes is mapped, if it can be
 
 WHOLE: int  # cache the file first, if it fits
 CHECK: int  # look at the source now
