@@ -103,13 +103,17 @@ static int go_on(struct call *call, const char *cause)
     return 0;
 }
 
-int call_poll(struct call *call, int fd, short events)
+int call_poll(struct call *call, int fd, short events, double seconds)
 {
     struct pollfd watch = {.fd = fd, .events = events};
     int status = start_waiting(call);
+    double until = clock_now() + seconds;
 
-    while (status == 0 && poll(&watch, 1, (int)(TICK_SECONDS * 1000)) <= 0)
+    while (status == 0 && poll(&watch, 1, (int)(TICK_SECONDS * 1000)) <= 0) {
         status = go_on(call, "the daemon or its source does not answer");
+        if (status == 0 && clock_now() > until)
+            return -EAGAIN;
+    }
     return status;
 }
 

@@ -33,8 +33,8 @@ void call_init(struct call *call, unsigned flags);
 /* The daemon has delivered, so a later wait starts afresh. */
 void call_progress(struct call *call);
 
-/* Waits for poll() `events` on a socket. Returns 0, -EHOSTDOWN, -EINTR or -EINVAL. */
-int call_poll(struct call *call, int fd, short events);
+/* Waits for poll() `events` on a socket. -EAGAIN: `seconds` have passed, but the call may go on. */
+int call_poll(struct call *call, int fd, short events, double seconds);
 
 /* Follows a failure, in call->error, that may pass. Returns 0 when it is time to try again. */
 int call_pause(struct call *call);

@@ -1,31 +1,9 @@
 #include "client/control.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "client/autostart.h"
-
-/* The kernel accepts a connection for a daemon that is stopped, so only a reply proves one. */
-static int dial(const struct address *address, struct link **link, struct call *call)
-{
-    struct link_reply reply = {0};
-
-    int status = link_open(address, link, call);
-    if (status < 0)
-        return status;
-    status = link_send(*link, WIRE_SEGMENTS, NULL, 0, call);
-    if (status == 0)
-        status = link_receive(*link, &reply, call);
-    free(reply.body);
-    if (status < 0) {
-        link_close(*link);
-        *link = NULL;
-        return status;
-    }
-    address_mark_reached(address);
-    return 0;
-}
 
 static int attempt(struct link **link, struct call *call)
 {
@@ -34,11 +12,11 @@ static int attempt(struct link **link, struct call *call)
     int status = address_find(&address, &call->error);
     if (status < 0)
         return status;
-    status = dial(&address, link, call);
+    status = link_dial(&address, link, call);
     if (status != -EHOSTDOWN || !autostart_is_allowed(&address, call))
         return status;
     status = autostart_run(&address, call);
-    return status < 0 ? status : dial(&address, link, call);
+    return status < 0 ? status : link_dial(&address, link, call);
 }
 
 int control_connect(struct link **link, struct call *call)

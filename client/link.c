@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 enum {
-    MAX_IDLE = 8
+    MAX_IDLE = 8,
+    QUIET_SECONDS = 1,
+    PROBE_SECONDS = 2,
 };
 
 /*
@@ -69,6 +71,7 @@ int link_open(const struct address *address, struct link **opened, struct call *
     struct link *link = calloc(1, sizeof *link);
     if (!link)
         return call_out_of_memory(call);
+    link->address = *address;
     lock_links();
     link->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (link->fd < 0)
@@ -159,6 +162,32 @@ static int lost(struct call *call)
     return error_set(&call->error, -EHOSTDOWN, "the connection to the daemon was lost");
 }
 
+static bool daemon_answers(const struct address *address)
+{
+    struct link *link = NULL;
+    struct call probe;
+
+    call_init(&probe, 0);
+    probe.interrupted = NULL;
+    probe.timeout = PROBE_SECONDS;
+
+    bool answers = link_dial(address, &link, &probe) == 0;
+    link_close(link);
+    return answers;
+}
+
+/* A call that must not wait out an outage still waits for a slow fetch, so it tells them apart. */
+static int wait_for(const struct link *link, short events, struct call *call)
+{
+    int status;
+
+    while ((status = call_poll(call, link->fd, events, QUIET_SECONDS)) == -EAGAIN)
+        if (call->flags & FC_NO_WAIT && !daemon_answers(&link->address))
+            return error_set(&call->error, -EHOSTDOWN, "the daemon at %s does not answer",
+                             link->address.socket.sun_path);
+    return status;
+}
+
 /* Steps over `count` bytes, and over empty parts. Returns false when none is left. */
 static bool advance(struct msghdr *message, size_t count)
 {
@@ -190,7 +219,7 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
         int status = 0;
 
         if (sent < 0)
-            status = errno == EAGAIN ? call_poll(call, link->fd, POLLOUT) : lost(call);
+            status = errno == EAGAIN ? wait_for(link, POLLOUT, call) : lost(call);
         else if (!advance(&message, (size_t)sent))
             return 0;
         if (status < 0)
@@ -234,7 +263,7 @@ static int receive(struct link *link, struct iovec *parts, size_t count, bool wi
         received = result > 0 ? (size_t)result : 0;
         if (result > 0)
             continue;
-        int status = result < 0 && errno == EAGAIN ? call_poll(call, link->fd, POLLIN) : lost(call);
+        int status = result < 0 && errno == EAGAIN ? wait_for(link, POLLIN, call) : lost(call);
         if (status < 0)
             return status;
     }
@@ -308,4 +337,25 @@ int link_receive(struct link *link, struct link_reply *reply, struct call *call)
     error_set(&call->error, header.status, "%s", body);
     free(body);
     return header.status;
+}
+
+int link_dial(const struct address *address, struct link **dialled, struct call *call)
+{
+    struct link_reply reply = {0};
+    struct link *link = NULL;
+
+    int status = link_open(address, &link, call);
+    if (!link)
+        return status;
+    status = link_send(link, WIRE_SEGMENTS, NULL, 0, call);
+    if (status == 0)
+        status = link_receive(link, &reply, call);
+    free(reply.body);
+    if (status < 0) {
+        link_close(link);
+        return status;
+    }
+    address_mark_reached(address);
+    *dialled = link;
+    return 0;
 }

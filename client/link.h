@@ -19,12 +19,17 @@ struct link {
     bool idle;
     unsigned fd_count;
     int fds[WIRE_MAX_FDS]; /* of the last reply; the link closes them */
+    struct address address;
     struct link *next;
 };
 
 /* One try, which does not block. */
 int link_open(const struct address *address, struct link **opened, struct call *call);
 void link_close(struct link *link);
+
+/* Opens a link and waits for a first reply: the kernel accepts even for a daemon that is stopped.
+ */
+int link_dial(const struct address *address, struct link **dialled, struct call *call);
 
 /* Closes the idle links to any other instance. Returns NULL if none is left. */
 struct link *link_take_idle(uint64_t instance);

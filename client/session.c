@@ -88,7 +88,7 @@ static int greet(struct call *brief)
 /* For use under the lock: the caller's interrupt hook may run any code, this library's too. */
 static void brief_init(struct call *brief)
 {
-    call_init(brief, FC_NO_WAIT);
+    call_init(brief, 0);
     brief->interrupted = NULL;
     brief->timeout = WELCOME_SECONDS;
 }

@@ -11,6 +11,8 @@ import torch
 import featurecache as fc
 from rig.client import assert_same, backdate, noise, save
 
+pytestmark = pytest.mark.sanitized
+
 DTYPES = [
     *("?", "i1", "u1", "<i2", ">u4", "i8", "f2", ">f2", "f4", ">f8", "c8", "g", "S3", "<U2"),
     *("M8[ms]", [("a", "<i2"), ("b", ">f4", (2,))]),

@@ -11,6 +11,8 @@ import torch
 import featurecache as fc
 from rig.client import assert_same, noise, save
 
+pytestmark = pytest.mark.sanitized
+
 
 def by_hand(arrays, index, start, length, pad=0, dtype=None):
     batch = np.zeros((len(index), length, *arrays[0].shape[1:]), dtype or arrays[0].dtype)

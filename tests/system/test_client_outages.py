@@ -3,12 +3,14 @@
 import contextlib
 import os
 import signal
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import featurecache as fc
+from featurecache import _core
 from rig.client import Script, assert_same, noise, save
 from rig.ctl import ctl, ctl_json
 from rig.daemon import eventually
@@ -42,6 +44,18 @@ def test_mapped_files_are_read_and_misses_time_out(daemon, two_files, monkeypatc
         assert_same(fc.open(two_files[0], **options)[:], noise(0, (1000, 1024)))
     with pytest.raises(fc.Unavailable, match=r"1\.npy"):
         fc.open(two_files[1])
+
+
+def test_no_wait_tells_a_frozen_daemon_from_a_slow_source(nfs_daemon, proxy, two_files):
+    with ThreadPoolExecutor(1) as threads:
+        with proxy.stalled():
+            slow = threads.submit(_core.File, two_files[0], _core.NO_WAIT)
+            with pytest.raises(futures.TimeoutError):
+                slow.result(1.5)
+        assert slow.result().size == two_files[0].stat().st_size
+    nfs_daemon.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(fc.Unavailable, match=r"the daemon at .* does not answer"):
+        _core.File(two_files[1], _core.NO_WAIT)
 
 
 def test_a_forked_child_reads_on_while_the_daemon_is_away(daemon, two_files):
