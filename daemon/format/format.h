@@ -3,7 +3,8 @@
  * runs nothing from the file, and any thread may do it.
  *
  * A file that is not cached is parsed from a few pieces of it: a parser that lacks some bytes says
- * which, and is run again once they are there. Whatever the pieces, the table comes out the same.
+ * which, and is run again once they are there. Whatever the pieces, the table comes out the same,
+ * with one exception: a stored .npz member fails its checksum only when the whole file is there.
  */
 #pragma once
 

@@ -62,5 +62,6 @@ struct value *npz_read(struct parser *parser, struct zip *zip)
                   npy_recognise(parser, blob) ? npy_read(parser, blob)
                                               : value_blob(parser, TREE_BYTES, *blob));
     }
+    zip_verify(parser, zip);
     return members;
 }

@@ -245,3 +245,16 @@ struct blob *zip_extract(struct parser *parser, const struct zip_member *member)
                       member->name);
     return blob;
 }
+
+void zip_verify(struct parser *parser, const struct zip *zip)
+{
+    if (parser_present(parser, 0) < parser->input->size)
+        return;
+    for (size_t i = 0; i < zip->count; i++) {
+        const struct zip_member *member = &zip->members[i];
+
+        if (!member->deflated &&
+            crc32_z(0, parser->input->bytes + member->offset, member->size) != member->crc)
+            parser_refuse(parser, "damaged: the member %.200s fails its checksum", member->name);
+    }
+}

@@ -29,3 +29,6 @@ void zip_locate(struct parser *parser, struct zip *zip);
 
 /* A stored member stays in the file. A deflated one is inflated into the table, and checked. */
 struct blob *zip_extract(struct parser *parser, const struct zip_member *member);
+
+/* Checks the stored members too, if the whole file is at hand. */
+void zip_verify(struct parser *parser, const struct zip *zip);

@@ -179,8 +179,12 @@ struct table_audit table_audit(const void *bytes, size_t size, uint64_t max_tabl
     audit_table(result.table, size);
 
     struct table_audit audit = parse_in_pieces(&input);
-    assert(audit.table->size == result.table->size);
-    assert(memcmp(audit.table, result.table, result.table->size) == 0);
+    if (!result.table->refusal ||
+        !strstr(string_at(result.table, result.table->refusal), "fails its checksum")) {
+        assert(audit.table->size == result.table->size);
+        assert(memcmp(audit.table, result.table, result.table->size) == 0);
+    }
+    audit_table(audit.table, size);
     free(result.table);
     return audit;
 }

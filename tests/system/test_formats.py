@@ -321,6 +321,8 @@ REFUSED = {
     "only deflate": lambda: zipped("a.npy", b"", zipfile.ZIP_BZIP2),
     "neither": lambda: zipped("a.jpg", b"", zipfile.ZIP_STORED),
     "checksum": lambda: flipped(zipped("a.npy", os.urandom(99), zipfile.ZIP_DEFLATED), 60),
+    "fails its checksum": lambda: flipped(zipped("a.npy", bytes(99), zipfile.ZIP_STORED), 60),
+    "cannot be built": lambda: pickle.dumps(np.str_("a")).replace(b"a\0\0\0", b"a\0\0\x7f"),
     "unhashable": lambda: b"\x80\x02}]Ns.",
 }
 

@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -169,6 +170,15 @@ def test_an_npz_refuses_as_the_original_does(patched, files):
     with patched(files) as counts:
         assert refusals() == expected
     assert counts == {"served": 1}
+
+
+def test_a_damaged_npz_fails_as_the_original_does(patched, data):
+    np.savez(data / "a.npz", x=np.zeros(100_000))
+    with open(data / "a.npz", "r+b") as file:
+        file.seek(400_000)
+        file.write(b"!")
+    with patched(data), np.load(data / "a.npz") as npz:
+        assert outcome(lambda: npz["x"])[0] is zipfile.BadZipFile
 
 
 def test_unpatch_restores_the_originals_and_results_live_on(patched, files):

@@ -16,10 +16,10 @@ from featurecache._control import (
 from featurecache._core import VERSION as __version__
 from featurecache._core import FormatError, NotServed, Unavailable
 from featurecache._files import keys, read_bytes
-from featurecache._loader import Loader
-from featurecache._window import Window
 from featurecache._load import load
+from featurecache._loader import Loader
 from featurecache._patch import patch, unpatch
+from featurecache._window import Window
 
 __all__ = [
     "Array",

@@ -34,7 +34,7 @@ def load(path: _files.Path, *, framework: str | None = None) -> Any:
             return _core.build(file, _MAKERS[framework], False)
         except _core.FormatError:
             raise
-        except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+        except (TypeError, ValueError, RuntimeError, AttributeError, SystemError) as error:
             raise _core.FormatError(f"{file.path}: it cannot be built: {error}") from error
 
     return _files.with_file(path, _core.WHOLE, build)
