@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import torch
 
 import featurecache as fc
 import samples
-from featurecache import _patch, _patch_report, _patch_scope
+from featurecache import _patch, _patch_loads, _patch_report, _patch_scope
 from samples import assert_same
 
 
@@ -309,3 +310,13 @@ def test_while_the_daemon_is_away_the_originals_are_called(patched, daemon, file
         daemon.start()
         assert_same(np.load(files / "a.npy"), expected)
     assert counts == {"served": 2, "the daemon or the source is away": 2}
+
+
+def test_a_frozen_daemon_is_away_too(patched, daemon, files, monkeypatch):
+    monkeypatch.setattr(_patch_loads._Outage, "until", 0.0)  # so that the pause ends with the test
+    with patched(files) as counts:
+        np.load(files / "a.npy")
+        daemon.process.send_signal(signal.SIGSTOP)
+        for _ in range(100):
+            assert np.load(files / "large.npy").shape == (500, 400)
+    assert counts == {"served": 1, "the daemon or the source is away": 100}
