@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from featurecache import _dtypes
+from featurecache._batch import Order, Row
 from featurecache._dtypes import Element
 
 _FLOAT32 = _dtypes.element("float32")
+_element_of = functools.cache(_dtypes.element)
 _NARROW_TYPES = ("<f2", "bfloat16")
 
 
@@ -35,7 +38,7 @@ class Delivery:
         """Whether to gather a field as it is stored, and convert it on the device."""
         return False
 
-    def buffer(self, shape: tuple[int, ...], element: Element) -> Any:
+    def buffer(self, count: int, order: Order, row: Row) -> Any:
         """What to gather into, or None for any memory."""
         return None
 
@@ -55,7 +58,7 @@ class _AsTensors(Delivery):
     def _convert(self, item: Item) -> Any:
         values = item.values
         if isinstance(values, np.ndarray) and values.dtype.kind in "biufc":
-            return _dtypes.to_torch(values, item.element or _dtypes.element(values.dtype))
+            return _dtypes.to_torch(values, item.element or _element_of(values.dtype))
         return values
 
 
@@ -92,12 +95,13 @@ class _ToCuda(_ToDevice):
     def __getstate__(self) -> dict[str, Any]:
         return {"_device": self._device}
 
-    def buffer(self, shape: tuple[int, ...], element: Element) -> Any:
+    def buffer(self, count: int, order: Order, row: Row) -> Any:
         import torch
 
+        shape, dtype = (count, order.length, *row.shape), order.recipe_for(row).element.torch
         # Otherwise pinning would make a context on the first GPU, in every rank.
         with torch.cuda.device(self._device):
-            return torch.empty(shape, dtype=element.torch, pin_memory=True)
+            return torch.empty(shape, dtype=dtype, pin_memory=True)
 
     def send(self, items: dict[str, Item]) -> Parcel:
         import torch

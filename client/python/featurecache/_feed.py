@@ -17,9 +17,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from featurecache._device import Delivery, Parcel
 from featurecache._fields import Fields, Plan
@@ -31,19 +30,49 @@ _EXIT_SECONDS = 2
 _running: set[_Lane] = set()
 
 
+class _Task(Generic[T]):
+    """A future with one lock. The standard one costs the training loop several times as much."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = work
+        self._error: BaseException | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def run(self, abandoned: bool) -> None:
+        try:
+            if abandoned:
+                raise InterruptedError("the loader was closed")
+            self._value = self._work()
+        except BaseException as error:
+            self._error = error
+        self._unfinished.release()
+
+    def succeeded(self) -> bool:
+        with self._unfinished:
+            return self._error is None
+
+    def result(self) -> T:
+        with self._unfinished:
+            if self._error:
+                raise self._error
+            return self._value
+
+
 class _Lane:
     """One thread's queue of work. Unlike an executor's, it is dropped when the program ends."""
 
     def __init__(self) -> None:
         self.closed = False
-        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._tasks: SimpleQueue[_Task[Any] | None] = SimpleQueue()
         self.thread = threading.Thread(target=self._work, name="fc-loader", daemon=True)
         self.thread.start()
+        _running.add(self)
 
-    def submit(self, task: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-        self._tasks.put((future, task))
-        return future
+    def submit(self, work: Callable[[], T]) -> _Task[T]:
+        task = _Task(work)
+        self._tasks.put(task)
+        return task
 
     def close(self) -> None:
         """Takes no lock, so the garbage collector may call it on any thread."""
@@ -51,20 +80,10 @@ class _Lane:
         self._tasks.put(None)
 
     def _work(self) -> None:
-        _running.add(self)
-        while item := self._tasks.get():
-            self._run(*item)
-            del item  # or it would keep a batch's buffers from being reused
+        while task := self._tasks.get():
+            task.run(abandoned=self.closed)
+            del task  # or it would keep a batch's buffers from being reused
         _running.discard(self)
-
-    def _run(self, future: Future[T], task: Callable[[], T]) -> None:
-        if self.closed:
-            future.cancel()
-            return
-        try:
-            future.set_result(task())
-        except BaseException as error:
-            future.set_exception(error)
 
 
 @atexit.register
@@ -89,7 +108,7 @@ class _Step(NamedTuple):
 
     position: Position
     span: Span
-    plan: Future[Plan]
+    plan: _Task[Plan]
     part: slice
 
 
@@ -116,7 +135,7 @@ class Feed:
         self._turns = itertools.cycle(range(max(depth, 1)))
         self._missing = True
         self._steps = self._cut(spans)
-        self._coming: deque[tuple[Position, Future[Built]]] = deque()
+        self._coming: deque[tuple[Position, _Task[Built]]] = deque()
 
     def is_at(self, position: Position) -> bool:
         """Between epochs, it is both at the end of one and at the start of the next."""
@@ -150,8 +169,8 @@ class Feed:
             turn = next(self._turns) if self._missing else 0
             while len(self._builders) <= turn:
                 self._builders.append(_Lane())
-            future = self._builders[turn].submit(functools.partial(self._build, step))
-            self._coming.append((step.position, future))
+            task = self._builders[turn].submit(functools.partial(self._build, step))
+            self._coming.append((step.position, task))
 
     def _cut(self, spans: Iterator[Span]) -> Iterator[_Step]:
         size, players = self._dealing.batch_size, self._dealing.ranks.players
@@ -175,7 +194,7 @@ class Feed:
 
     def _build(self, step: _Step) -> Built:
         size = step.part.stop - step.part.start
-        if step.plan.exception() is None:
+        if step.plan.succeeded():
             plan = step.plan.result().part(step.part)
         else:  # a bad file fails its own batch, and not those before it in the span
             plan = self._plan(Span(step.position, size, step.span.draw))

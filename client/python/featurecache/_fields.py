@@ -204,7 +204,7 @@ class Fields:
         order = Order(
             length, None if widen else dtype, pad, delivery.for_torch, self._threads, cancelled
         )
-        out = delivery.buffer((len(start), length, *row.shape), order.recipe_for(row).element)
+        out = delivery.buffer(len(start), order, row)
         blank = clips._blank(order, row, plan.index, start, out)
         return _Request(clips, order, start, out, widen, blank)
 

@@ -156,7 +156,9 @@ class EachOnce(Order):
     def _sorted(self, clips: Integers, dice: Dice) -> Integers:
         if not self._shuffle:
             return np.sort(clips)
-        return clips[np.argsort(dice.roll("order", clips), kind="stable")]
+        # With the index in its low bits, no two numbers tie, and the fastest sort will do.
+        lots = (dice.roll("order", clips) * 2**31).astype(np.int64)
+        return np.sort(lots << 32 | clips) & (2**32 - 1)
 
     def _unseen(self, position: Position) -> list[Integers]:
         """For each shard, what the epoch's earlier parts did not reach."""
