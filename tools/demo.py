@@ -121,6 +121,7 @@ def serve(files: Workload, stack: contextlib.ExitStack) -> str:
 
 def rank_main(method: Method, files: Workload, barrier: Any, results: Connection) -> None:
     os.setpgid(0, 0)  # so that one signal ends it and its workers
+    parent = os.getppid()
     torch.set_num_threads(1)
     before = pss([os.getpid()], "Pss_Anon")
     batches = method.feed(files)
@@ -128,8 +129,8 @@ def rank_main(method: Method, files: Workload, barrier: Any, results: Connection
     barrier.wait()
     seconds = feeds.pace(batches, SECONDS, method.burst).wall
     results.send(Outcome(seconds, max(pss(feeds.own_processes(), "Pss_Anon") - before, 0)))
-    for _ in batches:  # the other ranks are timed beside a busy one to the end
-        pass
+    while os.getppid() == parent:  # the other ranks are timed beside a busy one to the end
+        next(batches)
 
 
 @contextlib.contextmanager
@@ -166,7 +167,10 @@ def measure(method: Method, files: Workload, ranks: int) -> Outcome:
 
 def compare(files: Workload, daemon: Daemon, ranks: int) -> None:
     shared = {None: 0, "page cache": files.size, "daemon": daemon.status()["memory"]["used"]}
-    print(f"\n  {'':<31}{'per batch':>10}{'speed':>9}{'shared RAM':>13}{'private RAM':>13}")
+    print(
+        f"\n  {'':<31}{'per batch':>10}{'speed':>9}{'shared RAM':>13}{'private RAM':>13}",
+        flush=True,
+    )
     baseline = 0.0
     for method in METHODS:
         print(f"  {method.name:<31}", end="", flush=True)

@@ -232,3 +232,14 @@ def test_bad_arguments_name_their_cause(data):
     ]:
         with pytest.raises(ValueError, match=words):
             fc.Window(clips, 1, **options)
+
+
+def test_files_that_differ_in_dtype_share_a_batch_if_one_is_asked_for(data):
+    _, arrays = save_clips(data / "a", [9] * 6)
+    arrays[2] = arrays[2].astype(np.float64).round()
+    np.save(data / "a" / "0002.npy", arrays[2])
+    for batch in fc.Loader({"a": fc.Window(fc.Clips(data / "a"), 3, dtype="float32")}, 2):
+        assert batch["a"].dtype == torch.float32
+        assert_cut_from(batch, "a", arrays)
+    with pytest.raises(fc.FormatError, match=r"0002\.npy"):
+        list(fc.Loader({"a": fc.Window(fc.Clips(data / "a"), 3)}, 6))

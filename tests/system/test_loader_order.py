@@ -1,5 +1,6 @@
 """Epochs, ranks, samplers and resuming."""
 
+import hashlib
 import itertools
 import json
 import pickle
@@ -192,6 +193,24 @@ def test_resume_refuses_other_clips_and_other_versions(make, saved):
         other.load_state_dict(state)
     with pytest.raises(ValueError, match="version 99"):
         make().load_state_dict({**state, "version": 99})
+
+
+def splitmix(purpose, key):
+    name = f"3 2 {purpose}".encode()
+    stream = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest(), "little")
+    bits = (stream + key * 0x9E3779B97F4A7C15) % 2**64
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+    return (bits ^ bits >> 31) / 2**64
+
+
+def test_a_state_of_version_1_keeps_its_meaning(make):
+    """Checkpoints name a place in an order, so changing the order takes a new version."""
+    loader = make()
+    state = {"version": 1, "order": "EachOnce", "seed": 3, "epoch": 2, "parts": [[1, 8]]}
+    loader.load_state_dict({**state, "clips": loader.state_dict()["clips"]})
+    order = sorted(range(COUNT), key=lambda clip: splitmix("order", clip))
+    assert samples_of(loader) == [(i, int(splitmix("start", i) * (18 + i))) for i in order[8:]]
 
 
 def test_a_pickled_loader_keeps_its_place(make):

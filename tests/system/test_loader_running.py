@@ -1,0 +1,231 @@
+"""The loader's threads, through faults, exits and real launchers."""
+
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+from loading import assert_cut_from, samples_of, save_clips
+
+import featurecache as fc
+from rig.build import PROJECT
+from rig.daemon import eventually
+from rig.workload import generate
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+EXAMPLE = PROJECT / "examples" / "train.py"
+
+
+def loader_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "fc-loader"}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+@pytest.fixture
+def launch():
+    """Popen, for processes that must not outlive a failed test."""
+    processes = []
+
+    def launch(*command, **options):
+        options.setdefault("env", dict(os.environ)).update(
+            GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
+        )
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(subprocess.Popen(list(map(str, command)), **pipes, **options))
+        return processes[-1]
+
+    yield launch
+    for process in processes:
+        process.terminate()
+        process.communicate()
+
+
+def output_of(process):
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    return output
+
+
+def test_a_background_error_reaches_its_own_batch_with_the_path(daemon, data):
+    _, arrays = save_clips(data / "a", [9] * 20)
+    paths = sorted((data / "a").iterdir())
+    paths[11].rename(data / "away")
+    batches = iter(fc.Loader({"a": fc.Window(fc.Clips(paths), 3)}, 2, shuffle=False))
+
+    assert len([next(batches) for _ in range(5)]) == 5
+    with pytest.raises(FileNotFoundError, match=r"0011\.npy"):
+        next(batches)
+    (data / "away").rename(paths[11])
+    rest = list(batches)
+    assert [index for index, _ in samples_of(rest)] == list(range(10, 20))
+    assert_cut_from(rest[0], "a", arrays)
+
+
+def test_the_next_epoch_is_fetched_before_it_is_asked_for(daemon, data):
+    clips, _ = save_clips(data / "a", [9] * 200)
+    fields = {"a": fc.Window(clips, 3)}
+    loader = fc.Loader(fields, 4, epoch_size=4)
+    first = {index for index, _ in samples_of(loader)}
+    eventually(lambda: daemon.status()["files"] > len(first) + 1)
+
+
+def test_stats_count_batches_waits_and_hits(start_daemon, data):
+    daemon = start_daemon("--source", data, "--capacity", "16M")
+    small, _ = save_clips(data / "small", [9] * 6)
+    daemon.ctl("warm", data / "small")
+    huge, _ = save_clips(data / "huge", [5000], width=1024)
+    fields = {"hit": fc.Window(small, 3), "miss": fc.Window(fc.Clips(list(huge.paths) * 6), 3)}
+    with pytest.warns(UserWarning, match="pair"):
+        loader = fc.Loader(fields, 2)
+    list(loader)
+
+    stats = loader.stats()
+    assert (stats["batches"], stats["hit_rate"]) == (3, 0.5)
+    assert stats["wait_seconds"] > 0
+
+
+def test_threads_end_with_their_loader(daemon, data):
+    clips, _ = save_clips(data / "a", [9] * 20)
+    others = loader_threads()
+    loader = fc.Loader({"a": clips}, 2)
+    next(iter(loader))
+    assert loader_threads() - others
+    del loader
+    eventually(lambda: not loader_threads() - others)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_carries_on_with_the_pass(daemon, data):
+    clips, _ = save_clips(data / "a", [9] * 20)
+    batches = iter(fc.Loader({"a": fc.Window(clips, 3)}, 2, framework="numpy"))
+    next(batches)
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    child = context.Process(target=lambda: results.put(samples_of(batches)))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert results.get() == samples_of(batches)
+
+
+STALLED = """
+import os, signal, sys
+import featurecache as fc
+loader = fc.Loader({"a": fc.Window(fc.Clips(sys.argv[1]), 3)}, 1, framework=sys.argv[4])
+for number, batch in enumerate(loader):
+    if number == 0:
+        os.kill(int(sys.argv[2]), signal.SIGSTOP)
+        print("stalled", flush=True)
+        if sys.argv[3] == "leave":
+            break
+"""
+
+
+@pytest.mark.parametrize(("how", "framework"), [("leave", "torch"), ("interrupt", "numpy")])
+def test_the_process_exits_while_its_threads_wait(
+    daemon, data, launch, monkeypatch, how, framework
+):
+    save_clips(data / "a", [9] * 200)
+    monkeypatch.setenv("FEATURECACHE_TIMEOUT", "inf")
+    process = launch(sys.executable, "-c", STALLED, data / "a", daemon.process.pid, how, framework)
+    assert process.stdout.readline() == "stalled\n"
+    if how == "interrupt":
+        process.send_signal(signal.SIGINT)
+    _, errors = process.communicate(timeout=60)
+
+    if how == "interrupt":
+        assert process.returncode == -signal.SIGINT
+        assert errors.endswith("KeyboardInterrupt\n")
+    else:
+        assert (process.returncode, errors) == (0, "")
+
+
+def test_restarting_the_daemon_mid_epoch_changes_no_batch(daemon, data):
+    clips, arrays = save_clips(data / "a", [30] * 120, width=64)
+    loader = fc.Loader({"a": fc.Window(clips, 5)}, 2)
+    batches = []
+    for _ in range(2):
+        for batch in loader:
+            batches.append(batch)
+            if len(batches) in (2, 9, 70):
+                daemon.kill()
+                daemon.start()
+
+    undisturbed = fc.Loader({"a": fc.Window(clips, 5)}, 2)
+    assert samples_of(batches) == samples_of(undisturbed) + samples_of(undisturbed)
+    for batch in batches:
+        assert_cut_from(batch, "a", arrays)
+
+
+TWO_EPOCHS = """
+import json, sys, time
+import featurecache as fc, numpy as np, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+clips = fc.Clips(sys.argv[1])
+loader = fc.Loader({"a": fc.Window(clips, 4)}, 4, shard="node")
+epochs = []
+for _ in range(2):
+    seen = set()
+    for batch in loader:
+        dist.all_reduce(torch.ones(1))  # hangs unless every rank has as many steps
+        for rows, i, start in zip(batch["a"], batch["index"].tolist(), batch["start"].tolist()):
+            assert (rows.numpy() == np.load(clips.paths[i], mmap_mode="r")[start : start + 4]).all()
+            seen.add(i)
+    everyone = [None] * dist.get_world_size()
+    dist.all_gather_object(everyone, seen)
+    node = dist.get_rank() // 2
+    own = everyone[2 * node] | everyone[2 * node + 1]
+    while fc.status()["files"] < len(own):  # the fill goes on behind the first reads
+        time.sleep(0.05)
+    epochs.append({"clips": sorted(own), "fetched": fc.status()["source_bytes"]})
+if dist.get_rank() % 2 == 0:
+    print(json.dumps(epochs))
+dist.destroy_process_group()
+"""
+
+
+def test_two_nodes_cache_what_one_cannot(start_daemon, scratch, data, launch):
+    count, size = 200, 1 << 20
+    generate(data, [32] * count, width=size // 64 - 2)
+    (scratch / "rank.py").write_text(TWO_EPOCHS)
+    port, nodes = free_port(), []
+    for node in range(2):
+        daemon = start_daemon("--source", data, "--capacity", count * size * 6 // 10)
+        where = ["--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1"]
+        command = [*TORCHRUN, *where, f"--master-port={port}", "--nproc-per-node=2"]
+        nodes.append(launch(*command, scratch / "rank.py", data / "audio", env=daemon.env))
+    reports = [json.loads(output_of(node)) for node in nodes]
+
+    for first, second in reports:
+        assert first["fetched"] > 0
+        assert second == first
+    assert sorted(reports[0][0]["clips"] + reports[1][0]["clips"]) == list(range(count))
+
+
+@pytest.mark.parametrize("launcher", ["alone", "torchrun", "accelerate"])
+def test_the_example_trains(daemon, data, launch, launcher):
+    generate(data, [10] * 4, width=32)
+    port = free_port()
+    command = {
+        "alone": [sys.executable, EXAMPLE],
+        "torchrun": [*TORCHRUN, "--nproc-per-node=2", f"--master-port={port}", EXAMPLE],
+        "accelerate": [sys.executable, "-m", "accelerate.commands.launch", EXAMPLE, "--accelerate"],
+    }[launcher]
+    if launcher == "accelerate":
+        pytest.importorskip("accelerate")
+    lines = output_of(launch(*command, data, "--epochs=40", "--batch-size=1")).splitlines()
+
+    assert len(lines) == 40
+    assert f"{2 if launcher == 'torchrun' else 4} steps" in lines[0]
+    losses = [float(line.split("loss ")[1].split(",")[0]) for line in lines]
+    assert max(losses[-4:]) < min(losses[:4])
