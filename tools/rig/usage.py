@@ -6,6 +6,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+# Not counted: each of a fixed number of threads makes its ring when it first has work.
+_RING = "[io_uring]"
+
 
 def kilobytes(report: Path, key: str) -> int:
     return int(report.read_text().split(f"{key}:")[1].split()[0])
@@ -21,10 +24,10 @@ class Usage:
     @classmethod
     def of(cls, pid: int) -> Usage:
         process = Path(f"/proc/{pid}")
-        modes = [line.split()[1] for line in (process / "maps").read_text().splitlines()]
+        maps = [line for line in (process / "maps").read_text().splitlines() if _RING not in line]
         return cls(
-            len(os.listdir(process / "fd")),
-            len(modes),
-            sum(mode.endswith("s") for mode in modes),
+            sum(_RING not in os.path.realpath(fd) for fd in (process / "fd").iterdir()),
+            len(maps),
+            sum(line.split()[1].endswith("s") for line in maps),
             kilobytes(process / "status", "RssAnon"),
         )

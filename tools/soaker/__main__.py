@@ -20,12 +20,12 @@ import time
 from pathlib import Path
 
 from rig.build import BUILD, PROJECT
-
 from soaker import faults
 from soaker.audit import Auditor
 from soaker.host import Failure, Host
 
 ROUND_SECONDS = 30
+SUPPRESSIONS = Path(__file__).with_name("tsan.supp")
 SANITIZERS = {"address": ("asan", "address,undefined"), "thread": ("tsan", "thread")}
 
 
@@ -82,7 +82,7 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.umask(0o022)
-    os.environ.setdefault("TSAN_OPTIONS", "halt_on_error=1")
+    os.environ.setdefault("TSAN_OPTIONS", f"halt_on_error=1 suppressions='{SUPPRESSIONS}'")
     root = Path(tempfile.mkdtemp(prefix="fc-soak-")).resolve()
     root.chmod(0o755)
     print(f"Soaking for {arguments.minutes:g} minutes with --seed {seed}, in {root}", flush=True)

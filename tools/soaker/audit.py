@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from rig.daemon import eventually
 from rig.usage import Usage
-
 from soaker.host import HANG_SECONDS, RANKS, Failure, Host, tail
 
 # Connections, threads and malloc's arenas come as they are needed, up to a bound.

@@ -16,7 +16,6 @@ from pathlib import Path
 from rig.build import FEATURECTL
 from rig.usage import kilobytes
 from rig.workload import backdate
-
 from soaker.corpus import Clip
 from soaker.host import HANG_SECONDS, RANKS, THREADED_RANK, Failure, Host, tail
 

@@ -17,7 +17,6 @@ from pathlib import Path
 from rig.build import PROJECT
 from rig.daemon import Daemon
 from rig.nfs import NfsServer, Proxy
-
 from soaker.corpus import Board, clips_under
 
 RANKS = 4

@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import featurecache as fc
 import numpy as np
 
+import featurecache as fc
 from soaker.corpus import Board, Clip, Rows, clips_under
 
 BATCH_SIZE = 8
