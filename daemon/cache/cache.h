@@ -88,6 +88,7 @@ struct cache {
     struct list parsed; /* fills whose tables wait for room */
     uint64_t promised;  /* a guess at the tables of the fills in flight */
     uint64_t unfilled;  /* reserved, and so used, but not yet taken from the host */
+    double refused_at;  /* since when the urgent lane has been waiting for room, or 0 */
     struct pace pace;
     struct task pump;
     bool pump_posted;

@@ -13,7 +13,7 @@ enum {
 bool compare_is_possible(const struct file *file)
 {
     return file->shelf ||
-           (!file_is_dropped(file) && disk_has(file->cache->disk, &file->at.version));
+           (!file->cache->stopping && disk_has(file->cache->disk, &file->at.version));
 }
 
 static void finish(struct compare *compare, int status)

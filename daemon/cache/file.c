@@ -147,11 +147,14 @@ void file_drop(struct file *file)
 
 void file_outdate(struct file *file)
 {
-    if (file_is_dropped(file))
+    /* If it was evicted, it may have come back from its disk copy as another file. */
+    struct file *current = file_find(file->cache, &file->at.version.id);
+
+    disk_remove(file->cache->disk, &file->at.version);
+    if (!current || !file_version_equal(&current->at.version, &file->at.version))
         return;
     file->cache->counters.changes++;
-    disk_remove(file->cache->disk, &file->at.version);
-    file_drop(file);
+    file_drop(current);
 }
 
 void file_set_table_size(struct file *file, uint64_t size)

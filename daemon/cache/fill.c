@@ -76,12 +76,24 @@ static uint64_t weight_of(const struct fill *fill)
     return MIN(fill->ticket.file->at.version.size + segment_slack(), FILL_WINDOW);
 }
 
-static struct fill_waiter *first_waiter(const struct fill *fill)
+struct fill_waiter *fill_waiters_quickest(const struct list *waiters)
 {
-    list_for_each (waiter, &fill->waiters, struct fill_waiter, waiter.task.link)
-        if (!waiter->is_abandoned)
+    struct fill_waiter *quickest = NULL;
+
+    list_for_each (waiter, waiters, struct fill_waiter, waiter.task.link) {
+        if (waiter->is_abandoned)
+            continue;
+        if (!pace_is_limited(waiter->pace))
             return waiter;
-    return NULL;
+        if (!quickest || waiter->pace->rate > quickest->pace->rate)
+            quickest = waiter;
+    }
+    return quickest;
+}
+
+static bool is_wanted(const struct fill *fill)
+{
+    return fill->is_wanted_anyway || fill_waiters_quickest(&fill->waiters);
 }
 
 static void requeue(struct list *list, struct fill *fill)
@@ -125,6 +137,12 @@ static void finish(struct fill *fill, int status)
     struct cache *cache = cache_of(fill);
 
     leave_shelf(fill);
+    /* Someone came to want it while its last pieces were on their way back. */
+    if (status == -ECANCELED && is_wanted(fill) && !file_is_dropped(fill->ticket.file)) {
+        fill->status = 0;
+        wait_for_room(fill);
+        return;
+    }
     list_remove(&fill->link);
     fill->ticket.file->fill = NULL;
     if (status == 0 && !fill->memory)
@@ -234,15 +252,20 @@ static void begin_parse(struct fill *fill)
                 segment_at(fill->shelf->segment, fill->record->bytes_offset), size_of(fill));
 }
 
-/* Clients keep their own deadlines, and tell their users what they are waiting for. */
-static void stall(struct fill *fill, struct piece *piece)
+static void wake_clients(struct fill *fill, int status)
 {
     list_for_each (waiter, &fill->waiters, struct fill_waiter, waiter.task.link) {
         if (waiter->is_urgent) {
             list_remove(&waiter->waiter.task.link);
-            waiter_wake(cache_of(fill)->inbox, &waiter->waiter, -EHOSTDOWN);
+            waiter_wake(cache_of(fill)->inbox, &waiter->waiter, status);
         }
     }
+}
+
+/* Clients keep their own deadlines, and tell their users what they are waiting for. */
+static void stall(struct fill *fill, struct piece *piece)
+{
+    wake_clients(fill, -EHOSTDOWN);
     list_append(&fill->stalled, &piece->task.link);
     fill->retry_at = clock_now() + OUTAGE_RETRY_SECONDS;
     requeue(&cache_of(fill)->hungry, fill);
@@ -326,7 +349,7 @@ struct paces {
 
 static struct paces paces_of(const struct fill *fill)
 {
-    const struct fill_waiter *waiter = first_waiter(fill);
+    const struct fill_waiter *waiter = fill_waiters_quickest(&fill->waiters);
     struct cache *cache = cache_of(fill);
 
     if (fill->is_urgent || disk_has(cache->disk, &fill->ticket.file->at.version))
@@ -370,6 +393,8 @@ static bool admit(struct fill *fill, struct fill_lane *lane)
         (answer == ROOM_NOW && cache->promised && !fill->memory &&
          cache->arena.used + cache->promised + file->footprint > room_limit(cache)))
         return false;
+    if (fill->is_urgent)
+        cache->refused_at = 0;
     if (answer == ROOM_NOW)
         fill->shelf = shelf_begin_fill(
             &fill->ticket, fill->memory ? file->fetched_ns : clock_wall_ns(), &fill->offset);
@@ -392,6 +417,26 @@ static bool admit(struct fill *fill, struct fill_lane *lane)
     return true;
 }
 
+/*
+ * The room may be held by a warm that takes hours, or by a source that is down. After a moment,
+ * clients read through instead, and their fills wait on in the background.
+ */
+static bool step_aside(struct fill *fill)
+{
+    struct cache *cache = cache_of(fill);
+
+    if (!fill->is_urgent || fill->memory)
+        return false;
+    if (cache->refused_at == 0)
+        cache->refused_at = clock_now();
+    if (clock_now() - cache->refused_at < PATIENCE_SHORT)
+        return false;
+    wake_clients(fill, -ENOSPC);
+    fill->is_urgent = false;
+    wait_for_room(fill);
+    return true;
+}
+
 static void pump_lane(struct cache *cache, struct fill_lane *lane)
 {
     /* Each admission asks for another pump, so stopping early loses nothing. */
@@ -400,7 +445,7 @@ static void pump_lane(struct cache *cache, struct fill_lane *lane)
         bool is_full = lane->bytes >= LANE_BYTES || lane->count >= LANE_FILES;
 
         if (!fill || (is_full && !fill->memory) || !pace_is_ready(paces_of(fill).daemon) ||
-            !admit(fill, lane))
+            !(admit(fill, lane) || step_aside(fill)))
             return;
     }
 }
@@ -498,6 +543,6 @@ void fill_reconsider(struct file *file)
 
     if (fill && file_is_dropped(file))
         fail(fill, -ESTALE);
-    else if (fill && !fill->is_wanted_anyway && !first_waiter(fill))
+    else if (fill && !is_wanted(fill))
         fail(fill, -ECANCELED);
 }

@@ -22,6 +22,9 @@ struct fill_waiter {
     uint64_t *fetched; /* or NULL; grows as pieces arrive */
 };
 
+/* The one whose pace the work follows, or NULL if all are abandoned. */
+struct fill_waiter *fill_waiters_quickest(const struct list *waiters);
+
 void fill_request(const struct ticket *ticket, struct fill_waiter *waiter);
 
 /* For a file that was read through: fills it in the background, to disk if RAM has no room. */

@@ -56,18 +56,16 @@ static void finish_and_go_on(struct spill *spill, int status)
 
 static struct fill_waiter *waiter_of(const struct spill *spill)
 {
-    return list_first(&spill->waiters, struct fill_waiter, waiter.task.link);
+    return fill_waiters_quickest(&spill->waiters);
 }
 
 static int reason_to_stop(const struct spill *spill)
 {
-    const struct fill_waiter *waiter = waiter_of(spill);
-
     if (file_is_dropped(spill->ticket.file))
         return -ESTALE;
     if (spill->needs_ram && !spill->ticket.file->shelf)
         return -ECANCELED;
-    return waiter && waiter->is_abandoned ? -ECANCELED : 0;
+    return list_is_empty(&spill->waiters) || waiter_of(spill) ? 0 : -ECANCELED;
 }
 
 static void next_piece(struct spill *spill);

@@ -74,7 +74,7 @@ void suspects_tick(struct cache *cache)
         struct file *file = suspect->compare.ticket.file;
 
         if (cache->suspects_in_flight == MAX_IN_FLIGHT ||
-            (!is_due(cache, suspect) && !file_is_dropped(file)))
+            (!is_due(cache, suspect) && (!file_is_dropped(file) || compare_is_possible(file))))
             break;
         list_remove(&suspect->link);
         if (!compare_is_possible(file)) {

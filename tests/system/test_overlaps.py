@@ -1,0 +1,86 @@
+"""Events that are harmless alone, and once went wrong together."""
+
+import mmap
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+import featurecache as fc
+from rig.ctl import cached, write_files
+from rig.daemon import eventually
+
+pytestmark = pytest.mark.sanitized
+
+
+@pytest.fixture
+def tmpfs():
+    with tempfile.TemporaryDirectory(prefix="fc-", dir="/dev/shm") as path:
+        yield Path(path)
+
+
+def test_a_miss_does_not_wait_for_a_slow_warm_in_a_full_cache(start_daemon, data, monkeypatch):
+    write_files(data / "slow", 1, 6 << 20)
+    write_files(data / "small", ["clip"])
+    daemon = start_daemon("--source", data, "--capacity", "8M")
+    daemon.ctl("warm", "--no-wait", "--rate", "1K", data / "slow")
+    eventually(lambda: daemon.status()["memory"]["used"] >= 6 << 20)
+    monkeypatch.setenv("FEATURECACHE_TIMEOUT", "10")
+    assert fc.read_bytes(data / "small/clip") == (data / "small/clip").read_bytes()
+
+
+def test_a_warm_outlives_the_cancelled_one_that_it_joins(nfs_daemon, proxy, data):
+    names = write_files(data, 1, 1 << 20)
+    proxy.shorten(100_000)
+    proxy.delay(100)
+    nfs_daemon.ctl("warm", "--no-wait", data)
+    eventually(lambda: proxy.calls["READ"])
+    nfs_daemon.ctl("cancel", data)
+    nfs_daemon.ctl("warm", data)
+    assert cached(data) == names
+
+
+@pytest.mark.parametrize("to", ["ram", "disk"])
+@pytest.mark.parametrize("cancel", [False, True])
+def test_a_warm_is_not_tied_to_a_slow_one_of_the_same_file(to, cancel, start_daemon, data, scratch):
+    names = write_files(data, 1, 24 << 20)
+    daemon = start_daemon("--source", data, "--disk", scratch / "disk", "--disk-reserve", 0)
+    daemon.ctl("warm", "--to", to, "--no-wait", "--rate", "1K", "--name", "slow", data)
+    eventually(lambda: daemon.status()["source_bytes"])
+    fc.warm(data / "clip000.bin", to=to, name="quick", rate="20M", wait=False)
+    if cancel:
+        fc.cancel("slow")
+    eventually(lambda: not daemon.status()["jobs"])
+    assert cached(data, to) == names
+
+
+def test_a_crash_and_an_outage_do_not_undo_a_refresh(tmpfs, start_daemon, nfs, data, monkeypatch):
+    write_files(data, 8)
+    daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", tmpfs)
+    daemon.ctl("warm", data)
+    write_files(data, 1)
+    fc.refresh()
+    daemon.kill()
+    nfs.kill()
+    daemon.start()
+    monkeypatch.setenv("FEATURECACHE_TIMEOUT", "3")
+    with pytest.raises(fc.Unavailable):
+        fc.read_bytes(data / "clip000.bin")
+
+
+def test_a_half_written_file_does_not_live_on_in_the_disk_tier(tmpfs, start_daemon, scratch):
+    """On a tmpfs, later writes through a mapping leave the file's times alone."""
+    daemon = start_daemon("--source", tmpfs, "--disk", scratch / "disk", "--disk-reserve", 0)
+    path = tmpfs / "clip"
+    path.write_bytes(bytes(1000))
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        content[:500] = os.urandom(500)
+        daemon.ctl("warm", path)
+        content[500:] = os.urandom(500)
+    daemon.ctl("evict", path)
+    eventually(lambda: time.time() > path.stat().st_mtime + 2)  # no longer fresh
+    daemon.ctl("warm", path)
+    daemon.ctl("refresh")
+    assert fc.read_bytes(path) == path.read_bytes()
