@@ -121,10 +121,22 @@ static void start_heartbeat(struct daemon *daemon)
     on_heartbeat(-1, 0, daemon);
 }
 
+static void *allocate(size_t size)
+{
+    return alloc_check(malloc(size));
+}
+
+static void *reallocate(void *old, size_t size)
+{
+    return alloc_check(realloc(old, MAX(size, 1)));
+}
+
 static void prepare_process(void)
 {
     struct rlimit files;
 
+    /* Even event_add() allocates, and an event that was not added is a hang. */
+    event_set_mem_functions(allocate, reallocate, free);
     signal(SIGPIPE, SIG_IGN);
     /* Each segment and each client takes an fd, and the usual soft limit is 1,024. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
