@@ -1,0 +1,231 @@
+"""What survives in --arena-dir. tools/vm-test does the same for systemd's fd store."""
+
+import itertools
+import json
+import os
+import shutil
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rig.build import FEATURECACHED, FEATURECTL
+from rig.daemon import eventually
+from stock import MIB, fetched, memory, read, reads_right, resident, save, save_many
+
+import featurecache as fc
+
+pytestmark = pytest.mark.sanitized
+
+
+@pytest.fixture
+def arena():
+    path = Path(tempfile.mkdtemp(prefix="fc-", dir="/dev/shm"))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def kept(arena, start_daemon, data):
+    return start_daemon("--source", data, "--capacity", "256M", "--arena-dir", arena)
+
+
+def restart(daemon):
+    daemon.kill()
+    daemon.start()
+
+
+def contents(directory):
+    return {
+        path.name: np.fromfile(path, np.uint8, 4 * MIB).tobytes() for path in directory.iterdir()
+    }
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_files_datasets_and_pins_survive(kept, data, end):
+    paths = save_many(data / "a", 6) + save_many(data / "b", 6)
+    kept.ctl("warm", "--name", "café", data / "a")
+    kept.ctl("pin", data / "b")
+    before = memory(kept)
+    getattr(kept, end)()
+    kept.start()
+    assert resident(kept) == {"café": 6, "b": 6}
+    assert [memory(kept)[key] for key in ("used", "pinned")] == [before["used"], before["pinned"]]
+    assert reads_right(paths)
+    assert fetched(kept) == 0
+
+
+def test_a_running_client_carries_on(kept, data):
+    paths = save_many(data, 4)
+    fc.warm(data)
+    clips, view = fc.Clips(data), fc.open(paths[0])[:]
+    restart(kept)
+    batch, _ = clips.gather(range(4), [3] * 4, 5)
+    assert np.array_equal(batch, [np.load(path)[3:8] for path in paths])
+    assert fetched(kept) == 0
+    kept.ctl("evict", "--all")
+    assert np.array_equal(view, np.load(paths[0]))
+    assert memory(kept)["held"] > 0
+    del view
+    eventually(lambda: memory(kept)["used"] == 0)
+
+
+def test_evicted_and_stale_files_do_not_come_back(kept, data):
+    paths = save_many(data, 12, 64 << 10)
+    fc.warm(data)
+    fc.evict(paths[0])
+    save(paths[1], 1)
+    fc.refresh()
+    restart(kept)
+    assert kept.status()["files"] == 10
+    assert reads_right(paths)
+
+
+def test_a_file_that_changed_while_no_daemon_ran_is_fetched(kept, data):
+    paths = save_many(data, 2)
+    fc.warm(data)
+    kept.kill()
+    expected = save(paths[0], 1)
+    kept.start()
+    assert np.array_equal(read(paths[0]), expected)
+
+
+def test_an_unpin_survives(kept, data):
+    paths = save_many(data, 3)
+    fc.pin(data)
+    fc.unpin(paths[0])
+    restart(kept)
+    assert memory(kept)["pinned"] == 2 * paths[0].stat().st_size
+
+
+def test_a_restart_during_an_outage_serves_what_is_cached(arena, nfs, start_daemon, data):
+    paths = save_many(data, 3)
+    daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", arena)
+    daemon.ctl("warm", data)
+    nfs.kill()
+    restart(daemon)
+    assert reads_right(paths)
+
+
+def test_a_smaller_capacity_after_a_restart_is_kept_to(kept, data):
+    paths = save_many(data, 40)
+    fc.warm(data)
+    kept.flags += ["--capacity", "20M"]
+    restart(kept)
+    eventually(lambda: 0 < memory(kept)["used"] <= 20 * MIB)
+    assert reads_right(paths)
+
+
+def dies_at(daemon, call, number, data):
+    """Warms and evicts, with the daemon killed as one of its threads makes that call."""
+    command = ["strace", "-f", "-o", os.devnull, "-p", str(daemon.process.pid), f"-etrace={call}"]
+    with subprocess.Popen(
+        [*command, f"-einject={call}:signal=KILL:when={number}"], stderr=subprocess.PIPE
+    ) as tracer:
+        if b"attached" not in (line := tracer.stderr.readline()):
+            pytest.skip(f"strace cannot attach: {line.decode()}")
+        for verb in (["pin", data], ["evict", "--force", data / "0001.npy"]):
+            with subprocess.Popen(
+                [FEATURECTL, *verb], env=daemon.env, stderr=subprocess.DEVNULL
+            ) as ctl:
+                eventually(lambda: ctl.poll() is not None or daemon.process.poll() is not None)
+                ctl.kill()
+        tracer.terminate()
+    return daemon.process.poll() is not None
+
+
+@pytest.mark.parametrize("call", ["ftruncate", "madvise", "?renameat,renameat2", "unlinkat"])
+def test_a_kill_at_each_step_of_publishing_and_saving(kept, data, call):
+    paths = save_many(data, 3, 300 << 10)
+    for number in itertools.count(1):
+        died = dies_at(kept, call, number, data)
+        restart(kept)
+        assert reads_right(paths)
+        kept.ctl("verify")
+        kept.ctl("evict", "--all", "--force")
+        eventually(lambda: memory(kept)["used"] == 0)
+        if not died:
+            break
+    assert number > 1
+
+
+def test_a_record_that_was_never_committed_is_stepped_over(kept, arena, data):
+    paths = save_many(data, 3, 8192)
+    fc.warm(data)
+    kept.kill()
+    (segment,) = arena.glob("*segment*")
+    segment.chmod(0o600)
+    with segment.open("r+b") as file:
+        # The first record's commit word, and some of its file's bytes.
+        os.pwrite(file.fileno(), bytes(4), 64 + 12)
+        os.pwrite(file.fileno(), bytes(2048), 2048)
+    kept.start()
+    assert kept.status()["files"] == 2
+    assert reads_right(paths)
+
+
+def raise_state_format(arena):
+    state = arena / "featurecache-state"
+    state.chmod(0o600)
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 2}))
+
+
+def raise_segment_format(arena):
+    segment = max(arena.glob("*segment*"))
+    segment.chmod(0o600)
+    with segment.open("r+b") as file:
+        os.pwrite(file.fileno(), struct.pack("=I", 2), 8)
+
+
+@pytest.mark.parametrize("upgrade", [raise_state_format, raise_segment_format])
+def test_a_newer_format_is_refused_and_left_alone(kept, arena, data, upgrade):
+    save_many(data, 2)
+    fc.warm(data)
+    kept.kill()
+    upgrade(arena)
+    before = contents(arena)
+    command = [FEATURECACHED, "--socket", kept.socket, *kept.flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert "format 2, from a newer featurecached" in result.stderr
+    assert contents(arena) == before
+
+
+def test_a_damaged_state_means_an_empty_cache(kept, arena, data):
+    paths = save_many(data, 2)
+    fc.warm(data)
+    kept.kill()
+    (arena / "featurecache-state").chmod(0o600)
+    (arena / "featurecache-state").write_text('{"format": 1, "data')
+    kept.start()
+    assert reads_right(paths)
+    assert "damaged" in kept.log.read_text()
+
+
+@pytest.fixture
+def tiny_tmpfs(scratch):
+    path = scratch / "tiny"
+    path.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=6m", "tiny", path], check=False
+    ).returncode:
+        pytest.skip("cannot mount a tmpfs")
+    yield path
+    subprocess.run(["umount", "--lazy", path], check=True)
+
+
+@pytest.mark.parametrize("intruder", [0, 4 * MIB])
+def test_too_small_an_arena_dir_reads_through(tiny_tmpfs, start_daemon, data, intruder):
+    paths = save_many(data, 12)
+    daemon = start_daemon("--source", data, "--capacity", "1G", "--arena-dir", tiny_tmpfs)
+    (tiny_tmpfs / "other").write_bytes(bytes(intruder))
+    assert reads_right(paths)
+    daemon.ctl("warm", data, expect=1)
+    assert 0 < daemon.status()["files"] < 6
+
+
+def test_an_arena_dir_must_be_a_tmpfs(start_daemon, data):
+    with pytest.raises(RuntimeError, match="not on a tmpfs"):
+        start_daemon("--source", data, "--arena-dir", "/proc/self")
