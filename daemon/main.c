@@ -154,11 +154,12 @@ static int start(struct daemon *daemon, struct error *error)
         daemon->signals[i] = alloc_check(evsignal_new(daemon->loop, numbers[i], on_signal, daemon));
         event_add(daemon->signals[i], NULL);
     }
-    if (listener_open(&daemon->listener, settings->socket, settings->user, error) < 0 ||
+    if (listener_claim(&daemon->listener, settings->socket, error) < 0 ||
         inbox_new(daemon->loop, &daemon->inbox, error) < 0 ||
         cache_new(daemon->loop, daemon->inbox, settings, &daemon->cache, error) < 0 ||
         (settings->metrics && metrics_listen(daemon->loop, daemon->cache, settings->metrics,
-                                             &daemon->metrics, error) < 0))
+                                             &daemon->metrics, error) < 0) ||
+        listener_open(&daemon->listener, settings->socket, settings->user, error) < 0)
         return error->code;
     daemon->server = server_new(daemon->loop, daemon->cache, daemon->listener.fd);
     log_info("featurecached %s is listening at %s, with a capacity of %s", FEATURECACHE_VERSION,

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -57,21 +58,30 @@ static int remove_stale(int fd, const struct sockaddr_un *address, struct error 
     return 0;
 }
 
-int listener_open(struct listener *listener, const char *path, bool is_private, struct error *error)
+int listener_claim(struct listener *listener, const char *path, struct error *error)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t limit = sizeof(struct sockaddr_un) - offsetof(struct sockaddr_un, sun_path) - 1;
 
     *listener = (struct listener){.fd = activated_socket(), .lock = -1};
     if (listener->fd >= 0)
         return fcntl(listener->fd, F_SETFL, O_NONBLOCK) < 0 ? error_from_errno(error, "socket") : 0;
-    if (strlen(path) >= sizeof address.sun_path)
+    if (strlen(path) > limit)
         return error_set(error, -ENAMETOOLONG, "a socket's path may have at most %zu bytes: %s",
-                         sizeof address.sun_path - 1, path);
+                         limit, path);
+    return take_lock(listener, path, error);
+}
+
+int listener_open(struct listener *listener, const char *path, bool is_private, struct error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    if (listener->fd >= 0)
+        return 0;
     memcpy(address.sun_path, path, strlen(path));
     listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener->fd < 0)
         return error_from_errno(error, "cannot make a socket");
-    if (take_lock(listener, path, error) < 0 || remove_stale(listener->fd, &address, error) < 0)
+    if (remove_stale(listener->fd, &address, error) < 0)
         return error->code;
 
     mode_t mask = umask(is_private ? 0177 : 0111);

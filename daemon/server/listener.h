@@ -12,6 +12,9 @@ struct listener {
 };
 
 /* Fails if another daemon has the path. The caller closes the listener even then. */
+int listener_claim(struct listener *listener, const char *path, struct error *error);
+
+/* The last step of starting, so that a socket which is there means a daemon that is ready. */
 int listener_open(struct listener *listener, const char *path, bool is_private,
                   struct error *error);
 void listener_close(struct listener *listener);

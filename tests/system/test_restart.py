@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rig.build import FEATURECACHED, FEATURECTL
-from rig.daemon import eventually
 from stock import MIB, fetched, memory, read, reads_right, resident, save, save_many
 
 import featurecache as fc
+from rig.build import FEATURECACHED, FEATURECTL
+from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
 
@@ -132,7 +132,8 @@ def dies_at(daemon, call, number, data):
             ) as ctl:
                 eventually(lambda: ctl.poll() is not None or daemon.process.poll() is not None)
                 ctl.kill()
-        tracer.terminate()
+        # Asked politely, strace can wait for ever on a tracee that is dying.
+        tracer.kill()
     return daemon.process.poll() is not None
 
 
