@@ -2,7 +2,9 @@
 
 import collections
 import io
+import json
 import pickle
+import struct
 import sys
 import zipfile
 from pathlib import Path
@@ -47,7 +49,37 @@ def save_torch(file, value, as_zip):
     torch.save(value, file, _use_new_zipfile_serialization=as_zip)
 
 
+def request(kind, body=b""):
+    return bytes([kind]) + len(body).to_bytes(2, "little") + body
+
+
+def conversations():
+    """As protocol_fuzz.c frames them. It puts its directory for "@", and a version for "#"."""
+    verbs = ["status", "clients", "warm", "wait", "cancel", "unpin", "evict", "refresh", "verify"]
+    options = {
+        "name": "n",
+        "include": ["*.npy"],
+        "shard": [0, 1],
+        "pin": True,
+        "ttl": 1,
+        "all": True,
+    }
+    control = [
+        request(6, json.dumps({"verb": verb, "targets": ["@", "n"], "cwd": "@"} | more).encode())
+        for verb in verbs
+        for more in ({}, options)
+    ]
+    opens = [
+        request(3, struct.pack("=II", flags, 2) + b"@/small\0@/large\0") for flags in range(16)
+    ]
+    read = request(4, struct.pack("=Q", 1) + b"#" + struct.pack("=QQQ", 7, 99, 0) + b"@/large\0")
+    yield request(1) + opens[0] + request(2, struct.pack("=II", 1, 2)) + read + request(5, b"@\0")
+    yield from opens
+    yield from (control[5] + each for each in control)
+
+
 def seeds():
+    yield from (("protocol", conversation) for conversation in conversations())
     for name, array in ARRAYS.items():
         for version in (1, 0), (3, 0):
             yield "npy", written(np.lib.format.write_array, array, version)
