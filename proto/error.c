@@ -30,3 +30,17 @@ int error_from_errno(struct error *error, const char *format, ...)
     va_end(arguments);
     return error_set(error, -cause, "%s: %s", text, strerror(cause));
 }
+
+const char *error_meaning(int code)
+{
+    switch (-code) {
+    case EXDEV:
+        return "it is outside every source";
+    case EHOSTDOWN:
+        return "its source is not answering";
+    case ESTALE:
+        return "it keeps changing at its source";
+    default:
+        return strerror(-code);
+    }
+}

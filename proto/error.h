@@ -29,3 +29,6 @@ __attribute__((format(printf, 3, 4))) int error_set(struct error *error, int cod
 /* As error_set() with -errno, and with errno's own words after a colon. */
 __attribute__((format(printf, 2, 3))) int error_from_errno(struct error *error, const char *format,
                                                            ...);
+
+/* What a negative code means: strerror(), but in our own words where the meaning is our own. */
+const char *error_meaning(int code);

@@ -1,8 +1,7 @@
 #include "daemon/cache/failures.h"
 
-#include <string.h>
-
 #include "daemon/base/json.h"
+#include "proto/error.h"
 
 enum {
     MAX_NAMED = 1000
@@ -14,8 +13,9 @@ void failures_add(struct failures *failures, const char *path, int status, const
         return;
     if (!failures->named)
         failures->named = json_build("[]");
-    json_push(failures->named, json_build("{so si so}", "path", json_text(path), "errno", -status,
-                                          "error", json_text(reason ? reason : strerror(-status))));
+    json_push(failures->named,
+              json_build("{so si so}", "path", json_text(path), "errno", -status, "error",
+                         json_text(reason ? reason : error_meaning(status))));
 }
 
 void failures_report(const struct failures *failures, json_t *reply)

@@ -36,6 +36,7 @@ struct file {
     bool is_rowless;     /* parsing it takes most of its bytes */
 
     struct spill *spill;
+    uint64_t found_by; /* the last warm to find it, so that two names for it count once */
     bool is_suspect;
     bool was_evicted; /* dropped on request, so not to be fetched again unasked */
 };

@@ -120,7 +120,7 @@ static void on_failed(struct walk *walk, const char *path, int status, const cha
         reason = "no such file, directory or dataset";
     }
     if (warm->is_renewal && !warm->job->failures.count && status != -ECANCELED)
-        log_warning("cannot pin %s: %s", path, reason ? reason : strerror(-status));
+        log_warning("cannot pin %s: %s", path, reason ? reason : error_meaning(status));
     failures_add(&warm->job->failures, path, status, reason);
 }
 
@@ -179,9 +179,13 @@ static void on_found(struct walk *walk, const struct walk_find *find)
 
     struct dataset *dataset = dataset_of_root(warm, find);
     struct name *name = name_learn(walk->as, find->path, find->entry, find->asked_at, dataset);
-    if (name) {
+    if (name && name->file->found_by == warm->job->id) {
+        progress->files--;
+        progress->bytes -= file_size(name->file);
+    } else if (name) {
         const struct dataset *old = name->file->dataset;
 
+        name->file->found_by = warm->job->id;
         /* A file stays in a dataset that was warmed, unless that one's owner gives a new name. */
         if (old != dataset &&
             (!old->warmed || (warm->options.name && old->owner == dataset->owner)))
@@ -220,8 +224,7 @@ static void account(struct warm *warm, const struct ticket *ticket, int status)
         progress->bytes -= size;
         walk_add(&warm->walk, ticket->path);
     } else {
-        on_failed(&warm->walk, ticket->path, status,
-                  status == -ESTALE ? "it keeps changing at the source" : NULL);
+        on_failed(&warm->walk, ticket->path, status, NULL);
     }
 }
 

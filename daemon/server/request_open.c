@@ -60,7 +60,7 @@ static void append_item(struct peer *peer, const struct item *item)
     struct wire_opened opened = {.status = found->status, .location = item->location};
 
     if (found->status < 0) {
-        const char *reason = found->reason ? found->reason : strerror(-found->status);
+        const char *reason = found->reason ? found->reason : error_meaning(found->status);
 
         opened.size = strlen(reason);
         peer_append(peer, &opened, sizeof opened);

@@ -354,7 +354,7 @@ static void walk_end(struct walk *walk)
 static void fail_listing(struct walk *walk, int status, const char *reason)
 {
     if (!reason)
-        reason = status == -EXDEV ? "it is outside every source" : strerror(-status);
+        reason = error_meaning(status);
     error_set(&walk->list->error, status, "%s: %s", walk->list->path, reason);
     walk_end(walk);
 }

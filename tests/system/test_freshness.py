@@ -8,10 +8,10 @@ import threading
 
 import numpy as np
 import pytest
-from rig.daemon import eventually
 from stock import MIB, backdate, fetched, read, reads_right, save, save_many
 
 import featurecache as fc
+from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
 

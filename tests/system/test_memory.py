@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rig.daemon import eventually
 from stock import MIB, fetched, memory, read, reads_right, resident, save, save_many
 
 import featurecache as fc
+from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
 
@@ -246,3 +246,14 @@ def test_a_file_that_expands_past_its_segment_is_cached(daemon, data):
     fc.warm(data)
     assert memory(daemon)["used"] > 160 * MIB
     assert not fc.open(data / "zeros.npz", "a")[-MIB:].any()
+
+
+def test_overlapping_targets_count_once(small, data):
+    paths = save_many(data, 20)
+    (data / "link.npy").hardlink_to(paths[0])
+    assert fc.pin(data, paths[1], paths[2])["files"] == 20
+
+
+def test_warming_outside_the_sources_says_so(small, scratch):
+    (scratch / "outside").mkdir()
+    assert "outside" in small.ctl("warm", scratch / "outside", expect=1).stderr.split(": ")[-1]

@@ -6,10 +6,10 @@ import random
 
 import numpy as np
 import pytest
-from rig.daemon import eventually
 from stock import MIB, save
 
 import featurecache as fc
+from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
 

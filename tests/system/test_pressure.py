@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from rig.daemon import eventually
 from stock import MIB, memory, reads_right, resident, save_many
+
+from rig.daemon import eventually
 
 LIMIT = 400 * MIB
 HOG = "import sys; hog = b'x' * int(sys.argv[1]); print(flush=True); sys.stdin.read()"

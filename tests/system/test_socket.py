@@ -9,11 +9,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rig.build import FEATURECACHED
-from rig.daemon import eventually
 from stock import MIB, reads_right, save_many
 
 import featurecache as fc
+from rig.build import FEATURECACHED
+from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
 
