@@ -14,7 +14,7 @@ static const double TURN_SECONDS = 0.001;
 
 struct inbox {
     struct event *event;
-    int bell; /* an eventfd, readable exactly while there are tasks */
+    int bell; /* an eventfd, readable while there are tasks */
 
     pthread_mutex_t lock;
     struct list tasks;
@@ -25,7 +25,7 @@ static bool run_one(struct inbox *inbox)
 {
     pthread_mutex_lock(&inbox->lock);
     struct task *task = list_pop(&inbox->tasks, struct task, link);
-    if (!task && inbox->ringing) {
+    if (!task) {
         eventfd_read(inbox->bell, &(eventfd_t){0});
         inbox->ringing = false;
     }
@@ -73,10 +73,12 @@ void inbox_post(struct inbox *inbox, struct task *task)
 {
     pthread_mutex_lock(&inbox->lock);
     list_append(&inbox->tasks, &task->link);
-    if (!inbox->ringing)
-        eventfd_write(inbox->bell, 1);
+    bool was_ringing = inbox->ringing;
     inbox->ringing = true;
     pthread_mutex_unlock(&inbox->lock);
+    /* Not under the lock: the thread that wakes may take our CPU, and would then wait for us. */
+    if (!was_ringing)
+        eventfd_write(inbox->bell, 1);
 }
 
 bool inbox_drain(struct inbox *inbox)

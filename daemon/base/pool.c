@@ -14,16 +14,36 @@ struct pool {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct list tasks;
+    unsigned sleepers;
+    bool waking; /* one of them is on its way */
     bool ending;
 };
+
+/*
+ * Waking a thread costs more than a small task does, so they are woken one at a time: each wakes
+ * the next if it leaves tasks behind. No task waits for another while a thread sleeps.
+ */
+static void unlock_and_wake(struct pool *pool)
+{
+    bool wakes = pool->sleepers && !pool->waking && !list_is_empty(&pool->tasks);
+
+    pool->waking |= wakes;
+    pthread_mutex_unlock(&pool->lock);
+    if (wakes)
+        pthread_cond_signal(&pool->changed);
+}
 
 static struct task *next_task(struct pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    while (list_is_empty(&pool->tasks) && !pool->ending)
+    while (list_is_empty(&pool->tasks) && !pool->ending) {
+        pool->sleepers++;
         pthread_cond_wait(&pool->changed, &pool->lock);
+        pool->sleepers--;
+        pool->waking = false;
+    }
     struct task *task = list_pop(&pool->tasks, struct task, link);
-    pthread_mutex_unlock(&pool->lock);
+    unlock_and_wake(pool);
     return task;
 }
 
@@ -79,6 +99,5 @@ void pool_submit(struct pool *pool, struct task *task)
 {
     pthread_mutex_lock(&pool->lock);
     list_append(&pool->tasks, &task->link);
-    pthread_cond_signal(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
+    unlock_and_wake(pool);
 }
