@@ -85,7 +85,8 @@ static void run_on_ring(int fd, struct ring_batch *batch, bool writing)
 
 static int run(int fd, struct ring_batch *batch, bool writing)
 {
-    if (batch->count && ring_is_available())
+    /* A lone range has nothing to overlap with, and the ring may hand it to yet another thread. */
+    if (batch->count > 1 && ring_is_available())
         run_on_ring(fd, batch, writing);
     for (struct ring_range *range = batch->ranges; range < batch->ranges + batch->count; range++) {
         while (range->length) {

@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -16,12 +19,24 @@ enum {
     LEASE_PAUSE_US = 10000
 };
 
-/* Returns an fd for the directory that holds the last name of `path`. */
+/*
+ * Returns an fd for the directory that holds the last name of `path`. If openat2() fails, as it
+ * always does before Linux 5.6 and under some seccomp filters, the walk gets there or says why not.
+ */
 static int open_parent(const char *path, const char **name)
 {
     const int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-    int fd = open("/", flags);
+    const struct open_how how = {.flags = flags, .resolve = RESOLVE_NO_SYMLINKS};
+    const char *last = strrchr(path, '/') + 1;
+    char *parent = alloc_check(strndup(path, (size_t)(last - path)));
+    int fd = (int)syscall(SYS_openat2, AT_FDCWD, parent, &how, sizeof how);
 
+    free(parent);
+    *name = *last ? last : ".";
+    if (fd >= 0)
+        return fd;
+
+    fd = open("/", flags);
     if (fd < 0)
         return -errno;
     for (const char *end; path += strspn(path, "/"), (end = strchr(path, '/')); path = end) {
@@ -35,7 +50,6 @@ static int open_parent(const char *path, const char **name)
             return -cause;
         fd = next;
     }
-    *name = *path ? path : ".";
     return fd;
 }
 
