@@ -19,6 +19,7 @@ enum {
     /* A file of this size starts on a disk block, so that the disk tier can read straight in. */
     DIRECT_FILE_SIZE = 256 << 10,
     DIRECT_ALIGNMENT = 4096,
+    SLIGHT_SIZE = 32 << 10, /* takes less time to fault in than to hand to a worker */
     MAX_NUMA_NODES = 1024,
 };
 
@@ -209,14 +210,31 @@ uint64_t segment_table_bound(uint64_t table_size)
     return SEGMENT_ALIGNMENT + roundup(table_size, SEGMENT_ALIGNMENT);
 }
 
+/* From the record's head, which may be what completed the huge page before. */
+static uint64_t first_huge_page(uint64_t offset)
+{
+    uint64_t head = offset - MIN(offset, DIRECT_ALIGNMENT);
+
+    return head - head % SEGMENT_HUGE_PAGE;
+}
+
+/* A block that completes a huge page goes to a worker, which collapses it. */
+bool segment_is_slight(uint64_t offset, uint64_t length)
+{
+    return length <= SLIGHT_SIZE && offset + length < first_huge_page(offset) + SEGMENT_HUGE_PAGE;
+}
+
 /* Appends a block whose head ends at `head_end` and whose contents end at `end`. */
 static void *reserve(struct segment *segment, enum block_kind kind, uint64_t head_end, uint64_t end)
 {
     uint64_t offset = segment->end;
+    uint64_t needed = segment_is_slight(head_end, end - head_end) ? end : head_end;
 
     end = roundup(end, SEGMENT_ALIGNMENT);
-    if (end > segment->shm.size || fault_in(segment, offset, head_end) < 0)
+    if (end > segment->shm.size ||
+        (needed > segment->faulted_end && fault_in(segment, offset, needed) < 0))
         return NULL;
+    segment->faulted_end = roundup(needed, page_size());
 
     struct block *block = segment_at(segment, offset);
     block->kind = kind;
@@ -266,9 +284,7 @@ int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
 {
     uint64_t end = offset + length;
 
-    /* From the record's head, which may be what completed the huge page before. */
-    uint64_t head = offset - MIN(offset, DIRECT_ALIGNMENT);
-    for (uint64_t at = head - head % SEGMENT_HUGE_PAGE; at < end; at += SEGMENT_HUGE_PAGE) {
+    for (uint64_t at = first_huge_page(offset); at < end; at += SEGMENT_HUGE_PAGE) {
         uint64_t next = at + SEGMENT_HUGE_PAGE;
 
         /* Only what is wholly reserved, or the segment would take more than it is charged. */

@@ -17,6 +17,7 @@ struct segment {
 
     /* The loop's. */
     unsigned references;
+    uint64_t faulted_end; /* of the last page that reserving a block has faulted in */
     struct task task;
 };
 
@@ -52,6 +53,9 @@ uint64_t segment_slack(void);
 uint64_t segment_reserve_record(struct segment *segment, const char *path,
                                 const struct file_version *version, int64_t fetched_ns);
 uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size);
+
+/* Whether a record's bytes, or a table, are so few that reserving them gave them their memory. */
+bool segment_is_slight(uint64_t offset, uint64_t length);
 
 /* On a worker: gives reserved bytes their memory, in huge pages where it can. 0 or -ENOSPC. */
 int segment_populate(struct segment *segment, uint64_t offset, uint64_t length);

@@ -176,7 +176,8 @@ static void run_commit(struct task *task)
     struct segment *segment = fill->shelf->segment;
     const struct table *table = fill->parse.result.table;
 
-    if (segment_populate(segment, fill->table_offset, table->size) < 0)
+    if (!segment_is_slight(fill->table_offset, table->size) &&
+        segment_populate(segment, fill->table_offset, table->size) < 0)
         return;
     memcpy(segment_at(segment, fill->table_offset), table, table->size);
     fill->record->table_offset = fill->table_offset;
@@ -227,7 +228,12 @@ static void place_table(struct fill *fill)
     list_remove(&fill->link);
     fill->state = FILL_WORKING;
     fill->commit = (struct task){.run = run_commit, .done = on_committed};
-    pool_submit(cache->arena.pages, &fill->commit);
+    if (segment_is_slight(fill->table_offset, size)) {
+        run_commit(&fill->commit);
+        inbox_post(cache->inbox, &fill->commit);
+    } else {
+        pool_submit(cache->arena.pages, &fill->commit);
+    }
 }
 
 static void on_parsed(struct parse *parse)
@@ -338,7 +344,10 @@ static void ask_for_piece(struct fill *fill, uint64_t length)
     };
     fill->asked += length;
     fill->in_flight += length;
-    pool_submit(cache_of(fill)->arena.pages, &piece->task);
+    if (!fill->memory && segment_is_slight(fill->record->bytes_offset, size_of(fill)))
+        inbox_post(cache_of(fill)->inbox, &piece->task);
+    else
+        pool_submit(cache_of(fill)->arena.pages, &piece->task);
 }
 
 /* The daemon's pace and the warm's. Rates spare the source, so they bind nothing else. */
