@@ -5,9 +5,10 @@ import pickle
 import resource
 import subprocess
 
-import featurecache as fc
 import numpy as np
 import pytest
+
+import featurecache as fc
 from rig.build import BUILD
 from rig.daemon import eventually
 from rig.workload import backdate

@@ -1,4 +1,14 @@
-if(FEATURECACHE_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+if(NOT FEATURECACHE_TESTS)
+  return()
+endif()
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_library(bench_bare MODULE bare.c)
   target_compile_options(bench_bare PRIVATE -mavx)
 endif()
+
+add_executable(bench-slices slices.c)
+target_link_libraries(bench-slices PRIVATE featurecache proto)
+
+add_executable(bench-one-by-one one_by_one.c)
+target_link_libraries(bench-one-by-one PRIVATE PkgConfig::libnfs)

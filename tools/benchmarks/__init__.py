@@ -4,4 +4,8 @@ A group is a module in this package, named in GROUPS, with `run(bench: Bench) ->
 The first line of its docstring is its title. Each group runs in a process of its own.
 """
 
-GROUPS = ["gather", "reads", "patched", "loader", "memory", "warm", "cold"]
+GROUPS = [
+    *("gather", "reads", "slices", "patched", "loader", "memory"),
+    *("warm", "link", "small", "cold", "disk", "restart"),
+    *("latency", "peers", "scale"),
+]

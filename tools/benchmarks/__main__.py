@@ -13,10 +13,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from benchmarks import GROUPS
+from benchmarks import GROUPS, chart
 from benchmarks.harness import run_group
 from benchmarks.host import cpu_model, meminfo
-from rig.build import BUILD
+from rig.build import BUILD, PROJECT
 from rig.scratch import interruptible, scratch_directory
 
 RESULTS_VERSION = 1
@@ -37,11 +37,19 @@ def parse_options() -> argparse.Namespace:
         help="where to write the results (default: build/bench.json)",
     )
     parser.add_argument(
+        "--chart",
+        type=Path,
+        metavar="FILE",
+        help="where to draw the peers group (default: docs/benchmark.svg, unless --quick)",
+    )
+    parser.add_argument(
         "--quick", action="store_true", help="little data and few rounds: only shows that it runs"
     )
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    if not options.chart and not options.quick:
+        options.chart = PROJECT / "docs" / "benchmark.svg"
     return options
 
 
@@ -65,6 +73,9 @@ def main() -> int:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 groups[name] = process.submit(run_group, name, root, options.quick).result()
             options.json.write_text(json.dumps(results, indent=1) + "\n")
+            if name == "peers" and options.chart and not groups[name]["failed"]:
+                options.chart.write_text(chart.draw(groups[name]["rows"], cpu_model()))
+                print(f"  Drew {options.chart}")
 
     met = [row["met"] for group in groups.values() for row in group["rows"]]
     print(f"\n{met.count(True)} targets met, {met.count(False)} missed. Wrote {options.json}")

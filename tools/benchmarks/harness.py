@@ -141,13 +141,15 @@ class Bench:
         os.environ["FEATURECACHE_SOCKET"] = str(daemon.socket)
         return daemon
 
-    def nfs(self, export: Path, round_trip_ms: float = 0) -> Proxy:
-        """A real server, behind a proxy that counts its replies and delays them."""
+    def nfs_server(self, export: Path) -> NfsServer:
         try:
-            server = self.stack.enter_context(NfsServer(export, root_squash=False))
+            return self.stack.enter_context(NfsServer(export, root_squash=False))
         except NfsUnavailable as reason:
             raise Skipped(str(reason)) from None
-        return self.stack.enter_context(Proxy(server, round_trip_ms))
+
+    def nfs(self, export: Path, round_trip_ms: float = 0) -> Proxy:
+        """A real server, behind a proxy that counts its replies and delays them."""
+        return self.stack.enter_context(Proxy(self.nfs_server(export), round_trip_ms))
 
     def hot_workload(self) -> tuple[Workload, Daemon]:
         clips = self.workload()
