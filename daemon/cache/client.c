@@ -12,11 +12,12 @@ static uint32_t tenths(double seconds)
     return (uint32_t)(uint64_t)(seconds * 10) | 1;
 }
 
-struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid)
+struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid,
+                          struct mount_table *mounts)
 {
     struct client *client = alloc_one(struct client);
 
-    client->principal = principal_of_process(cache, identity, pid);
+    client->principal = principal_of_process(cache, identity, mounts);
     client->pid = pid;
     client->connected_at = clock_now();
     list_append(&cache->clients, &client->link);

@@ -14,7 +14,8 @@ struct client {
     uint32_t touched_at[REPORT_MARKS]; /* tenths of a second on clock_now(), or 0 */
 };
 
-struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid);
+struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid,
+                          struct mount_table *mounts);
 
 /* The connection has closed. Requests that are in flight may go on using the client until freed. */
 void client_leave(struct client *client);

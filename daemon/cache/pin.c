@@ -216,7 +216,8 @@ static struct principal *own_principal(struct cache *cache)
                                 alloc_zeroed((size_t)count, sizeof(gid_t))};
 
     identity.group_count = (size_t)MAX(getgroups(count, identity.groups), 0);
-    struct principal *principal = principal_of_process(cache, &identity, getpid());
+    struct principal *principal =
+        principal_of_process(cache, &identity, mount_table_read(getpid()));
     free(identity.groups);
     return principal;
 }

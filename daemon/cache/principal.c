@@ -33,9 +33,8 @@ struct principal *principal_get(struct cache *cache, const struct identity *iden
 }
 
 struct principal *principal_of_process(struct cache *cache, const struct identity *identity,
-                                       pid_t pid)
+                                       struct mount_table *mounts)
 {
-    struct mount_table *mounts = mount_table_read(pid);
     struct principal *principal =
         principal_get(cache, identity, mounts ? mount_table_view(mounts) : 0);
 

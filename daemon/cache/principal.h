@@ -27,9 +27,9 @@ struct principal {
 struct principal *principal_get(struct cache *cache, const struct identity *identity,
                                 uint64_t view);
 
-/* The same, for a live process. */
+/* The same, for a live process. Takes `mounts`, which is NULL if they cannot be seen. */
 struct principal *principal_of_process(struct cache *cache, const struct identity *identity,
-                                       pid_t pid);
+                                       struct mount_table *mounts);
 
 struct principal *principal_ref(struct principal *principal);
 void principal_unref(struct principal *principal);

@@ -82,19 +82,31 @@ static int admit(const struct server *server, uid_t uid, struct error *error)
     return 0;
 }
 
+/* Mounts that we may not see go unchecked. Those that we lack an fd for must not. */
+static int read_mounts(pid_t pid, struct mount_table **mounts, struct error *error)
+{
+    errno = 0;
+    *mounts = mount_table_read(pid);
+    if (!*mounts && (errno == EMFILE || errno == ENFILE))
+        return error_set(error, -EHOSTDOWN, "the daemon has too many open files");
+    return 0;
+}
+
 void server_adopt(struct server *server, int fd)
 {
     struct identity identity = {0};
+    struct mount_table *mounts;
     struct error error;
     pid_t pid = 0;
 
-    if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0) {
+    if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0 ||
+        read_mounts(pid, &mounts, &error) < 0) {
         server_log_refusal(server, pid, &error);
         peer_send_farewell(fd, 0, &error);
         close(fd);
     } else {
         setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
-        peer_new(server, fd, client_new(server->cache, &identity, pid));
+        peer_new(server, fd, client_new(server->cache, &identity, pid, mounts));
     }
     free(identity.groups);
 }

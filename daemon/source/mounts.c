@@ -109,15 +109,16 @@ struct mount_table *mount_table_read(pid_t pid)
     char path[64];
     char *text = NULL;
 
-    if (pid <= 0)
-        return NULL;
     snprintf(path, sizeof path, "/proc/%d/mountinfo", pid);
     FILE *file = fopen(path, "re");
     if (!file)
-        return NULL;
+        return errno == ENOMEM ? alloc_check(NULL) : NULL;
 
     bool read = getdelim(&text, &(size_t){0}, '\0', file) >= 0;
     bool failed = ferror(file);
+    /* A lack of memory sets neither flag. */
+    if (!read && !failed && !feof(file))
+        alloc_check(NULL);
     fclose(file);
     if (read && !failed)
         return mount_table_parse(text);

@@ -147,7 +147,7 @@ bool sources_report(const struct sources *sources, size_t position, struct sourc
 /* The mounts that a process sees. In a container, the same path may mean another file. */
 struct mount_table;
 
-/* Reads /proc/PID/mountinfo. NULL if that process cannot be seen from here. */
+/* Reads /proc/PID/mountinfo. NULL, with errno set, if it cannot be seen from here. */
 struct mount_table *mount_table_read(pid_t pid);
 void mount_table_free(struct mount_table *table);
 

@@ -1,7 +1,10 @@
 """Events that are harmless alone, and once went wrong together."""
 
+import contextlib
 import mmap
 import os
+import resource
+import socket
 import tempfile
 import time
 from pathlib import Path
@@ -54,6 +57,25 @@ def test_a_warm_is_not_tied_to_a_slow_one_of_the_same_file(to, cancel, start_dae
         fc.cancel("slow")
     eventually(lambda: not daemon.status()["jobs"])
     assert cached(data, to) == names
+
+
+def test_the_last_fd_lets_nobody_in_with_unchecked_mounts(daemon):
+    pid = daemon.process.pid
+    daemon.status()
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+
+    def is_turned_away():
+        taken = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+        first_free = min(set(range(len(taken) + 1)) - taken)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (first_free + 1, limits[1]))
+        with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(TimeoutError):
+            client.settimeout(1)
+            client.connect(str(daemon.socket))
+            return b"too many open files" in client.recv(1000, socket.MSG_WAITALL)
+
+    eventually(is_turned_away)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    daemon.status()
 
 
 def test_a_crash_and_an_outage_do_not_undo_a_refresh(tmpfs, start_daemon, nfs, data, monkeypatch):
