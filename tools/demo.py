@@ -98,8 +98,8 @@ def show(daemon: Daemon, shown: str, *command: object) -> None:
 
 
 def clips_that_fit(ranks: int) -> int:
-    """The page cache and the daemon hold a copy each, and a rank with a big tensor two at first."""
-    ram = (meminfo("MemAvailable") * 0.8 - ranks * BUFFERS_PER_RANK) / (2 + 2 * ranks)
+    """The page cache and the daemon hold a copy each, and so does each rank that preloads."""
+    ram = (meminfo("MemAvailable") * 0.8 - ranks * BUFFERS_PER_RANK) / (2 + ranks)
     disk = shutil.disk_usage(tempfile.gettempdir()).free / 2
     return max(min(int(min(ram, disk) / CLIP_BYTES), CLIPS), LEAST_CLIPS)
 
@@ -232,6 +232,7 @@ def run(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     compare(files, daemon, options.ranks)
 
     heading("5. Train a small model from the same copy")
+    say("The clips are noise, so the loss stays near 1.")
     launch = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={options.ranks}"]
     os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
     show(

@@ -9,7 +9,7 @@ import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -86,9 +86,11 @@ def cached_data_loader(files: Workload, workers: int) -> Batches:
     return _data_loader(CachedFiles(files), files, workers)
 
 
-def _load_everything(files: Workload) -> dict[str, list[torch.Tensor]]:
+def _load_everything(
+    files: Workload, mmap_mode: Literal["c"] | None = None
+) -> dict[str, list[torch.Tensor]]:
     arrays = {
-        "audio": [np.load(path) for path in files.audio],
+        "audio": [np.load(path, mmap_mode) for path in files.audio],
         "motion": [unpickle_motion(path, slice(None)) for path in files.motion],
         "emotion": [np.load(path) for path in files.emotion],
     }
@@ -105,7 +107,8 @@ def preload(files: Workload) -> Batches:
 
 
 def big_tensor(files: Workload) -> Batches:
-    fields = {name: torch.cat(clips) for name, clips in _load_everything(files).items()}
+    # From maps, so that it never holds a second copy.
+    fields = {name: torch.cat(clips) for name, clips in _load_everything(files, "c").items()}
     for samples in draws(files):
         rows = torch.tensor([i * FRAMES + s for i, s in samples])[:, None] + torch.arange(WINDOW)
         yield {name: tensor[rows] for name, tensor in fields.items()}
