@@ -10,17 +10,13 @@
 #include "daemon/cache/client.h"
 #include "daemon/cache/job.h"
 #include "daemon/cache/name.h"
+#include "daemon/cache/parse.h"
 #include "daemon/cache/pin.h"
 #include "daemon/cache/repack.h"
 #include "daemon/cache/spill.h"
 #include "daemon/cache/state.h"
 #include "daemon/cache/suspect.h"
 #include "daemon/cache/sweep.h"
-
-/* Enough that a few files which are slow to parse leave a thread for everyone else. */
-enum {
-    PARSER_THREADS = 8
-};
 
 static const struct timeval TICK = {.tv_usec = 100000};
 static const double SCAN_SECONDS = 1;
@@ -90,7 +86,7 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
     struct legacy legacy;
 
     if (sources_new(loop, cache->inbox, &sources, &cache->sources, error) < 0 ||
-        pool_new("parse", PARSER_THREADS, cache->inbox, &cache->parsers, error) < 0 ||
+        pool_new("parse", PARSE_THREADS, cache->inbox, &cache->parsers, error) < 0 ||
         (settings->disk && disk_open(cache->inbox, &disk, &cache->disk, error) < 0) ||
         arena_open(&cache->arena, loop, cache->inbox, settings->arena_dir, &legacy, error) < 0)
         return error->code;
@@ -161,7 +157,7 @@ void cache_free(struct cache *cache)
 {
     jobs_tick(cache);
     assert(list_is_empty(&cache->datasets) && !cache->files.count && !cache->shelves.count);
-    assert(!cache->promised && !cache->unfilled && !cache->in_transit);
+    assert(!cache->promised && !cache->unfilled && !cache->in_transit && !cache->kept_table_bytes);
     event_free(cache->ticker);
     if (cache->disk)
         disk_close(cache->disk);

@@ -72,6 +72,7 @@ struct cache {
     struct map shelves;
     struct list datasets;
     struct tally tally;
+    uint64_t kept_table_bytes;
 
     /* room.c */
     uint64_t available; /* on the host, at the last tick */

@@ -2,16 +2,23 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/arena/disk.h"
 #include "daemon/base/alloc.h"
 #include "daemon/cache/fill.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/shelf.h"
+#include "proto/table.h"
 
 /* What a plain array's table takes, which is the guess until a file has been parsed. */
 enum {
     USUAL_TABLE_SIZE = 192
+};
+
+/* The heap that the larger tables of files that are not resident may take between them. */
+enum {
+    KEPT_TABLES_BUDGET = 64 << 20
 };
 
 static uint64_t hash_id(const struct file_id *id)
@@ -78,6 +85,25 @@ struct file *file_new(struct dataset *dataset, const struct source_file *at, con
     return file;
 }
 
+void file_keep_table(struct file *file, const struct table *table)
+{
+    uint64_t *kept = &file->cache->kept_table_bytes;
+    bool is_usual = table->size <= 2 * USUAL_TABLE_SIZE;
+
+    if (file->table || file->shelf || (!is_usual && *kept + table->size > KEPT_TABLES_BUDGET))
+        return;
+    file->table = memcpy(alloc_zeroed(1, table->size), table, table->size);
+    *kept += table->size;
+}
+
+static void forget_table(struct file *file)
+{
+    if (file->table)
+        file->cache->kept_table_bytes -= file->table->size;
+    free(file->table);
+    file->table = NULL;
+}
+
 struct file *file_ref(struct file *file)
 {
     file->references++;
@@ -89,7 +115,7 @@ void file_unref(struct file *file)
     if (!file || --file->references)
         return;
     assert(file_is_dropped(file) && !file->pins && !file->fill);
-    free(file->table);
+    forget_table(file);
     free(file);
 }
 
@@ -106,8 +132,7 @@ void file_load(struct file *file, struct shelf *shelf, uint64_t offset)
     count(file, 1);
     file->path = alloc_string(file_record(file)->path);
     file->fetched_ns = file_record(file)->fetched_ns;
-    free(file->table);
-    file->table = NULL;
+    forget_table(file);
     list_append(&shelf->files, &file->in_shelf);
     names_publish(file);
 }

@@ -32,7 +32,7 @@ struct file {
 
     /* While not. */
     struct fill *fill;
-    struct table *table; /* from a probe, if small */
+    struct table *table; /* from a probe, or NULL */
     bool is_rowless;     /* parsing it takes most of its bytes */
 
     struct spill *spill;
@@ -66,6 +66,9 @@ void file_drop(struct file *file);
 
 /* Drops it, and its disk copy, because the source has something else now. */
 void file_outdate(struct file *file);
+
+/* Copies a probe's table, if there is room, so that the next read of the file needs no probe. */
+void file_keep_table(struct file *file, const struct table *table);
 
 void file_set_table_size(struct file *file, uint64_t size);
 void file_add_pins(struct file *file, int count);

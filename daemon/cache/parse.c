@@ -8,7 +8,7 @@ enum {
 
 uint64_t parse_memory_limit(const struct cache *cache)
 {
-    return MAX(cache->available / 4, MIN_MEMORY_LIMIT);
+    return MAX(cache->available / PARSE_THREADS, MIN_MEMORY_LIMIT);
 }
 
 static void run(struct task *task)

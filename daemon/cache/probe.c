@@ -12,7 +12,6 @@
 
 enum {
     HEAD_SIZE = 512,
-    KEPT_TABLE_SIZE = 64 << 10,
     MAX_ROUNDS = 64,
 };
 
@@ -48,8 +47,8 @@ static void finish(struct attempt *attempt, int status, struct table *table)
 
     if (table && !file->shelf && !file->fill)
         file_set_table_size(file, table->size);
-    if (table && table->size <= KEPT_TABLE_SIZE && !file->table && !file->shelf)
-        file->table = memcpy(alloc_zeroed(1, table->size), table, table->size);
+    if (table)
+        file_keep_table(file, table);
     if (attempt->bytes != attempt->head)
         munmap(attempt->bytes, file_size(file));
     transit_release(file->cache, &attempt->transit);

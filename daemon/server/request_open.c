@@ -19,6 +19,8 @@
 enum {
     SMALL_FILE = 256 << 10, /* costs about as much to fetch as to probe */
     MAX_SHARE_STEPS = 6,
+    /* Of files that are parsed whole for one reply, whose tables it holds. The rest ask again. */
+    MAX_PARSED_BYTES = 256 << 20,
 };
 
 struct item {
@@ -41,6 +43,7 @@ struct open {
     struct lookup lookup;
     const char **paths;
     size_t unfinished;
+    uint64_t parsed_bytes;
     struct item items[];
 };
 
@@ -125,6 +128,20 @@ static void on_probed(struct probe *probe)
         answer(item, probe->status);
 }
 
+static void begin_probe(struct item *item, const struct ticket *ticket)
+{
+    uint64_t size = file_size(ticket->file);
+    bool is_whole = item->tried_fill && (ticket->file->is_rowless || size <= SMALL_FILE);
+
+    if (is_whole && item->open->parsed_bytes > MAX_PARSED_BYTES) {
+        answer(item, -ESTALE);
+        return;
+    }
+    item->open->parsed_bytes += is_whole ? size : 0;
+    item->probe = (struct probe){.ticket = ticket, .may_fetch_all = is_whole, .done = on_probed};
+    probe_start(&item->probe);
+}
+
 static void step_resident(struct item *item, const struct file *file)
 {
     struct principal *as = item->found->ticket.as;
@@ -169,8 +186,7 @@ static void step(struct item *item)
             memcpy(alloc_zeroed(1, file->table->size), file->table, file->table->size);
         answer(item, 0);
     } else {
-        item->probe = (struct probe){ticket, item->tried_fill, on_probed, 0, NULL};
-        probe_start(&item->probe);
+        begin_probe(item, ticket);
     }
 }
 

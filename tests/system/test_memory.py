@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -257,3 +258,10 @@ def test_overlapping_targets_count_once(small, data):
 def test_warming_outside_the_sources_says_so(small, scratch):
     (scratch / "outside").mkdir()
     assert "outside" in small.ctl("warm", scratch / "outside", expect=1).stderr.split(": ")[-1]
+
+
+def test_more_pickles_than_one_reply_may_parse_are_read_through(start_daemon, data):
+    start_daemon("--source", data, "--capacity", "1M")
+    for i in range(14):
+        (data / f"{i:02}.pkl").write_bytes(pickle.dumps(np.zeros((i + 20, MIB), np.uint8)))
+    assert list(fc.Clips(data).lengths) == list(range(20, 34))
