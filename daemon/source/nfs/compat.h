@@ -10,6 +10,9 @@
 #include <nfsc/libnfs-raw-nfs.h>
 #include <nfsc/libnfs-raw.h>
 
+/* Every version exports this, and none declares it in a public header. */
+void rpc_set_timeout(struct rpc_context *rpc, int milliseconds);
+
 /* COMPAT_SEND(nfs3_lookup, rpc, ...) is true if the call was queued. */
 #ifdef LIBNFS_API_V2
 

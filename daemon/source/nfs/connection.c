@@ -245,6 +245,8 @@ static void open_socket(struct connection *connection, bool may_read)
 
     pthread_mutex_lock(&statics);
     struct rpc_context *rpc = connection->rpc = alloc_check(rpc_init_context());
+    /* The deadlines are ours. Left alone, libnfs 6 gives up on any call after one second. */
+    rpc_set_timeout(rpc, 0);
     int status = compat_connect(rpc, peer->address, peer->port, may_read, on_connect, connection);
     int cause = errno;
     pthread_mutex_unlock(&statics);
