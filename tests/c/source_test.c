@@ -357,6 +357,25 @@ static void become_service(uint32_t capabilities)
     ck_assert_int_eq(syscall(SYS_capset, &header, sets), 0);
 }
 
+static nlink_t count_threads(void)
+{
+    struct stat tasks;
+
+    ck_assert_int_eq(stat("/proc/self/task", &tasks), 0);
+    return tasks.st_nlink - 2;
+}
+
+/* LeakSanitizer must be able to trace every thread at exit. */
+static void become_root_again(void)
+{
+    ck_assert_int_eq(setresuid(0, 0, 0), 0);
+    sources_free(sources);
+    sources = NULL;
+    while (count_threads() > 1)
+        usleep(1000);
+    prctl(PR_SET_DUMPABLE, 1);
+}
+
 START_TEST(everything_is_done_as_the_requester)
 {
     struct identity alice = {ALICE, ALICE, 1, (gid_t[]){TEAM}};
@@ -386,7 +405,7 @@ START_TEST(everything_is_done_as_the_requester)
         ck_assert_int_eq(list(&bob, at("data"))->entries[2].status, -EACCES);
         ck_assert_int_eq(resolve(&me, at("data/private/file"))->status, 0);
     }
-    ck_assert_int_eq(seteuid(0), 0);
+    become_root_again();
 }
 END_TEST
 
@@ -401,7 +420,7 @@ START_TEST(an_unprivileged_daemon_serves_only_its_own_uid)
     const struct source_entry *entry = resolve(&(struct identity){BOB, BOB, 0, NULL}, at("data"));
     ck_assert_int_eq(entry->status, -EPERM);
     ck_assert_ptr_nonnull(strstr(entry->reason, "CAP_SETUID"));
-    ck_assert_int_eq(seteuid(0), 0);
+    become_root_again();
 }
 END_TEST
 
