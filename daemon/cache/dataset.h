@@ -25,6 +25,7 @@ struct dataset {
     size_t shelf_count;
     struct tally tally;
     unsigned jobs; /* that are warming it */
+    double warm_began_at;
 };
 
 /* These two make the dataset if need be, and return a new reference. */

@@ -92,6 +92,15 @@ static uint64_t evictable(const struct cache *cache, const struct dataset *asker
     return bytes;
 }
 
+/* Whether a young warm would fit if what has not been read since it began turned out to be idle. */
+static bool may_fall_idle(const struct dataset *asker, uint64_t limit)
+{
+    double age = clock_now() - asker->warm_began_at;
+
+    return age < IDLE_FOR_WARM &&
+           lasting_use(asker->cache) <= limit + evictable(asker->cache, asker, age);
+}
+
 enum room_answer room_ask(const struct file *file, uint64_t bytes, enum room_claim claim)
 {
     struct cache *cache = file->cache;
@@ -121,7 +130,8 @@ enum room_answer room_ask(const struct file *file, uint64_t bytes, enum room_cla
     if (lasting_use(cache) <= limit)
         return ROOM_SOON;
 
-    bool is_settling = repack_is_pending(cache) || (can_fit && cache->promised);
+    bool is_settling = repack_is_pending(cache) || (can_fit && cache->promised) ||
+                       (claim == ROOM_FOR_WARM && may_fall_idle(file->dataset, limit));
     return claim != ROOM_FOR_REPACK && is_settling ? ROOM_SOON : ROOM_NEVER;
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/json.h"
 #include "daemon/base/log.h"
+#include "daemon/cache/client.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/spill.h"
 #include "daemon/cache/state.h"
@@ -63,6 +64,7 @@ static void occupy(struct warm *warm, struct dataset *dataset)
     warm->datasets = alloc_grow(warm->datasets, warm->dataset_count, sizeof(struct dataset *));
     warm->datasets[warm->dataset_count++] = dataset_ref(dataset);
     dataset->jobs++;
+    dataset->warm_began_at = warm->job->started_at;
 }
 
 static void warm_free(struct warm *warm)
@@ -422,6 +424,8 @@ static int begin(struct principal *as, json_t *request, struct warm **result, st
 {
     struct warm *warm = alloc_one(struct warm);
 
+    /* So that reads from before the warm are not taken for reads during it. */
+    clients_scan(as->cache, 0);
     warm->cache = as->cache;
     warm->request = json_incref(request);
     int status = warm_options_read(request, &warm->options, error);

@@ -88,6 +88,22 @@ def test_a_dataset_in_use_is_spared(small, data):
     assert resident(small)["busy"] == 24
 
 
+def test_a_warm_replaces_a_dataset_that_was_read_until_just_now(small, data):
+    assert reads_right(save_many(data / "last", 24))
+    save_many(data / "next", 24)
+    fc.warm(data / "next")
+    assert resident(small)["next"] == 24
+
+
+def test_a_warm_spares_a_dataset_that_goes_on_being_read(small, data):
+    busy = save_many(data / "busy", 24)
+    save_many(data / "next", 24)
+    assert reads_right(busy)
+    small.ctl("warm", "--no-wait", data / "next")
+    eventually(lambda: reads_right(busy[:1]) and not small.status()["jobs"])
+    assert resident(small)["busy"] == 24
+
+
 def test_a_dataset_does_not_evict_itself(small, data):
     paths = save_many(data, 64)
     order = np.random.default_rng(0)
