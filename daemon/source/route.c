@@ -24,7 +24,8 @@ struct source *route_new_url(const struct route_context *context, const char *na
 {
     struct source *source = source_new(context, name);
 
-    source->served = source->over_libnfs = true;
+    source->over_libnfs = true;
+    source->served = true;
     source->class = MOUNT_NFS;
     source->export = *export;
     *export = (struct nfs_export){0};
