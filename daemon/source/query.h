@@ -1,6 +1,6 @@
 /*
  * What a back end is asked: to find one name, list one directory or read one range. It never
- * follows a link; walk.c does that for all of them. All of this happens on the sources' thread.
+ * follows a link; a cursor does that for all of them. All of this happens on the sources' thread.
  */
 #pragma once
 

@@ -1,9 +1,4 @@
-/*
- * Path resolution, for every back end. A cursor takes one path from the top of its source, a name
- * at a time. A link or a ".." rewrites the path and sends the cursor back to the start, which is
- * also how it crosses into another source. The cursors of a request share what they learn about
- * directories, so starting again is free; nothing is remembered from one request to the next.
- */
+/* A request to resolve or to list, as a cursor for each path and a bounded number at a time. */
 #pragma once
 
 #include "daemon/source/router.h"

@@ -1,0 +1,332 @@
+#include "daemon/source/cursor.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "daemon/base/alloc.h"
+#include "proto/path.h"
+
+enum {
+    MOST_LINKS = 40 /* as in the kernel */
+};
+
+/* One name, being found or found. */
+struct step {
+    struct query query;
+    struct party *party;
+    struct source *source;
+    char *path;
+    bool is_shared;
+    bool answered;
+    struct list cursors; /* waiting for the answer */
+    struct map_link by_path;
+    struct list link;
+};
+
+struct cursor {
+    struct list link;
+    struct party *party;
+    struct source_entry *entry;
+    bool check;
+    unsigned links;
+
+    char *path;
+    struct source *source;
+    size_t at;                 /* how much of the path is resolved */
+    size_t end;                /* where the name being found ends */
+    const struct node *parent; /* the directory at `at`; NULL before the source's top */
+};
+
+static void advance(struct cursor *cursor, const struct node *known);
+
+static bool is_dot_dot(const char *name)
+{
+    return name[0] == '.' && name[1] == '.' && (name[2] == '/' || !name[2]);
+}
+
+static const char *next_name(const struct cursor *cursor)
+{
+    return cursor->path + cursor->at + (cursor->path[cursor->at] == '/');
+}
+
+/* Only the part before any ".." says where a path begins. */
+static struct source *find_source(const struct cursor *cursor, size_t *top)
+{
+    const char *end = cursor->path;
+
+    while (*end && !is_dot_dot(end + 1))
+        end = strchrnul(end + 1, '/');
+    return router_find(cursor->party->router, cursor->path,
+                       end == cursor->path ? 1 : (size_t)(end - cursor->path), top);
+}
+
+/* Takes `path`. */
+static void restart(struct cursor *cursor, char *path)
+{
+    free(cursor->path);
+    cursor->path = path;
+    path_normalize(path);
+    cursor->source = find_source(cursor, &cursor->end);
+    cursor->at = 0;
+    cursor->parent = NULL;
+}
+
+static void descend(struct cursor *cursor, const struct node *directory)
+{
+    cursor->parent = directory;
+    cursor->at = cursor->end;
+    cursor->end = (size_t)(strchrnul(next_name(cursor), '/') - cursor->path);
+}
+
+/* Outside the sources, a path that leads nowhere and one that leads somewhere are alike. */
+static bool is_hidden(const struct cursor *cursor, int status)
+{
+    return !cursor->source->served && status != -EACCES && status != -EHOSTDOWN &&
+           status != -ECANCELED;
+}
+
+/* `node` is NULL if the path leads nowhere. */
+static void finish(struct cursor *cursor, int status, const char *reason, const struct node *node)
+{
+    struct source_entry *entry = cursor->entry;
+    struct party *party = cursor->party;
+
+    if (is_hidden(cursor, status)) {
+        status = -EXDEV;
+        reason = NULL;
+    } else if (node) {
+        status = node->access;
+        entry->path = cursor->path;
+        cursor->path = NULL;
+        entry->kind = node->kind == NODE_DIRECTORY ? SOURCE_DIRECTORY : SOURCE_OTHER;
+        if (node->kind == NODE_FILE)
+            entry->kind = SOURCE_FILE;
+        entry->file = node->file;
+        entry->file.source = cursor->source;
+    }
+    entry->status = status;
+    entry->reason = status && reason ? alloc_string(reason) : NULL;
+    free(cursor->path);
+    free(cursor);
+    party->active--;
+}
+
+static bool was_automounted(struct cursor *cursor)
+{
+    if (cursor->source->class != MOUNT_AUTOMATIC)
+        return false;
+    router_refresh(cursor->party->router);
+    return find_source(cursor, &(size_t){0}) != cursor->source && cursor->links++ < MOST_LINKS;
+}
+
+/* Replaces the path up to `end` with `name`, taken from the directory that holds `path[:beside]`.
+ */
+static void rewrite(struct cursor *cursor, size_t beside, const char *name)
+{
+    const char *slash = memrchr(cursor->path, '/', beside);
+    int kept = name[0] == '/' ? 0 : (int)(slash - cursor->path);
+
+    restart(cursor,
+            alloc_printf("%.*s/%s%s", kept, cursor->path, name, cursor->path + cursor->end));
+}
+
+/* Moves the cursor past an answered step. Returns false if that finished it. */
+static bool take(struct cursor *cursor, const struct query *answer)
+{
+    const struct node *node = &answer->node;
+    bool last = !cursor->path[cursor->end];
+    int status = answer->status;
+
+    if (was_automounted(cursor)) {
+        restart(cursor, alloc_string(cursor->path));
+        return true;
+    }
+    if (!status && node->kind == NODE_LINK) {
+        cursor->entry->is_link |= last;
+        if (*answer->target && cursor->links++ < MOST_LINKS) {
+            rewrite(cursor, cursor->end, answer->target);
+            return true;
+        }
+        status = *answer->target ? -ELOOP : -ENOENT;
+    } else if (!status && cursor->parent && is_dot_dot(next_name(cursor))) {
+        rewrite(cursor, cursor->at, "");
+        return true;
+    } else if (!status && !last) {
+        if (node->kind == NODE_DIRECTORY) {
+            cursor->entry->is_unlisted |= node->access < 0;
+            descend(cursor, node);
+            return true;
+        }
+        status = -ENOTDIR;
+    }
+    finish(cursor, status, answer->reason, status ? NULL : node);
+    return false;
+}
+
+static void step_free(struct step *step)
+{
+    query_clear(&step->query);
+    free(step->path);
+    free(step);
+}
+
+static void on_step(struct query *query)
+{
+    struct step *step = container_of(query, struct step, query);
+    struct party *party = step->party;
+
+    step->answered = true;
+    if (query->status == -EHOSTDOWN)
+        party->silent = step->source;
+    for (struct cursor *cursor; (cursor = list_pop(&step->cursors, struct cursor, link));)
+        if (take(cursor, query))
+            advance(cursor, NULL);
+    if (!step->is_shared)
+        step_free(step);
+    party->on_progress(party);
+}
+
+static struct step *find_shared(const struct cursor *cursor, const char *path, uint64_t hash)
+{
+    for (struct map_link *link = map_first(&cursor->party->shared, hash); link;
+         link = map_next(link)) {
+        struct step *step = container_of(link, struct step, by_path);
+
+        if (step->source == cursor->source && strcmp(step->path, path) == 0)
+            return step;
+    }
+    return NULL;
+}
+
+/* Leaving a directory takes the right to search it, which finding "." there tests. */
+static struct step *get_step(struct cursor *cursor, const struct node *known)
+{
+    struct party *party = cursor->party;
+    bool leaving = cursor->parent && is_dot_dot(next_name(cursor));
+    bool shared = leaving || cursor->path[cursor->end];
+    char *path = alloc_printf("%.*s", (int)cursor->end - leaving, cursor->path);
+    uint64_t hash = shared ? map_hash(path, strlen(path), 0) : 0;
+    struct step *step = shared ? find_shared(cursor, path, hash) : NULL;
+
+    if (step) {
+        free(path);
+        return step;
+    }
+    step = alloc_one(struct step);
+    *step = (struct step){
+        .query = {.kind = QUERY_FIND,
+                  .as = party->as,
+                  .patience = party->patience,
+                  .path = path,
+                  .check = cursor->source->served &&
+                           (shared ? cursor->end >= party->listed_from : cursor->check),
+                  .done = on_step,
+                  .parent = cursor->parent,
+                  .node = known ? *known : (struct node){0}},
+        .party = party,
+        .source = cursor->source,
+        .path = path,
+        .is_shared = shared,
+    };
+    list_init(&step->cursors);
+    if (shared) {
+        map_insert(&party->shared, &step->by_path, hash);
+        list_append(&party->steps, &step->link);
+    }
+    route_submit(step->source, &step->query);
+    return step;
+}
+
+static int check_cursor(const struct cursor *cursor)
+{
+    if (cursor->source == cursor->party->silent)
+        return -EHOSTDOWN;
+    if (strlen(cursor->path) >= PATH_MAX ||
+        (cursor->parent && cursor->path + cursor->end - next_name(cursor) > NAME_MAX))
+        return -ENAMETOOLONG;
+    return 0;
+}
+
+/* Goes on until the cursor must wait, or is finished. `known` is what a listing told of its name.
+ */
+static void advance(struct cursor *cursor, const struct node *known)
+{
+    for (;; known = NULL) {
+        int status = check_cursor(cursor);
+        if (status) {
+            finish(cursor, status, NULL, NULL);
+            return;
+        }
+
+        struct step *step = get_step(cursor, known);
+        if (!step->answered) {
+            list_append(&step->cursors, &cursor->link);
+            return;
+        }
+        if (!take(cursor, &step->query))
+            return;
+    }
+}
+
+/* Takes `path`. */
+static struct cursor *cursor_new(struct party *party, struct source_entry *entry, char *path,
+                                 bool check)
+{
+    struct cursor *cursor = alloc_one(struct cursor);
+
+    cursor->party = party;
+    cursor->entry = entry;
+    cursor->check = check;
+    party->active++;
+    restart(cursor, path);
+    return cursor;
+}
+
+void cursor_start_path(struct party *party, struct source_entry *entry, const char *path)
+{
+    if (path[0] == '/')
+        advance(cursor_new(party, entry, alloc_string(path), true), NULL);
+    else
+        entry->status = -EINVAL;
+}
+
+void cursor_start_name(struct party *party, struct source_entry *entry, struct query *listed,
+                       size_t position)
+{
+    struct listing_item *item = &listed->listing.items[position];
+    struct cursor *cursor =
+        cursor_new(party, entry, alloc_printf("%s/%s", listed->path, item->name), listed->check);
+
+    entry->name = item->name;
+    item->name = NULL;
+    if (cursor->source != listed->source) {
+        advance(cursor, NULL);
+        return;
+    }
+    cursor->end = strlen(listed->path);
+    descend(cursor, &listed->node);
+    if (node_is_complete(&item->node, listed->check))
+        finish(cursor, 0, NULL, &item->node);
+    else
+        advance(cursor, &item->node);
+}
+
+void party_init(struct party *party, struct router *router, const struct identity *as,
+                double patience, void (*on_progress)(struct party *party))
+{
+    *party = (struct party){.router = router,
+                            .as = as,
+                            .patience = patience,
+                            .on_progress = on_progress,
+                            .listed_from = SIZE_MAX};
+    list_init(&party->steps);
+}
+
+void party_clear(struct party *party)
+{
+    list_for_each (step, &party->steps, struct step, link) {
+        map_remove(&party->shared, &step->by_path);
+        step_free(step);
+    }
+}
