@@ -30,3 +30,4 @@ set_target_properties(holder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINAR
 add_executable(client_scenario c/client_scenario.c c/main.c)
 target_link_libraries(client_scenario PRIVATE featurecache proto PkgConfig::check)
 set_target_properties(client_scenario PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_subdirectory(countdown)

@@ -14,6 +14,12 @@ from rig.nfs import NfsServer, NfsUnavailable, Proxy
 sys.path.insert(0, str(PYTHON_PATH))
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-countdown", action="store_true", help="fail every allocation and fd in turn"
+    )
+
+
 @pytest.fixture(autouse=True)
 def _no_other_daemon(monkeypatch):
     """A test never reaches, or starts, a daemon that it did not ask for."""

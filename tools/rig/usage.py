@@ -14,6 +14,13 @@ def kilobytes(report: Path, key: str) -> int:
     return int(report.read_text().split(f"{key}:")[1].split()[0])
 
 
+def _is_counted(fd: Path) -> bool:
+    try:
+        return _RING not in os.readlink(fd)
+    except FileNotFoundError:
+        return False
+
+
 @dataclass(frozen=True)
 class Usage:
     fds: int
@@ -26,7 +33,7 @@ class Usage:
         process = Path(f"/proc/{pid}")
         maps = [line for line in (process / "maps").read_text().splitlines() if _RING not in line]
         return cls(
-            sum(_RING not in os.path.realpath(fd) for fd in (process / "fd").iterdir()),
+            sum(map(_is_counted, (process / "fd").iterdir())),
             len(maps),
             sum(line.split()[1].endswith("s") for line in maps),
             kilobytes(process / "status", "RssAnon"),
