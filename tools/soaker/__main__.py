@@ -90,7 +90,7 @@ def main() -> None:
         with contextlib.ExitStack() as stack:
             host = Host(root, build / "bin", seed, stack)
             soak(host, arguments.minutes * 60, seed, bool(arguments.sanitize))
-    except (Failure, RuntimeError, TimeoutError, subprocess.TimeoutExpired) as failure:
+    except (Failure, RuntimeError, TimeoutError, subprocess.SubprocessError) as failure:
         sys.exit(f"FAILED: {failure}\nThe logs and the journal of faults are in {root}.")
     except KeyboardInterrupt:
         sys.exit(f"Interrupted. The logs and the journal of faults are in {root}.")
