@@ -55,7 +55,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    host = {
+    host: dict[str, Any] = {
         "cpu": cpu_model(),
         "cpus": len(os.sched_getaffinity(0)),
         "memory": meminfo("MemTotal"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ def read_everything(files: Workload, frames: int) -> int:
         "emotion": fc.Clips(files.emotion),
     }
     fields = {name: fc.Window(field, WINDOW) for name, field in clips.items()}
-    samples = [(i, start) for i in range(files.count) for start in range(0, frames, WINDOW)]
+    samples = itertools.product(range(files.count), range(0, frames, WINDOW))
     _kept[:] = [fc.Loader(fields, BATCH_SIZE, sampler=samples, framework="numpy")]
     for _ in _kept[0]:
         pass
