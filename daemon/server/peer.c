@@ -26,17 +26,10 @@ static void on_ready(evutil_socket_t fd, short events, void *argument);
 
 static void enter(struct peer *peer, enum peer_state state)
 {
-    /* While a request is being handled, only the peer's leaving is of interest. */
-    static const short events[] = {
-        [PEER_READING] = EV_READ,
-        [PEER_HANDLING] = EV_CLOSED,
-        [PEER_WRITING] = EV_WRITE,
-    };
-
     peer->state = state;
     event_del(peer->event);
-    event_assign(peer->event, peer->server->loop, peer->fd, (short)(events[state] | EV_PERSIST),
-                 on_ready, peer);
+    event_assign(peer->event, peer->server->loop, peer->fd,
+                 (state == PEER_WRITING ? EV_WRITE : EV_READ) | EV_PERSIST, on_ready, peer);
     event_add(peer->event, NULL);
 }
 
@@ -296,6 +289,17 @@ static void read_request(struct peer *peer)
     }
 }
 
+/* Not by EV_CLOSED: libevent spins on that when a peer leaves with a reply unread. */
+static void watch_for_leaving(struct peer *peer)
+{
+    ssize_t count = recv(peer->fd, &(char){0}, 1, MSG_PEEK);
+
+    if (count > 0)
+        event_del(peer->event); /* its next request has come early, and must wait */
+    else if (count == 0 || errno != EAGAIN)
+        peer_close(peer);
+}
+
 static void on_ready(evutil_socket_t fd, short events, void *argument)
 {
     struct peer *peer = argument;
@@ -305,5 +309,5 @@ static void on_ready(evutil_socket_t fd, short events, void *argument)
     else if (peer->state == PEER_WRITING)
         write_reply(peer);
     else
-        peer_close(peer);
+        watch_for_leaving(peer);
 }

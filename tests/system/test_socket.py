@@ -129,9 +129,10 @@ def test_clients_that_die_mid_request_leave_nothing_behind(nfs_daemon, proxy, da
         for request in requests:
             with connect(nfs_daemon) as peer:
                 peer.sendall(message(HELLO) + request)
+                peer.recv(1, socket.MSG_PEEK)
         assert reads_right(paths[:1])
+        eventually(lambda: nfs_daemon.status()["clients"] == 1)
     assert reads_right(paths)
-    assert nfs_daemon.status()["clients"] == 1
     eventually(lambda: sum("report" in os.path.realpath(fd) for fd in fds.iterdir()) == 1)
 
 
