@@ -148,7 +148,7 @@ void cache_free(struct cache *cache);
 
 /* Seconds for which a request waits on a silent source: with a cached answer in hand, and without.
  */
-#define PATIENCE_SHORT 1.0
+#define PATIENCE_SHORT 2.0
 #define PATIENCE_LONG 30.0
 
 /* How many files one slice of a long task handles before the loop looks at its sockets. */
