@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.22...3.31)
 project(featurecache VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "One shared RAM copy of training features from NFS")
 
