@@ -247,18 +247,9 @@ void atlas_wait(uint32_t swept, int milliseconds)
     syscall(SYS_futex, &atlas.roster->retirements, FUTEX_WAIT, swept, &limit);
 }
 
-void atlas_before_fork(void)
+void atlas_after_fork(void)
 {
-    pthread_rwlock_wrlock(&atlas.lock);
-}
-
-void atlas_after_fork(bool in_child)
-{
-    if (!in_child) {
-        pthread_rwlock_unlock(&atlas.lock);
-        return;
-    }
-    /* Not an unlock: the lock knows its writer by a thread id, which the child does not share. */
+    /* Readers that held the lock are not in the child. The session has kept writers out. */
     atlas.lock = (pthread_rwlock_t)UNLOCKED;
     atlas.owned = false;
 }

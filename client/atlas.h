@@ -45,5 +45,5 @@ uint32_t atlas_sweep(void);
 /* Sleeps until there may be more to sweep. Needs no serialising. */
 void atlas_wait(uint32_t swept, int milliseconds);
 
-void atlas_before_fork(void);
-void atlas_after_fork(bool in_child);
+/* In the child. */
+void atlas_after_fork(void);

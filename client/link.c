@@ -211,6 +211,8 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
     struct iovec parts[] = {{&header, sizeof header}, {(void *)body, size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
 
+    if (link->fd < 0)
+        return lost(call);
     if (size > WIRE_MAX_REQUEST)
         return error_set(&call->error, -E2BIG, "the request is over the limit of %d MiB",
                          WIRE_MAX_REQUEST >> 20);
@@ -256,6 +258,8 @@ static int receive(struct link *link, struct iovec *parts, size_t count, bool wi
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
     size_t received = 0;
 
+    if (link->fd < 0)
+        return lost(call);
     while (advance(&message, received)) {
         ssize_t result =
             with_fds ? receive_with_fds(link, &message) : recvmsg(link->fd, &message, 0);

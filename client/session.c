@@ -177,19 +177,17 @@ int session_map(uint64_t instance, const struct wire_segment *segments, const st
 static void before_fork(void)
 {
     pthread_mutex_lock(&session.lock);
-    atlas_before_fork();
 }
 
 static void after_fork_in_parent(void)
 {
-    atlas_after_fork(false);
     pthread_mutex_unlock(&session.lock);
 }
 
 /* The child holds its parent's segments whether or not it ever calls us, so it needs a janitor. */
 static void after_fork_in_child(void)
 {
-    atlas_after_fork(true);
+    atlas_after_fork();
     report_detach();
     hang_up();
     session.has_janitor = false;
