@@ -21,6 +21,7 @@ from featurecache._files import Key, Path, stored_key
 from featurecache._layout import Layout
 
 _Made: TypeAlias = "tuple[_dtypes.Element, NDArray[Any], NDArray[np.bool_], int]"
+_Keys: TypeAlias = "Key | list[Key] | list[str]"
 
 _BOOL = _dtypes.element(bool)
 _OPEN_BATCH = 256
@@ -39,7 +40,7 @@ class Clips:
     def __init__(
         self,
         paths: Path | Iterable[Path],
-        key: Key | list[Key] = None,
+        key: _Keys = None,
         *,
         axis: int = 0,
         on_error: str = "raise",
@@ -58,7 +59,7 @@ class Clips:
             self._skip_bad_files()
 
     @classmethod
-    def packed(cls, path: Path, lengths: ArrayLike, key: Key | list[Key] = None) -> Clips:
+    def packed(cls, path: Path, lengths: ArrayLike, key: _Keys = None) -> Clips:
         """Many clips that lie end to end in one array, with these numbers of rows."""
         counts = _batch.integers(lengths, "lengths")
         if (counts < 0).any():
@@ -73,7 +74,7 @@ class Clips:
     def _set_up(
         self,
         files: list[str],
-        key: Key | list[Key],
+        key: _Keys,
         axis: int,
         packed_lengths: NDArray[np.int64] | None,
         errors: dict[str, str],
