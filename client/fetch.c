@@ -179,6 +179,30 @@ static int judge(const struct round *round, const int32_t *statuses, struct call
     return status;
 }
 
+/* The daemon also says -ESTALE of a file that was evicted in mid-read, and is still the same. */
+static bool none_has_changed(const struct round *round, const struct call *call)
+{
+    struct call aside = *call;
+
+    aside.interrupted = NULL;
+    aside.flags |= FC_NO_WAIT;
+    for (size_t i = 0; i < round->count; i++) {
+        struct file *file = round->ranges[i].file;
+        struct file now = {.name = file->name};
+
+        if (!file->stale)
+            continue;
+
+        bool same =
+            file_open(&now, 0, &aside) == 0 && file_version_equal(now.version, file->version);
+        file_close(&now);
+        if (!same)
+            return false;
+        file->stale = false;
+    }
+    return true;
+}
+
 static int exchange(const struct round *round, struct request *request, struct call *call)
 {
     const struct iovec *statuses = &request->reply.into[0];
@@ -193,7 +217,7 @@ static int exchange(const struct round *round, struct request *request, struct c
         status = judge(round, statuses->iov_base, call);
         if (status == 0 && request->reply.size != statuses->iov_len + round->bytes)
             return request_malformed(call);
-        if (status != -EHOSTDOWN)
+        if (status != -EHOSTDOWN && !(status == -ESTALE && none_has_changed(round, call)))
             return status;
         status = call_pause(call);
         if (status < 0)

@@ -1,5 +1,8 @@
 /* The public API, against the daemon and the files of tests/system/test_client_library.py. */
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include <featurecache.h>
@@ -145,6 +148,60 @@ START_TEST(control_takes_json)
 }
 END_TEST
 
+struct readers {
+    _Atomic bool done;
+    _Atomic unsigned reads;
+    _Atomic unsigned wrong;
+};
+
+static void *keep_reading(void *context)
+{
+    struct readers *readers = context;
+
+    for (int64_t row = 0; !readers->done; row = (row + 7) % ROWS) {
+        struct fc_slice slice = {0};
+        struct fc_error failure;
+        struct fc_file *file;
+
+        int status = fc_open("c.npy", row % 2 ? FC_WHOLE : 0, &file, &failure);
+        if (status == 0)
+            status = fc_slice(file, NULL, row, row + 1, &slice, &failure);
+        if (status < 0)
+            fprintf(stderr, "%s\n", failure.text);
+        readers->wrong += !slice.data || *(const float *)slice.data != grid(row, 0);
+        readers->reads++;
+        fc_slice_release(&slice);
+        fc_close(file);
+    }
+    return NULL;
+}
+
+START_TEST(threads_read_right_through_evictions)
+{
+    struct readers readers = {0};
+    struct fc_connection *connection;
+    pthread_t threads[3];
+
+    ck_assert_int_eq(fc_connect(0, &connection, &error), 0);
+    for (int i = 0; i < 3; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, keep_reading, &readers), 0);
+    for (int round = 0; round < 20; round++) {
+        char *reply;
+
+        for (unsigned before = readers.reads; readers.reads < before + 10;)
+            sched_yield();
+        ck_assert_int_eq(
+            fc_control(connection, "{\"verb\": \"evict\", \"all\": true}", &reply, &error), 0);
+        free(reply);
+    }
+    readers.done = true;
+    for (int i = 0; i < 3; i++)
+        pthread_join(threads[i], NULL);
+    ck_assert_uint_eq(readers.wrong, 0);
+    fc_disconnect(connection);
+}
+END_TEST
+
 static bool on_the_third_ask(void *asks)
 {
     return ++*(int *)asks == 3;
@@ -177,6 +234,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, each_of_many_files_has_its_own_outcome);
     tcase_add_test(cases, a_listing_is_sorted);
     tcase_add_test(cases, control_takes_json);
+    tcase_add_test(cases, threads_read_right_through_evictions);
     tcase_add_test(cases, a_wait_can_be_refused_or_interrupted);
     suite_add_tcase(suite, cases);
     return suite;

@@ -79,4 +79,4 @@ def test_every_call_from_c(any_cache, data):
     save(data / "f.npy", np.asfortranarray(grid.astype("f2")))
     np.savez_compressed(data / "z.npz", x=np.arange(5, dtype="i4"), n=np.int32(7))
     (data / "sub").mkdir()
-    run(BUILD / "tests" / "client_scenario", cwd=data)
+    subprocess.run([BUILD / "tests" / "client_scenario"], cwd=data, check=True)
