@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
-import math
 import os
 import random
 import shutil
@@ -44,13 +43,13 @@ def soak(host: Host, seconds: float, seed: int, sanitized: bool) -> None:
     dice = random.Random(seed)
     auditor = Auditor(host, sanitized)
     counts: collections.Counter[str] = collections.Counter()
-    rounds = max(math.ceil(seconds / ROUND_SECONDS), 2)
-    began = time.monotonic()
+    round_seconds = min(ROUND_SECONDS, seconds / 2)
     auditor.check_progress()
-    for number in range(rounds):
+    began = time.monotonic()
+    while (elapsed := time.monotonic() - began) < seconds:
         # One daemon lives through the last rounds, so that a leak has time to show.
-        restarts = faults.RESTARTS if number < rounds * 0.6 else ()
-        counts += faults.inflict(host, faults.OTHERS + restarts, seconds / rounds, dice)
+        restarts = faults.RESTARTS if elapsed < seconds * 0.6 else ()
+        counts += faults.inflict(host, faults.OTHERS + restarts, round_seconds, dice)
         usage = auditor.run()
         print(
             f"{time.monotonic() - began:5.0f} s: {host.board.batches.sum()} batches, "
@@ -69,7 +68,7 @@ def soak(host: Host, seconds: float, seed: int, sanitized: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
-    parser.add_argument("minutes", nargs="?", type=float, default=20, help="of faults (default 20)")
+    parser.add_argument("minutes", nargs="?", type=float, default=20, help="default 20")
     parser.add_argument("--seed", type=int, help="repeats a run's choices, though not its timing")
     parser.add_argument(
         "--sanitize", choices=SANITIZERS, help="build the daemon and the C rank with this sanitizer"
