@@ -53,6 +53,9 @@ struct record {
     char path[];           /* with links resolved */
 };
 
+/* Maps `fd`, shared, at a huge-page boundary. NULL with errno set if it cannot. */
+void *segment_map(int fd, uint64_t size, int protection);
+
 /* A location names a record in one word. It is never 0, because segment ids start at 1. */
 static inline uint64_t location_make(uint32_t segment_id, uint64_t offset)
 {

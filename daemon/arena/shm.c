@@ -6,32 +6,9 @@
 
 #include "proto/segment.h"
 
-static void *map_aligned(int fd, uint64_t size, int protection)
-{
-    uint64_t page = (uint64_t)getpagesize();
-    uint64_t span = (size + page - 1) / page * page;
-    char *area = mmap(NULL, span + SEGMENT_HUGE_PAGE, PROT_NONE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-    if (area == MAP_FAILED)
-        return NULL;
-
-    size_t lead = -(uintptr_t)area % SEGMENT_HUGE_PAGE;
-    if (mmap(area + lead, span, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
-        munmap(area, span + SEGMENT_HUGE_PAGE);
-        return NULL;
-    }
-    if (lead)
-        munmap(area, lead);
-    munmap(area + lead + span, SEGMENT_HUGE_PAGE - lead);
-    /* A core dump must not hold users' files, or take an hour. */
-    madvise(area + lead, span, MADV_DONTDUMP);
-    return area + lead;
-}
-
 int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error *error)
 {
-    *shm = (struct shm){.base = map_aligned(fd, size, protection), .size = size, .fd = fd};
+    *shm = (struct shm){.base = segment_map(fd, size, protection), .size = size, .fd = fd};
     if (shm->base)
         return 0;
     error_from_errno(error, "cannot map shared memory");
