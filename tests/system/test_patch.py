@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import mmap
 import os
 import pickle
 import signal
@@ -214,6 +215,21 @@ def test_only_files_under_the_paths_are_served(patched, data, scratch):
         for directory in data / "in", data / "in2", data / "in/../in2":
             assert np.load(directory / "a.npy") == 1
     assert counts == {"served": 1, "outside the cached paths": 2}
+
+
+def test_a_second_call_adds_a_file_whose_directory_was_outside(daemon, files):
+    def is_served(name):
+        return not isinstance(np.load(f"{files}/{name}", mmap_mode="r").base, mmap.mmap)
+
+    with pytest.MonkeyPatch.context() as undo:
+        undo.setattr(_patch.state, "writes", _patch_scope.Writes())
+        try:
+            fc.patch(files / "elsewhere" / "deeper")
+            assert not is_served("a.npy") and not is_served("a.npy")
+            fc.patch(files / "a.npy")
+            assert not is_served("large.npy") and is_served("a.npy")
+        finally:
+            fc.unpatch()
 
 
 def test_by_default_warmed_datasets_are_served(patched, data):

@@ -59,8 +59,8 @@ def patch(*paths: str | os.PathLike[str], check: bool = False) -> None:
     """
     names = [os.fsdecode(path) for path in paths]
     roots = state.roots or Roots()
-    roots.add(names)
     roots.follow |= not names
+    roots.add(names)
     state.check |= check
     state.roots = roots
     state.writes.watch()
@@ -117,7 +117,7 @@ def _import_loads(source: Any) -> str | None:
 
 
 def _obstacle(roots: Roots, source: Any, path: str) -> str | None:
-    """Returns why a load is not even offered to the cache. This is all that most such loads pay."""
+    """Returns why a load is not even offered to the cache."""
     if not roots.hold(path):
         if roots.follow and (state.loads or not _import_loads(source)) and roots.look_is_due():
             roots.add(state.loads.warmed_roots())
@@ -141,6 +141,12 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
                 return original(*args, **kwargs)
 
             source = args[position] if len(args) > position else kwargs.get(parameter)
+            given = (
+                getattr(source.raw, "name", None) if type(source) is io.BufferedReader else source
+            )
+            if not report and type(given) is str and given.rpartition("/")[0] in roots.outside:
+                return original(*args, **kwargs)  # the commonest miss, so it makes no other call
+
             path = reason = None
             try:
                 path = _path_of(source)

@@ -35,18 +35,19 @@ class Roots:
 
     def __init__(self) -> None:
         self.follow = False
+        self.outside: set[str] = set()  # directories known to have no such file
         self._paths: set[str] = set()
+        self._parents: set[str] = set()
         self._prefixes: tuple[str, ...] = ()
         self._directories: dict[str, bool] = {}
         self._pause = _FIRST_PAUSE
         self._next_look = 0.0
 
     def add(self, paths: Iterable[str]) -> None:
-        new = {name for path in paths for name in _spellings(path)} - self._paths
-        if new:
-            self._paths = self._paths | new
-            self._prefixes = tuple(os.path.join(path, "") for path in self._paths)
-            self._directories = {}
+        self._paths = self._paths | {name for path in paths for name in _spellings(path)}
+        self._prefixes = tuple(os.path.join(path, "") for path in self._paths)
+        self._parents = {os.path.dirname(path) for path in self._paths}
+        self._directories, self.outside = {}, set()
 
     def hold(self, path: str) -> bool:
         """`path` is absolute. Links are resolved once for each directory."""
@@ -54,11 +55,13 @@ class Roots:
         inside = self._directories.get(directory)
         if inside is None:
             if len(self._directories) > _MAX_DIRECTORIES:
-                self._directories = {}
+                self._directories, self.outside = {}, set()
             inside = self._directories[directory] = any(
                 os.path.join(name, "").startswith(self._prefixes)
                 for name in _spellings(directory or "/")
             )
+            if directory and not inside and not self.follow and directory not in self._parents:
+                self.outside.add(directory)
         return inside or path in self._paths
 
     def look_is_due(self) -> bool:
