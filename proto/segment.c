@@ -1,0 +1,30 @@
+#include "proto/segment.h"
+
+#include <stddef.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Reserves a huge page too many, maps over the aligned part, and gives back both ends. */
+void *segment_map(int fd, uint64_t size, int protection)
+{
+    size_t page = (size_t)getpagesize();
+    size_t length = (size + page - 1) / page * page;
+    char *room = mmap(NULL, length + SEGMENT_HUGE_PAGE, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (room == MAP_FAILED)
+        return NULL;
+
+    size_t lead = -(uintptr_t)room % SEGMENT_HUGE_PAGE;
+    char *base = room + lead;
+    if (mmap(base, length, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        munmap(room, length + SEGMENT_HUGE_PAGE);
+        return NULL;
+    }
+    if (lead)
+        munmap(room, lead);
+    munmap(base + length, SEGMENT_HUGE_PAGE - lead);
+    /* A core dump must not hold users' files, or take an hour. */
+    madvise(base, length, MADV_DONTDUMP);
+    return base;
+}
