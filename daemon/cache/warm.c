@@ -54,6 +54,7 @@ struct item {
     struct warm *warm;
     size_t ticket;
     uint64_t fetched;
+    uint64_t shown; /* its part of the job's partial_bytes */
 };
 
 static void occupy(struct warm *warm, struct dataset *dataset)
@@ -91,7 +92,6 @@ static void finish(struct warm *warm)
     if (pin && !warm->is_renewal && (job->is_cancelled || !pin->file_count))
         pin_free(pin);
     warm->cache->pins_disturbed = true;
-    job->progress.partial_bytes = 0;
     /* Whoever is told that it is warm may kill the daemon next. */
     state_save(warm->cache);
     job_end(job);
@@ -237,6 +237,7 @@ static void end_item(struct item *item, int status)
 
     account(warm, ticket, status);
     warm->job->progress.fetched_bytes += item->fetched;
+    warm->job->progress.partial_bytes -= item->shown;
     warm->item_count--;
     warm->item_bytes -= file_size(ticket->file);
     list_remove(&item->link);
@@ -363,7 +364,8 @@ static void tick(void *work)
     list_for_each (item, &warm->items, struct item, link) {
         struct file *file = warm->tickets[item->ticket].file;
 
-        warm->job->progress.partial_bytes += MIN(item->fetched, file_size(file));
+        item->shown = MIN(item->fetched, file_size(file));
+        warm->job->progress.partial_bytes += item->shown;
         if (warm->job->is_cancelled) {
             item->waiter.is_abandoned = true;
             fill_reconsider(file);

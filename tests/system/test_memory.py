@@ -281,3 +281,11 @@ def test_more_pickles_than_one_reply_may_parse_are_read_through(start_daemon, da
     for i in range(14):
         (data / f"{i:02}.pkl").write_bytes(pickle.dumps(np.zeros((i + 20, MIB), np.uint8)))
     assert list(fc.Clips(data).lengths) == list(range(20, 34))
+
+
+def test_a_warm_never_shows_more_done_than_there_is(small, data):
+    save_many(data, 3, 2 * MIB)
+    fc.warm(data, rate="8M", wait=False)
+    while jobs := fc.status()["jobs"]:
+        assert jobs[0]["done_bytes"] <= jobs[0]["bytes"]
+        assert jobs[0]["done_bytes"] <= (jobs[0]["done_files"] + 2) * (2 * MIB + 128)
