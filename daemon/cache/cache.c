@@ -52,6 +52,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     repack_next(cache);
     sweep_tick(cache);
     pins_tick(cache);
+    parse_tick(cache);
     forget_idle(cache);
     state_save_soon(cache);
 }
@@ -150,7 +151,7 @@ void cache_stop(struct cache *cache)
 bool cache_is_quiet(const struct cache *cache)
 {
     return list_is_empty(&cache->principals) && !cache->arena.segment_count && !cache->repack &&
-           !cache->pump_posted;
+           !cache->pump_posted && !cache->is_trimming;
 }
 
 void cache_free(struct cache *cache)

@@ -94,6 +94,11 @@ struct cache {
     struct task pump;
     bool pump_posted;
 
+    /* parse.c */
+    double parsed_at; /* or 0, if the heap has been trimmed since */
+    struct task trim;
+    bool is_trimming;
+
     /* transit.c */
     uint64_t in_transit;
     struct list transit_queue;
