@@ -4,7 +4,10 @@ import contextlib
 import mmap
 import os
 import resource
+import signal
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -90,6 +93,37 @@ def test_a_crash_and_an_outage_do_not_undo_a_refresh(tmpfs, start_daemon, nfs, d
     monkeypatch.setenv("FEATURECACHE_TIMEOUT", "3")
     with pytest.raises(fc.Unavailable):
         fc.read_bytes(data / "clip000.bin")
+
+
+def test_a_process_that_slept_through_a_refresh_learns_of_it_from_the_next_daemon(daemon, data):
+    path = data / "clip"
+    path.write_text("old")
+    script = f"""
+import featurecache as fc, sys
+for _ in sys.stdin:
+    print(bytes(fc.read_bytes({str(path)!r})).decode(), flush=True)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as rank:
+
+        def read():
+            print(file=rank.stdin, flush=True)
+            return rank.stdout.readline().strip()
+
+        assert read() == "old"
+        rank.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, rank.pid, os.WSTOPPED)
+            daemon.kill()
+            path.write_text("newer")
+            daemon.start()
+            daemon.ctl("refresh")
+            daemon.kill()
+        finally:
+            rank.send_signal(signal.SIGCONT)
+        assert read() == "old"
+        daemon.start()
+        assert read() == "newer"
 
 
 def test_a_half_written_file_does_not_live_on_in_the_disk_tier(tmpfs, start_daemon, scratch):

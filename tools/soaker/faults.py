@@ -36,6 +36,7 @@ def stop_daemon(host: Host, dice: random.Random) -> Steps:
 
 
 def _restart_daemon(host: Host, dice: random.Random, end: Callable[[], None]) -> Steps:
+    host.prepare_for_absence()
     host.daemon_is_down = True
     end()
     yield dice.uniform(0, 1)
@@ -50,6 +51,7 @@ def _freeze(pid: int) -> None:
 
 
 def freeze_daemon(host: Host, dice: random.Random) -> Steps:
+    host.prepare_for_absence()
     _freeze(host.daemon.process.pid)
     yield dice.uniform(0, 1.5)
     host.daemon.process.send_signal(signal.SIGCONT)
@@ -77,7 +79,9 @@ def kill_rank(host: Host, dice: random.Random) -> Steps:
 
 
 def freeze_rank(host: Host, dice: random.Random) -> Steps:
-    process = host.ranks[dice.randrange(RANKS)]
+    number = dice.randrange(RANKS)
+    process = host.ranks[number]
+    host.note(f"rank {number} is frozen")
     process.send_signal(signal.SIGSTOP)
     yield dice.uniform(0, 3)
     process.send_signal(signal.SIGCONT)
@@ -177,8 +181,8 @@ def evict(host: Host, dice: random.Random) -> Steps:
 
 def refresh(host: Host, dice: random.Random) -> Steps:
     targets = [_target(host, dice)] if dice.random() < 0.5 else []
-    written = host.board.newest.copy()
-    if (yield from _command(host, "refresh", *targets)):
+    written, absences = host.board.newest.copy(), host.absences
+    if (yield from _command(host, "refresh", *targets)) and host.absences == absences:
         for clip in host.clips:
             if all(map(clip.path.is_relative_to, targets)):
                 host.board.oldest[clip.number] = written[clip.number]

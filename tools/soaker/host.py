@@ -59,6 +59,8 @@ class Host:
         )
         stack.callback(self.daemon.kill)
         self.daemon_is_down = False
+        self.absences = 0
+        self.oldest_known_to_all = self.board.oldest.copy()
         self.ranks: dict[int, subprocess.Popen[bytes]] = {}
         stack.callback(lambda: [self.kill_rank(number) for number in list(self.ranks)])
         for number in range(RANKS):
@@ -75,6 +77,14 @@ class Host:
     def reload(self, capacity: int = CAPACITY, reserve: int = 0) -> None:
         self.configure(capacity, reserve)
         self.daemon.process.send_signal(signal.SIGHUP)
+
+    def prepare_for_absence(self) -> None:
+        """With no daemon, a rank reads on from the last one that it met. If that is not this one,
+        it cannot know of this one's refreshes."""
+        self.absences += 1
+        if self.daemon.status()["clients"] >= RANKS:
+            self.oldest_known_to_all[:] = self.board.oldest
+        self.board.oldest[:] = self.oldest_known_to_all
 
     def spawn(self, command: Sequence[object], log: Path) -> subprocess.Popen[bytes]:
         environment = self.daemon.env | {"FEATURECACHE_TIMEOUT": "inf", "OMP_NUM_THREADS": "1"}
