@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from rig.build import PYTHON_PATH
 from rig.daemon import Daemon
 from rig.nfs import NfsServer, NfsUnavailable, Proxy
