@@ -47,19 +47,19 @@ static void count_freed(struct arena *arena, uint64_t bytes)
     arena->used -= bytes;
 }
 
-static void on_segments_freed(evutil_socket_t inotify, short events, void *argument)
+static void on_segment_freed(evutil_socket_t inotify, short events, void *argument)
 {
     struct arena *arena = argument;
     struct inotify_event event;
 
-    while (read(inotify, &event, sizeof event) > 0) {
-        list_for_each (remains, &arena->remains, struct remains, link) {
-            if (remains->watch == event.wd) {
-                count_freed(arena, remains->bytes);
-                list_remove(&remains->link);
-                free(remains);
-                break;
-            }
+    if (read(inotify, &event, sizeof event) <= 0)
+        return;
+    list_for_each (remains, &arena->remains, struct remains, link) {
+        if (remains->watch == event.wd) {
+            count_freed(arena, remains->bytes);
+            list_remove(&remains->link);
+            free(remains);
+            break;
         }
     }
     arena->freed(arena);
@@ -89,7 +89,7 @@ static void start_watching(struct arena *arena, struct event_base *loop)
 
     if (inotify >= 0 && watches_work(inotify)) {
         arena->watcher =
-            alloc_check(event_new(loop, inotify, EV_READ | EV_PERSIST, on_segments_freed, arena));
+            alloc_check(event_new(loop, inotify, EV_READ | EV_PERSIST, on_segment_freed, arena));
         event_add(arena->watcher, NULL);
         return;
     }

@@ -1,5 +1,6 @@
 #include "daemon/arena/index.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -22,7 +23,8 @@ static int create(struct index *index, uint64_t slot_count, struct error *error)
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&page->keeper.mutex, &robust);
     /* Nobody else can take it. Trying says so to tools that watch the order of locks. */
-    (void)pthread_mutex_trylock(&page->keeper.mutex);
+    if (pthread_mutex_trylock(&page->keeper.mutex) != 0)
+        abort();
     return 0;
 }
 

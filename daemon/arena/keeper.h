@@ -35,7 +35,7 @@ struct keeper {
 /* Sealed memfds, in systemd's fd store if there is one. */
 struct keeper *keeper_open_memfd(struct legacy *legacy);
 
-/* Files on a tmpfs. */
+/* Files on a tmpfs. If it sets `keeper`, that is to be freed, even after a failure. */
 int keeper_open_directory(const char *path, struct keeper **keeper, struct legacy *legacy,
                           struct error *error);
 

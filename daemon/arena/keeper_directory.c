@@ -28,22 +28,22 @@ enum {
 
 struct directory_keeper {
     struct keeper keeper;
-    DIR *directory; /* locked */
+    int directory; /* locked */
 };
 
-static DIR *directory_of(struct keeper *keeper)
+static int directory_of(struct keeper *keeper)
 {
     return container_of(keeper, struct directory_keeper, keeper)->directory;
 }
 
 static int open_in(struct keeper *keeper, const char *name, int flags)
 {
-    return openat(dirfd(directory_of(keeper)), name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
+    return openat(directory_of(keeper), name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
 }
 
 static void forget(struct keeper *keeper, uint32_t id)
 {
-    unlinkat(dirfd(directory_of(keeper)), keeper_name(id).text, 0);
+    unlinkat(directory_of(keeper), keeper_name(id).text, 0);
 }
 
 static int create(struct keeper *keeper, uint32_t id, uint64_t size, struct shm *shm,
@@ -70,7 +70,7 @@ static int create(struct keeper *keeper, uint32_t id, uint64_t size, struct shm 
 
 static int save(struct keeper *keeper, const char *state, size_t size, struct error *error)
 {
-    int at = dirfd(directory_of(keeper));
+    int at = directory_of(keeper);
     int status = 0;
 
     unlinkat(at, NEW_STATE, 0);
@@ -89,7 +89,7 @@ static uint64_t room(struct keeper *keeper)
     struct statfs space;
 
     /* A tmpfs with no size limit reports no blocks at all. */
-    if (fstatfs(dirfd(directory_of(keeper)), &space) < 0 || !space.f_blocks)
+    if (fstatfs(directory_of(keeper), &space) < 0 || !space.f_blocks)
         return INT64_MAX;
 
     uint64_t bytes = space.f_bavail * (uint64_t)space.f_bsize;
@@ -98,7 +98,7 @@ static uint64_t room(struct keeper *keeper)
 
 static void free_keeper(struct keeper *keeper)
 {
-    closedir(directory_of(keeper));
+    close(directory_of(keeper));
     free(container_of(keeper, struct directory_keeper, keeper));
 }
 
@@ -136,25 +136,31 @@ static int open_own(struct keeper *keeper, const char *name)
 int keeper_open_directory(const char *path, struct keeper **keeper, struct legacy *legacy,
                           struct error *error)
 {
-    DIR *directory = mkdir(path, 0700) == 0 || errno == EEXIST ? opendir(path) : NULL;
+    bool exists = mkdir(path, 0700) == 0 || errno == EEXIST;
+    int directory = exists ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    struct dirent **entries;
 
-    if (!directory)
+    if (directory < 0)
         return error_from_errno(error, "cannot open arena_dir %s", path);
-    if (check_directory(dirfd(directory), path, error) < 0) {
-        closedir(directory);
-        return error->code;
-    }
 
     struct directory_keeper *self = alloc_one(struct directory_keeper);
     *self = (struct directory_keeper){{create, forget, save, room, free_keeper}, directory};
     *keeper = &self->keeper;
+    if (check_directory(directory, path, error) < 0)
+        return error->code;
+
+    int count = scandirat(directory, ".", &entries, NULL, NULL);
+    if (count < 0)
+        return error_from_errno(error, "cannot list arena_dir %s", path);
     *legacy = (struct legacy){.state_fd = open_own(*keeper, STATE)};
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        uint32_t id = keeper_parse_name(entry->d_name);
-        int fd = id ? open_own(*keeper, entry->d_name) : -1;
+    for (int i = 0; i < count; i++) {
+        uint32_t id = keeper_parse_name(entries[i]->d_name);
+        int fd = id ? open_own(*keeper, entries[i]->d_name) : -1;
 
         if (fd >= 0)
             legacy_add(legacy, id, fd);
+        free(entries[i]);
     }
+    free(entries);
     return 0;
 }

@@ -130,7 +130,8 @@ void cache_stop(struct cache *cache)
 {
     size_t count;
 
-    if (cache->arena.keeper && !cache->arena.leaving)
+    /* One that never started must leave the last daemon's state as it found it. */
+    if (evtimer_pending(cache->ticker, NULL))
         state_save(cache);
     cache->stopping = cache->arena.leaving = true;
     if (cache->sources)

@@ -71,14 +71,14 @@ void file_outdate(struct file *file);
 void file_keep_table(struct file *file, const struct table *table);
 
 void file_set_table_size(struct file *file, uint64_t size);
-void file_add_pins(struct file *file, int count);
+void file_add_pins(struct file *file, int pins);
 void file_move(struct file *file, struct dataset *dataset);
 
 /* Of a resident file. */
 const struct record *file_record(const struct file *file);
 
 /* A new reference to every file, for a task that goes through them in slices. */
-struct file **files_snapshot(const struct cache *cache, size_t *count);
+struct file **files_snapshot(const struct cache *cache, size_t *file_count);
 
 /* The right to read a file, as the source granted it. It owns its references and its path. */
 struct ticket {

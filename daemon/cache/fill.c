@@ -227,7 +227,8 @@ static void place_table(struct fill *fill)
     }
     list_remove(&fill->link);
     fill->state = FILL_WORKING;
-    fill->commit = (struct task){.run = run_commit, .done = on_committed};
+    fill->commit.run = run_commit;
+    fill->commit.done = on_committed;
     if (segment_is_slight(fill->table_offset, size)) {
         run_commit(&fill->commit);
         inbox_post(cache->inbox, &fill->commit);

@@ -20,18 +20,18 @@ static inline bool pace_is_limited(const struct pace *pace)
 
 static inline bool pace_is_ready(const struct pace *pace)
 {
-    return !pace_is_limited(pace) || pace->ready_at <= clock_now();
+    return !pace || !pace->rate || pace->ready_at <= clock_now();
 }
 
 /* Cuts `bytes` down to about a tenth of a second's worth. */
 static inline uint64_t pace_trim(const struct pace *pace, uint64_t bytes)
 {
-    return pace_is_limited(pace) ? MIN(bytes, roundup(pace->rate / 10 + 1, 4096)) : bytes;
+    return pace && pace->rate ? MIN(bytes, roundup(pace->rate / 10 + 1, 4096)) : bytes;
 }
 
 static inline void pace_spend(struct pace *pace, uint64_t bytes)
 {
-    if (pace_is_limited(pace))
+    if (pace && pace->rate)
         pace->ready_at =
             MAX(pace->ready_at, clock_now() - 0.15) + (double)bytes / (double)pace->rate;
 }

@@ -91,12 +91,12 @@ static void drop(struct peer *peer, const struct error *error)
 
 static void write_reply(struct peer *peer)
 {
-    int sent = evbuffer_get_length(peer->reply)
-                   ? evbuffer_write_atmost(peer->reply, peer->fd, TURN_BYTES)
-                   : 0;
+    bool is_broken = evbuffer_get_length(peer->reply) &&
+                     evbuffer_write_atmost(peer->reply, peer->fd, TURN_BYTES) < 0 &&
+                     errno != EAGAIN && errno != EINTR;
 
     peer->wrote_at = clock_now();
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+    if (is_broken) {
         peer->state = PEER_WRITING;
         peer_close(peer);
     } else if (!evbuffer_get_length(peer->reply)) {

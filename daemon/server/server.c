@@ -56,9 +56,9 @@ static int identify(int fd, struct identity *identity, pid_t *pid, struct error 
         return error_from_errno(error, "cannot tell who is connecting");
     *pid = caller.pid;
 
-    /* With no buffer it fails, and says what size it needs. */
+    /* With no room it fails, and says what size it needs. */
     size = 0;
-    getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size);
+    getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){0}, &size);
     *identity =
         (struct identity){caller.uid, caller.gid, size / sizeof(gid_t), alloc_zeroed(size, 1)};
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, identity->groups, &size) < 0)
