@@ -3,8 +3,14 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/base/alloc.h"
+
+/* Enough that the loop takes a CPU from a worker at once. On Linux, each thread has its own. */
+enum {
+    NICENESS = 5
+};
 
 struct pool {
     struct inbox *inbox;
@@ -51,6 +57,7 @@ static void *work(void *argument)
 {
     struct pool *pool = argument;
 
+    (void)!nice(NICENESS);
     for (struct task *task; (task = next_task(pool));) {
         task->run(task);
         inbox_post(pool->inbox, task);
