@@ -4,7 +4,8 @@ Each runs in a process of its own, set up as stores.py shows. All start from the
 the local disk, dropped from the page cache. The time to the first batch includes starting a server
 and converting the files, but not importing. Every row is then read once and checked against the
 files, and what was written is flushed, before the hot batches are timed. CPU time and RAM include
-any server's. RAM is the growth in PSS, so it leaves out page cache that nobody maps.
+any server's. RAM is the growth in anonymous and shared memory, and the files that hot batches are
+read from, which must be in the page cache whether they are mapped or not.
 
 `tools/setup bench` installs each peer in a folder of its own under build/peers.
 """
@@ -18,7 +19,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -65,6 +66,14 @@ def check_every_row(method: Method, files: Workload) -> None:
             raise AssertionError(f"wrong rows from {path}")
 
 
+def memory_of(site: Site) -> int:
+    return pss(site.pids, "Pss_Anon") + pss(site.pids, "Pss_Shmem")
+
+
+def size_of(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths)
+
+
 def measure(name: str, files: Workload, root: Path, seconds: float) -> dict[str, Figure]:
     set_up, package = STORES[name]
     random = np.random.default_rng(0)
@@ -79,7 +88,7 @@ def measure(name: str, files: Workload, root: Path, seconds: float) -> dict[str,
 
         np.ones(2 * files.size, np.uint8)  # a virtual machine is slow to give a page the first time
         drop_from_page_cache(files.audio)
-        idle, began = pss(site.pids), time.perf_counter()
+        idle, began = memory_of(site), time.perf_counter()
         method = set_up(site)
         batch()
         first = time.perf_counter() - began
@@ -90,12 +99,14 @@ def measure(name: str, files: Workload, root: Path, seconds: float) -> dict[str,
         cpu = cpu_seconds(site.pids)
         while sum(times) < seconds:
             times.append(timed(batch))
+        converted = size_of(copies.rglob("*"))
+        page_cache = size_of(files.audio) if site.reads_originals else converted
         return {
             BATCH: Figure(statistics.median(times), "s"),
             CPU: Figure((cpu_seconds(site.pids) - cpu) / len(times), "s"),
-            RAM: Figure(pss(site.pids) - idle, "B"),
+            RAM: Figure(memory_of(site) - idle + page_cache, "B"),
             FIRST: Figure(first, "s"),
-            DISK: Figure(sum(path.stat().st_size for path in copies.rglob("*")), "B"),
+            DISK: Figure(converted, "B"),
         }
 
 

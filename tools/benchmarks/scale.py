@@ -3,11 +3,12 @@
 The files are on a tmpfs, served as a directory: on a small machine, nfs-ganesha would take
 minutes over 840,000 of them and be most of what is timed. The `latency` group warms the smaller
 set over NFS. Each round starts a new daemon. Rounds of the two sizes take turns, and the median
-counts. `refresh` does the same work as one pass of the sweep.
+counts. `refresh` does the same work as one pass of the sweep, which is off so that it falls into no
+other timing.
 
 Overhead is the daemon's own memory once all that is done: its heap and its index. The arena is
 counted apart, because `--capacity` bounds it. A hot read opens a random one of all the files and
-slices it, so at the larger size it misses every CPU cache.
+slices it, so at the larger size it misses every CPU cache. The group takes about 8 GB of RAM.
 """
 
 from __future__ import annotations
@@ -51,7 +52,8 @@ def hot_read(clips: Workload) -> float:
 
 
 def one_round(bench: Bench, clips: Workload) -> dict[str, float]:
-    with Daemon(bench.directory(), "--source", clips.root, "--capacity", "8G") as daemon:
+    flags = ["--source", clips.root, "--capacity", "8G", "--revalidate", 0]
+    with Daemon(bench.directory(), *flags) as daemon:
         os.environ["FEATURECACHE_SOCKET"] = str(daemon.socket)
 
         def ls() -> None:

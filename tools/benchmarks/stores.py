@@ -35,6 +35,7 @@ class Site:
     scratch: Path
     stack: contextlib.ExitStack
     pids: list[int] = field(default_factory=list)
+    reads_originals: bool = False  # for every batch
 
     def serve(self, *command: Any) -> subprocess.Popen[bytes]:
         server = self.stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
@@ -72,6 +73,7 @@ def page_cache(site: Site) -> Method:
     """vmtouch locks the files in RAM. The first batch does not wait for it."""
     if not shutil.which("vmtouch"):
         raise ImportError("no vmtouch on the PATH")
+    site.reads_originals = True
     site.serve("vmtouch", "-l", *site.files.audio)
     return _slicing([np.asarray(np.load(path, mmap_mode="r")) for path in site.files.audio])
 
