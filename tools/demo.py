@@ -27,7 +27,7 @@ from benchmarks.host import meminfo, pss
 from rig import workload
 from rig.build import FEATURECTL, PROJECT
 from rig.daemon import Daemon
-from rig.nfs import NfsServer, NfsUnavailable
+from rig.nfs import NfsServer, NfsUnavailable, free_port
 from rig.scratch import interruptible, scratch_directory
 from rig.workload import AUDIO_WIDTH, BATCH_SIZE, FRAMES, WINDOW, Workload
 
@@ -102,6 +102,29 @@ def clips_that_fit(ranks: int) -> int:
     ram = (meminfo("MemAvailable") * 0.8 - ranks * BUFFERS_PER_RANK) / (2 + ranks)
     disk = shutil.disk_usage(tempfile.gettempdir()).free / 2
     return max(min(int(min(ram, disk) / CLIP_BYTES), CLIPS), LEAST_CLIPS)
+
+
+def train(files: Workload, daemon: Daemon, ranks: int) -> None:
+    """Starts the ranks as torchrun would. In Debian's PyTorch, which lacks libuv, that cannot."""
+    command = [sys.executable, PROJECT / "examples" / "train.py", files.root, "--batch-size=8"]
+    env = daemon.env | {
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks)),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "USE_LIBUV": "0",
+        "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    print(f"  $ python examples/train.py DATA --batch-size 8   # as {ranks} ranks", flush=True)
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for rank in range(ranks):
+            own = env | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank))
+            processes.append(stack.enter_context(subprocess.Popen(command, env=own)))
+            stack.callback(processes[-1].terminate)
+        if any(process.wait() for process in processes):
+            sys.exit("demo: a rank failed")
 
 
 def serve(files: Workload, stack: contextlib.ExitStack) -> str:
@@ -205,7 +228,7 @@ def parse_options() -> argparse.Namespace:
 
 def run(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     scratch = stack.enter_context(scratch_directory("fc-demo-"))
-    # What the ranks and torchrun leave behind then goes with it.
+    # What the ranks leave behind then goes with it.
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     heading("1. Make a dataset")
     say(
@@ -233,14 +256,7 @@ def run(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
 
     heading("5. Train a small model from the same copy")
     say("The clips are noise, so the loss stays near 1.")
-    launch = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={options.ranks}"]
-    os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
-    show(
-        daemon,
-        f"torchrun --nproc-per-node {options.ranks} examples/train.py DATA --batch-size 8",
-        *[sys.executable, "-m", "torch.distributed.run", *launch],
-        *[PROJECT / "examples" / "train.py", files.root, "--batch-size=8"],
-    )
+    train(files, daemon, options.ranks)
 
     heading("6. Look at the cache")
     show(daemon, "featurectl status", FEATURECTL, "status")

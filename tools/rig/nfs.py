@@ -35,6 +35,8 @@ _CONFIG = """
 NFS_CORE_PARAM {{
     Bind_addr = 127.0.0.1; NFS_Port = {nfs_port}; MNT_Port = {mount_port}; Protocols = 3;
     Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false;
+    # Version 6 otherwise needs CAP_SYS_RESOURCE. Version 4 only warns of a key that it lacks.
+    Allow_Set_Io_Flusher_Fail = true;
 }}
 NFSV4 {{ Graceless = true; RecoveryRoot = "{state}"; }}
 NFS_KRB5 {{ Active_krb5 = false; }}
@@ -52,7 +54,7 @@ class NfsUnavailable(RuntimeError):
     """No NFS server can run here. The message says why."""
 
 
-def _free_port() -> int:
+def free_port() -> int:
     """Below the ephemeral range, so that no connection takes it while the server is down."""
     while True:
         port = random.SystemRandom().randrange(10000, 32000)
@@ -90,9 +92,9 @@ class NfsServer:
     ) -> None:
         self._program = _find_ganesha()
         self.export = Path(export).resolve()
-        self.nfs_port = self.mount_port = _free_port()
+        self.nfs_port = self.mount_port = free_port()
         while self.mount_port == self.nfs_port:
-            self.mount_port = _free_port()
+            self.mount_port = free_port()
         self._state = Path(tempfile.mkdtemp(prefix="fc-nfs-"))
         self.log = self._state / "log"
         (self._state / "conf").write_text(
@@ -151,7 +153,7 @@ class NfsServer:
         lines = self.log.read_text(errors="replace").splitlines()
         causes = [line for line in lines if any(w in line for w in (":CRIT", ":MAJ", ":FATAL"))]
         raise NfsUnavailable(
-            f"nfs-ganesha cannot export {self.export} (it cannot export overlayfs):\n"
+            f"nfs-ganesha cannot export {self.export}, as on overlayfs or without /etc/mtab:\n"
             + "\n".join((causes or lines)[-5:])
         )
 
