@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,11 @@ from rig.daemon import Daemon
 from rig.nfs import NfsServer, NfsUnavailable, Proxy
 
 sys.path.insert(0, str(PYTHON_PATH))
+
+# A background job, or nohup, ignores these, and every process under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):
