@@ -147,7 +147,12 @@ def test_pt_with_parameters_shared_storage_and_torch_types(data):
     value = {
         "state": torch.nn.BatchNorm1d(2).state_dict(keep_vars=True),
         "views": (base[:8], base[4:]),
-        "types": (base.shape, base.dtype, base.device, base.to(torch.uint16)),
+        "types": (
+            base.shape,
+            base.dtype,
+            base.device,
+            base.to(getattr(torch, "uint16", torch.int16)),
+        ),
     }
     torch.save(value, data / "a.pt")
     loaded = fc.load(data / "a.pt")

@@ -85,6 +85,7 @@ def test_ranks_come_from_the_environment(make, monkeypatch):
     monkeypatch.setenv("RANK", "2")
     monkeypatch.setenv("WORLD_SIZE", "3")
     assert samples_of(make()) == expected
+    assert samples_of(make(world_size=1)) == samples_of(make(rank=0, world_size=1))
 
 
 @pytest.mark.parametrize("by_length", [False, True])

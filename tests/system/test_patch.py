@@ -288,6 +288,19 @@ def rewrite_elsewhere(path, content):
     subprocess.run([sys.executable, "-c", script, path], input=content, check=True)
 
 
+def test_a_write_through_a_dir_fd_is_read_back(patched, data):
+    for name, value in ("written", 1), ("replaced", 1), ("next", 2):
+        np.save(data / name, value)
+    directory = os.open(data, os.O_RDONLY)
+    with patched(data):
+        assert np.load(data / "written.npy") == np.load(data / "replaced.npy") == 1
+        with open(os.open("written.npy", os.O_WRONLY, dir_fd=directory), "wb") as file:
+            np.save(file, 2)
+        os.replace("next.npy", "replaced.npy", src_dir_fd=directory, dst_dir_fd=directory)
+        assert np.load(data / "written.npy") == np.load(data / "replaced.npy") == 2
+    os.close(directory)
+
+
 def test_check_sees_what_another_process_wrote(patched, files):
     with patched(files, check=True) as counts:
         assert np.load(files / "a.npy").shape == (50, 4)

@@ -21,7 +21,7 @@ SCRIPTS = {
         """
         import numpy as np
         with np.load("a.npz") as z:
-            print(z.files, type(z), z, [z[name].sum() for name in z.files])
+            print(z.files, type(z), repr(z).split(" at ")[0], [z[name].sum() for name in z.files])
         """,
     ),
     "npz rewritten with another key": (

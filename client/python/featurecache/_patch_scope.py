@@ -30,6 +30,14 @@ def _spellings(path: str) -> set[str]:
     return {os.path.abspath(path), os.path.realpath(path)}
 
 
+def _may_have_dir_fd(event: str, arguments: tuple[Any, ...]) -> bool:
+    """os.open's event, the one with no mode, does not say. The others end with theirs, or -1."""
+    if event == "open":
+        return arguments[1] is None
+    ends = arguments[-2:] if event in ("os.link", "os.rename") else arguments[-1:]
+    return event != "os.truncate" and any(fd not in (-1, None) for fd in ends)
+
+
 class Roots:
     """Paths that were given, and with `follow` the datasets that are warmed or pinned."""
 
@@ -79,6 +87,7 @@ class Writes:
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._trees: set[str] = set()
+        self._leaves: set[str] = set()  # of names that may have been relative to a dir_fd
         self._inodes: set[int] = set()  # these find a file by its other names
         self._watching = False
 
@@ -89,6 +98,8 @@ class Writes:
             if event in _CHANGES and (event != "open" or arguments[2] & os.O_ACCMODE):
                 for position in _CHANGES[event]:
                     self.note(arguments[position], deep=event not in _SHALLOW)
+                    if _may_have_dir_fd(event, arguments):
+                        self._note_leaf(arguments[position])
 
         if not self._watching:
             self._watching = True
@@ -106,10 +117,14 @@ class Writes:
         except (OSError, TypeError, ValueError):
             pass
 
+    def _note_leaf(self, target: Any) -> None:
+        if isinstance(target, (str, bytes, os.PathLike)) and not os.path.isabs(target):
+            self._leaves.add(os.path.basename(os.fsdecode(target)))
+
     def has_name(self, path: str) -> bool:
         if "/." in path or "//" in path:
             path = os.path.normpath(path)
-        if path in self._names:
+        if path in self._names or (self._leaves and path.rpartition("/")[2] in self._leaves):
             return True
         while self._trees and (path := path.rpartition("/")[0]):
             if path in self._trees:

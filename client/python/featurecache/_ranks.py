@@ -68,6 +68,8 @@ class Ranks:
 
     @classmethod
     def find(cls, rank: int | None, world_size: int | None, by_node: bool) -> Ranks:
+        if rank is None and world_size == 1:
+            rank = 0
         if rank is None or world_size is None:
             launched = _launched_as()
             rank = launched[0] if rank is None else rank
