@@ -84,7 +84,7 @@ def test_a_missing_path_gets_no_verdict(data):
 
 def test_a_frozen_daemon_does_not_hang_it(daemon):
     daemon.process.send_signal(signal.SIGSTOP)
-    assert "did not answer" in ctl_json("doctor", expect=1, timeout=60)["error"]
+    assert "not answer" in ctl_json("doctor", expect=1, timeout=60)["error"]
 
 
 @pytest.mark.skipif(

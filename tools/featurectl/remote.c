@@ -62,10 +62,14 @@ static bool is_past(void *deadline)
 static int exchange(const json_t *request, char **reply, struct fc_error *error)
 {
     char *text = alloc_check(json_dumps(request, JSON_COMPACT));
-    double deadline = clock_now() + patience;
+    double began = clock_now();
+    double deadline = began + patience;
 
     fc_set_interrupt(is_past, &deadline);
     int result = connection ? 0 : fc_connect(connect_flags, &connection, error);
+    /* Where there is no daemon the refusal comes at once. A slow one means that it is stuck. */
+    if (result == -EHOSTDOWN && connect_flags & FC_NO_WAIT && clock_now() - began > 1)
+        result = -ETIMEDOUT;
     if (!result)
         result = fc_control(connection, text, reply, error);
     fc_set_interrupt(NULL, NULL);

@@ -144,8 +144,17 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
             given = (
                 getattr(source.raw, "name", None) if type(source) is io.BufferedReader else source
             )
-            if not report and type(given) is str and given.rpartition("/")[0] in roots.outside:
-                return original(*args, **kwargs)  # the commonest miss, so it makes no other call
+            # The commonest misses, which make no other call.
+            if (
+                not report
+                and type(given) is str
+                and (
+                    state.loads.is_still_refused(given)
+                    if given in state.refused
+                    else given.rpartition("/")[0] in roots.outside
+                )
+            ):
+                return original(*args, **kwargs)
 
             path = reason = None
             try:
