@@ -139,9 +139,13 @@ static void prepare_process(void)
     /* Even event_add() allocates, and an event that was not added is a hang. */
     event_set_mem_functions(allocate, reallocate, free);
     signal(SIGPIPE, SIG_IGN);
-    /* Left to adapt, glibc keeps a long listing's or a parse's memory in every thread. */
-    mallopt(M_MMAP_THRESHOLD, 512 << 10);
-    mallopt(M_TRIM_THRESHOLD, 1 << 20);
+    /*
+     * libnfs allocates a buffer for each 1 MiB reply, which must not cost page faults each time; yet
+     * an idle daemon should be small. Only the first heap can be trimmed in full, so there is one.
+     */
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    mallopt(M_ARENA_MAX, 1);
     /* Each segment and each client takes an fd, and the usual soft limit is 1,024. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

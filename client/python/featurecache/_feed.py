@@ -10,6 +10,7 @@ round trips overlap.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import itertools
 import os
@@ -80,6 +81,9 @@ class _Lane:
         self._tasks.put(None)
 
     def _work(self) -> None:
+        # Being woken must not take the CPU from the training thread, which is who wakes us.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while task := self._tasks.get():
             task.run(abandoned=self.closed)
             del task  # or it would keep a batch's buffers from being reused
