@@ -1,7 +1,6 @@
 /* featurecached: puts the layers together, runs the loop, and answers to signals and to systemd. */
 #include <event2/event.h>
 #include <event2/http.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -139,13 +138,7 @@ static void prepare_process(void)
     /* Even event_add() allocates, and an event that was not added is a hang. */
     event_set_mem_functions(allocate, reallocate, free);
     signal(SIGPIPE, SIG_IGN);
-    /*
-     * libnfs allocates a buffer for each 1 MiB reply, which must not cost page faults each time; yet
-     * an idle daemon should be small. Only the first heap can be trimmed in full, so there is one.
-     */
-    mallopt(M_MMAP_THRESHOLD, 4 << 20);
-    mallopt(M_TRIM_THRESHOLD, 64 << 20);
-    mallopt(M_ARENA_MAX, 1);
+    heap_configure();
     /* Each segment and each client takes an fd, and the usual soft limit is 1,024. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

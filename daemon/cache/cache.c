@@ -52,7 +52,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     repack_next(cache);
     sweep_tick(cache);
     pins_tick(cache);
-    parse_tick(cache);
+    heap_tick(&cache->heap, cache->parsers, cache->promised || cache->in_transit || cache->sweep_count);
     forget_idle(cache);
     state_save_soon(cache);
 }
@@ -152,7 +152,7 @@ void cache_stop(struct cache *cache)
 bool cache_is_quiet(const struct cache *cache)
 {
     return list_is_empty(&cache->principals) && !cache->arena.segment_count && !cache->repack &&
-           !cache->pump_posted && !cache->is_trimming;
+           !cache->pump_posted && !cache->heap.is_trimming;
 }
 
 void cache_free(struct cache *cache)

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "daemon/arena/arena.h"
+#include "daemon/base/heap.h"
 #include "daemon/base/map.h"
 #include "daemon/cache/pace.h"
 #include "daemon/settings.h"
@@ -52,6 +53,7 @@ struct cache {
     struct disk *disk;
     struct pool *parsers;
     struct arena arena;
+    struct heap heap;
     struct event *ticker;
     const struct settings *settings;
     struct counters counters;
@@ -85,6 +87,7 @@ struct cache {
         uint64_t bytes;
         unsigned count;
     } lanes[2];         /* background, then urgent */
+    struct fill_lane siding; /* fills whose source is down, which must not hold up the others */
     struct list hungry; /* fills that have pieces still to ask for */
     struct list parsed; /* fills whose tables wait for room */
     uint64_t promised;  /* a guess at the tables of the fills in flight */
@@ -93,11 +96,6 @@ struct cache {
     struct pace pace;
     struct task pump;
     bool pump_posted;
-
-    /* parse.c */
-    double parsed_at; /* or 0, if the heap has been trimmed since */
-    struct task trim;
-    bool is_trimming;
 
     /* transit.c */
     uint64_t in_transit;

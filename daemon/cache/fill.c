@@ -113,6 +113,19 @@ static void wait_for_room(struct fill *fill)
     requeue(fill->memory ? waiting->next : waiting, fill);
 }
 
+static void change_lane(struct fill *fill, struct fill_lane *lane)
+{
+    if (fill->lane) {
+        fill->lane->bytes -= weight_of(fill);
+        fill->lane->count--;
+    }
+    fill->lane = lane;
+    if (lane) {
+        lane->bytes += weight_of(fill);
+        lane->count++;
+    }
+}
+
 /* Gives back all that admission took. The record is dead unless its file was loaded. */
 static void leave_shelf(struct fill *fill)
 {
@@ -124,8 +137,7 @@ static void leave_shelf(struct fill *fill)
         shelf_bury(fill->shelf, fill->offset, fill->record->block.length);
     shelf_end_fill(fill->shelf);
     fill->shelf = NULL;
-    fill->lane->bytes -= weight_of(fill);
-    fill->lane->count--;
+    change_lane(fill, NULL);
     cache->promised -= weight_of(fill);
     cache->unfilled -= fill->unfilled;
     free(fill->parse.result.table);
@@ -273,6 +285,7 @@ static void wake_clients(struct fill *fill, int status)
 static void stall(struct fill *fill, struct piece *piece)
 {
     wake_clients(fill, -EHOSTDOWN);
+    change_lane(fill, &cache_of(fill)->siding);
     list_append(&fill->stalled, &piece->task.link);
     fill->retry_at = clock_now() + OUTAGE_RETRY_SECONDS;
     requeue(&cache_of(fill)->hungry, fill);
@@ -414,11 +427,9 @@ static bool admit(struct fill *fill, struct fill_lane *lane)
     }
 
     fill->record = segment_at(fill->shelf->segment, fill->offset);
-    fill->lane = lane;
+    change_lane(fill, lane);
     fill->asked = 0;
     fill->unfilled = size_of(fill);
-    lane->bytes += weight_of(fill);
-    lane->count++;
     cache->promised += weight_of(fill);
     cache->unfilled += fill->unfilled;
     fill->state = FILL_FETCHING;

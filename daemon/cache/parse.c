@@ -1,14 +1,10 @@
 #include "daemon/cache/parse.h"
 
-#include <malloc.h>
-
 #include "daemon/base/pool.h"
 
 enum {
     MIN_MEMORY_LIMIT = 64 << 20
 };
-
-static const double TRIM_AFTER_SECONDS = 0.5;
 
 uint64_t parse_memory_limit(const struct cache *cache)
 {
@@ -31,7 +27,6 @@ static void on_run(struct task *task)
 
 void parse_start(struct cache *cache, struct parse *parse)
 {
-    cache->parsed_at = clock_now();
     parse->input.max_table_size = parse_memory_limit(cache);
     parse->result = (struct format_result){0};
     parse->task = (struct task){.run = run, .done = on_run};
@@ -44,25 +39,4 @@ void parse_whole(struct cache *cache, struct parse *parse, const void *bytes, ui
     parse->input = (struct format_input){
         .bytes = bytes, .size = size, .present = &parse->whole, .present_count = size > 0};
     parse_start(cache, parse);
-}
-
-static void run_trim(struct task *task)
-{
-    malloc_trim(0);
-}
-
-static void on_trimmed(struct task *task)
-{
-    container_of(task, struct cache, trim)->is_trimming = false;
-}
-
-void parse_tick(struct cache *cache)
-{
-    if (cache->parsed_at == 0 || cache->is_trimming || cache->promised ||
-        clock_now() - cache->parsed_at < TRIM_AFTER_SECONDS)
-        return;
-    cache->parsed_at = 0;
-    cache->is_trimming = true;
-    cache->trim = (struct task){.run = run_trim, .done = on_trimmed};
-    pool_submit(cache->parsers, &cache->trim);
 }

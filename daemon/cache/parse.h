@@ -28,6 +28,3 @@ void parse_whole(struct cache *cache, struct parse *parse, const void *bytes, ui
 
 /* The most heap that parsing one file may take, for its bytes or for its table. */
 uint64_t parse_memory_limit(const struct cache *cache);
-
-/* Each thread's heap keeps the pages of its last parse. Once parsing stops, this returns them. */
-void parse_tick(struct cache *cache);

@@ -140,3 +140,18 @@ def test_a_half_written_file_does_not_live_on_in_the_disk_tier(tmpfs, start_daem
     daemon.ctl("warm", path)
     daemon.ctl("refresh")
     assert fc.read_bytes(path) == path.read_bytes()
+
+
+@pytest.mark.timeout(120)
+def test_fills_from_a_dead_source_make_way_for_another(start_daemon, nfs, proxy, scratch, data):
+    for i in range(3):
+        with (data / f"{i}.bin").open("wb") as file:
+            file.truncate(64 * MIB)
+    expected = save(scratch / "local" / "a.npy", 1)
+    daemon = start_daemon("--source", f"{data}={proxy.url}", "--source", scratch / "local")
+    proxy.hang(0, times=1_000_000)
+    daemon.ctl("warm", "--no-wait", data)
+    eventually(lambda: proxy.faults)
+    nfs.kill()
+    daemon.ctl("warm", scratch / "local")
+    assert np.array_equal(read(scratch / "local" / "a.npy"), expected)

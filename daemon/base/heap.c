@@ -1,0 +1,43 @@
+#include "daemon/base/heap.h"
+
+#include <malloc.h>
+
+#include "proto/clock.h"
+
+static const double AFTER_WORK_SECONDS = 0.5;
+static const double WHILE_IDLE_SECONDS = 5;
+
+/*
+ * libnfs allocates a buffer for each 1 MiB reply, which must not cost page faults each time. Only
+ * glibc's first heap can be trimmed in full, so there is one.
+ */
+void heap_configure(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    mallopt(M_ARENA_MAX, 1);
+}
+
+static void run_trim(struct task *task)
+{
+    malloc_trim(0);
+}
+
+static void on_trimmed(struct task *task)
+{
+    container_of(task, struct heap, trim)->is_trimming = false;
+}
+
+void heap_tick(struct heap *heap, struct pool *pool, bool is_busy)
+{
+    double now = clock_now();
+
+    if (is_busy)
+        heap->trim_at = now + AFTER_WORK_SECONDS;
+    if (heap->is_trimming || now < heap->trim_at)
+        return;
+    heap->trim_at = now + WHILE_IDLE_SECONDS;
+    heap->is_trimming = true;
+    heap->trim = (struct task){.run = run_trim, .done = on_trimmed};
+    pool_submit(pool, &heap->trim);
+}
