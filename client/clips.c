@@ -4,9 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    PEEK_BATCH = 4096
-};
+enum { PEEK_BATCH = 4096 };
 
 /* The windows of one batch, and the files that they are in. */
 struct draw {

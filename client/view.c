@@ -4,9 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    LISTED_KEYS_SIZE = 512
-};
+enum { LISTED_KEYS_SIZE = 512 };
 
 const struct table_array *view_lookup(const struct file *file, const char *key)
 {

@@ -13,9 +13,7 @@
  */
 #pragma once
 
-enum {
-    ERROR_TEXT_SIZE = 1024
-};
+enum { ERROR_TEXT_SIZE = 1024 };
 
 struct error {
     int code;

@@ -66,9 +66,7 @@ static inline uint64_t index_page_find(const struct index_page *page, struct pat
     return found ? atomic_load_explicit(&page->slots[at].location, memory_order_acquire) : 0;
 }
 
-enum {
-    ROSTER_BITS = 1 << 20
-};
+enum { ROSTER_BITS = 1 << 20 };
 
 struct roster_page {
     _Atomic uint32_t retirements; /* a futex, woken after a segment's bit is cleared */
@@ -82,9 +80,7 @@ static inline bool roster_page_keeps(const struct roster_page *page, uint32_t se
     return atomic_load_explicit(&page->kept[bit / 64], memory_order_relaxed) >> bit % 64 & 1;
 }
 
-enum {
-    REPORT_MARKS = 1024
-};
+enum { REPORT_MARKS = 1024 };
 
 struct report_page {
     _Atomic uint64_t hits;         /* reads served from a mapped segment, ever */

@@ -19,9 +19,7 @@ enum table_format {
     TABLE_TORCH,
 };
 
-enum {
-    TABLE_MAX_DIMENSIONS = 32
-};
+enum { TABLE_MAX_DIMENSIONS = 32 };
 
 /* Joins the parts of a stored key. No part holds it, which "/" cannot promise. */
 #define TABLE_KEY_SEPARATOR '\x01'

@@ -10,9 +10,7 @@
 
 #include <stdint.h>
 
-enum {
-    TREE_MAX_DEPTH = 100
-};
+enum { TREE_MAX_DEPTH = 100 };
 
 enum tree_flags {
     TREE_NEEDS_TRUST = 1 << 0, /* torch.load(weights_only=True) may refuse it, or warn */

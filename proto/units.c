@@ -7,9 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum {
-    UNIT_SIZE = 8
-};
+enum { UNIT_SIZE = 8 };
 
 /* Splits "1.5 GiB" into its number and unit. By hand, because strtod() follows the locale. */
 static bool split(const char *text, double *number, char unit[UNIT_SIZE])

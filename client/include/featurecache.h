@@ -66,9 +66,7 @@ int fc_read(struct fc_file *file, uint64_t offset, size_t length, void *to, stru
 
 /* Arrays. A key is "motion/exp", or NULL for a file's only array. */
 
-enum {
-    FC_MAX_DIMENSIONS = 32
-};
+enum { FC_MAX_DIMENSIONS = 32 };
 
 struct fc_array {
     const char *dtype; /* NumPy's "<f2", or PyTorch's "bfloat16"; valid until fc_close() */

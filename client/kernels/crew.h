@@ -4,9 +4,7 @@
  */
 #pragma once
 
-enum {
-    CREW_MOST_HELPERS = 63
-};
+enum { CREW_MOST_HELPERS = 63 };
 
 /*
  * Calls work(argument) here and on up to `helpers` other threads, and returns when every call has.

@@ -14,9 +14,7 @@
 #include "proto/clock.h"
 #include "proto/index.h"
 
-enum {
-    PAGE_THREADS = 4
-};
+enum { PAGE_THREADS = 4 };
 
 /* A client's janitor needs milliseconds. What is still mapped after this long has a view on it. */
 static const double RELEASE_SECONDS = 2;

@@ -59,9 +59,7 @@ struct disk_copy;
 struct disk_copy *disk_copy_begin(struct disk *disk, const struct file_version *version,
                                   const char *path, uid_t owner);
 
-enum {
-    DISK_PIECE_ALIGNMENT = 1 << 20
-};
+enum { DISK_PIECE_ALIGNMENT = 1 << 20 };
 
 /* One at a time and in order. Each but the last is a multiple of DISK_PIECE_ALIGNMENT long. */
 struct disk_write {

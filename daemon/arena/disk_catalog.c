@@ -17,9 +17,7 @@
 #define CATALOG "catalog"
 #define NEW_CATALOG "catalog.new"
 
-enum {
-    FORMAT_VERSION = 1
-};
+enum { FORMAT_VERSION = 1 };
 
 /* In the host's byte order. Only as much of `path` is stored as it has, with no NUL. */
 struct record {

@@ -3,9 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    FIRST_SLOT_COUNT = 4096
-};
+enum { FIRST_SLOT_COUNT = 4096 };
 
 static int create(struct index *index, uint64_t slot_count, struct error *error)
 {

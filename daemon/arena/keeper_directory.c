@@ -22,9 +22,7 @@ static const char STATE[] = "featurecache-state";
 static const char NEW_STATE[] = "featurecache-state.new";
 
 /* Left free on the tmpfs, so that the state can be saved when the segments have filled it. */
-enum {
-    STATE_ROOM = 256 << 10
-};
+enum { STATE_ROOM = 256 << 10 };
 
 struct directory_keeper {
     struct keeper keeper;

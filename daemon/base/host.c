@@ -16,9 +16,7 @@
 #include "daemon/base/alloc.h"
 #include "proto/path.h"
 
-enum {
-    TEXT_SIZE = 8192
-};
+enum { TEXT_SIZE = 8192 };
 
 enum group_file {
     HARD_LIMIT,

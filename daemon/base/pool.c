@@ -8,9 +8,7 @@
 #include "daemon/base/alloc.h"
 
 /* Enough that the loop takes a CPU from a worker at once. On Linux, each thread has its own. */
-enum {
-    NICENESS = 5
-};
+enum { NICENESS = 5 };
 
 struct pool {
     struct inbox *inbox;

@@ -7,11 +7,7 @@
 #include <unistd.h>
 
 static _Thread_local struct io_uring ring;
-static _Thread_local enum {
-    RING_UNTRIED,
-    RING_READY,
-    RING_ABSENT
-} state;
+static _Thread_local enum { RING_UNTRIED, RING_READY, RING_ABSENT } state;
 static pthread_key_t thread_end;
 
 static void end_ring(void *unused)

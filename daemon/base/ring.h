@@ -9,9 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum {
-    RING_DEPTH = 16
-};
+enum { RING_DEPTH = 16 };
 
 /* Empty when zeroed. */
 struct ring_batch {

@@ -52,7 +52,8 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     repack_next(cache);
     sweep_tick(cache);
     pins_tick(cache);
-    heap_tick(&cache->heap, cache->parsers, cache->promised || cache->in_transit || cache->sweep_count);
+    heap_tick(&cache->heap, cache->parsers,
+              cache->promised || cache->in_transit || cache->sweep_count);
     forget_idle(cache);
     state_save_soon(cache);
 }

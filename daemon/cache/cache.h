@@ -19,9 +19,7 @@
 #include "proto/index.h"
 
 /* Bucket i counts reads from a source that took at most LATENCY_BASE * 2^i; the last, the rest. */
-enum {
-    LATENCY_BUCKETS = 16
-};
+enum { LATENCY_BUCKETS = 16 };
 #define LATENCY_BASE 0.00025
 
 struct counters {
@@ -86,13 +84,13 @@ struct cache {
         struct list waiting;
         uint64_t bytes;
         unsigned count;
-    } lanes[2];         /* background, then urgent */
+    } lanes[2];              /* background, then urgent */
     struct fill_lane siding; /* fills whose source is down, which must not hold up the others */
-    struct list hungry; /* fills that have pieces still to ask for */
-    struct list parsed; /* fills whose tables wait for room */
-    uint64_t promised;  /* a guess at the tables of the fills in flight */
-    uint64_t unfilled;  /* reserved, and so used, but not yet taken from the host */
-    double refused_at;  /* since when the urgent lane has been waiting for room, or 0 */
+    struct list hungry;      /* fills that have pieces still to ask for */
+    struct list parsed;      /* fills whose tables wait for room */
+    uint64_t promised;       /* a guess at the tables of the fills in flight */
+    uint64_t unfilled;       /* reserved, and so used, but not yet taken from the host */
+    double refused_at;       /* since when the urgent lane has been waiting for room, or 0 */
     struct pace pace;
     struct task pump;
     bool pump_posted;
@@ -155,6 +153,4 @@ void cache_free(struct cache *cache);
 #define PATIENCE_LONG 30.0
 
 /* How many files one slice of a long task handles before the loop looks at its sockets. */
-enum {
-    SLICE = 256
-};
+enum { SLICE = 256 };

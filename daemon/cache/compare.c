@@ -6,9 +6,7 @@
 
 #include "daemon/base/alloc.h"
 
-enum {
-    PIECE_SIZE = 1 << 20
-};
+enum { PIECE_SIZE = 1 << 20 };
 
 bool compare_is_possible(const struct file *file)
 {

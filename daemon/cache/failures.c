@@ -3,9 +3,7 @@
 #include "daemon/base/json.h"
 #include "proto/error.h"
 
-enum {
-    MAX_NAMED = 1000
-};
+enum { MAX_NAMED = 1000 };
 
 void failures_add(struct failures *failures, const char *path, int status, const char *reason)
 {

@@ -12,14 +12,10 @@
 #include "proto/table.h"
 
 /* What a plain array's table takes, which is the guess until a file has been parsed. */
-enum {
-    USUAL_TABLE_SIZE = 192
-};
+enum { USUAL_TABLE_SIZE = 192 };
 
 /* The heap that the larger tables of files that are not resident may take between them. */
-enum {
-    KEPT_TABLES_BUDGET = 64 << 20
-};
+enum { KEPT_TABLES_BUDGET = 64 << 20 };
 
 static uint64_t hash_id(const struct file_id *id)
 {

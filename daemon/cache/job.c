@@ -7,9 +7,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/json.h"
 
-enum {
-    MAX_RUNNING_PER_USER = 1024
-};
+enum { MAX_RUNNING_PER_USER = 1024 };
 
 static const double REMEMBER_SECONDS = 60;
 static const double STALL_SECONDS = 1;

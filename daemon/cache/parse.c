@@ -2,9 +2,7 @@
 
 #include "daemon/base/pool.h"
 
-enum {
-    MIN_MEMORY_LIMIT = 64 << 20
-};
+enum { MIN_MEMORY_LIMIT = 64 << 20 };
 
 uint64_t parse_memory_limit(const struct cache *cache)
 {

@@ -5,9 +5,7 @@
 #include "daemon/format/format.h"
 
 /* Enough that a few files which are slow to parse leave a thread for everyone else. */
-enum {
-    PARSE_THREADS = 8
-};
+enum { PARSE_THREADS = 8 };
 
 struct parse {
     struct format_input input; /* but for `max_table_size`, which is set here */

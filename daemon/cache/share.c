@@ -8,9 +8,7 @@
 #include "daemon/cache/repack.h"
 
 /* A dataset with many shelves closes one early only if it is this quiet, or they would be tiny. */
-enum {
-    FEW_SHELVES = 64
-};
+enum { FEW_SHELVES = 64 };
 static const double QUIET_SECONDS = 1;
 
 static const double DENIAL_SECONDS = 30;

@@ -9,9 +9,7 @@
 #include "daemon/cache/file.h"
 
 /* The most that a shelf of more than one file holds, but for their tables. */
-enum {
-    SHELF_MAX_LIMIT = 256 << 20
-};
+enum { SHELF_MAX_LIMIT = 256 << 20 };
 
 struct shelf {
     struct map_link by_id;

@@ -6,9 +6,7 @@
 
 #include "daemon/cache/cache.h"
 
-enum {
-    STATE_FORMAT = 1
-};
+enum { STATE_FORMAT = 1 };
 
 /* Saves it now, if it has changed. */
 void state_save(struct cache *cache);

@@ -1,8 +1,6 @@
 #include "daemon/cache/transit.h"
 
-enum {
-    TRANSIT_BUDGET = 512 << 20
-};
+enum { TRANSIT_BUDGET = 512 << 20 };
 
 static void admit(struct cache *cache)
 {

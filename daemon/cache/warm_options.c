@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-enum {
-    MAX_NAME_LENGTH = 255
-};
+enum { MAX_NAME_LENGTH = 255 };
 
 static bool is_given(const json_t *value)
 {

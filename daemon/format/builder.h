@@ -3,9 +3,7 @@
 
 #include "daemon/format/lookup.h"
 
-enum {
-    BUILDER_ARRAY_ALIGNMENT = 64
-};
+enum { BUILDER_ARRAY_ALIGNMENT = 64 };
 
 /* Empty when zeroed. Whoever made it frees `bytes`. */
 struct builder {

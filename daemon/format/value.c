@@ -6,9 +6,7 @@
 #include "daemon/format/array.h"
 #include "daemon/format/global.h"
 
-enum {
-    MAX_TEXT_SIZE = 4096
-};
+enum { MAX_TEXT_SIZE = 4096 };
 
 struct value *value_new(struct parser *parser, unsigned kind)
 {

@@ -11,9 +11,7 @@
 #include "daemon/server/requests.h"
 
 /* A request larger than this is parsed on a worker. */
-enum {
-    SMALL_REQUEST = 64 << 10
-};
+enum { SMALL_REQUEST = 64 << 10 };
 
 enum targeting {
     TARGETS_UNUSED,

@@ -18,9 +18,7 @@
 #include "daemon/server/server.h"
 
 /* Of one turn, so that a large request or reply lets other clients in. */
-enum {
-    TURN_BYTES = 1 << 20
-};
+enum { TURN_BYTES = 1 << 20 };
 
 static void on_ready(evutil_socket_t fd, short events, void *argument);
 

@@ -9,9 +9,7 @@
 #include "daemon/cache/sweep.h"
 #include "daemon/server/command.h"
 
-enum {
-    MAX_IN_FLIGHT = 32
-};
+enum { MAX_IN_FLIGHT = 32 };
 
 static const double PATIENCE = 10;
 

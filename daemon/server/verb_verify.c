@@ -7,9 +7,7 @@
 #include "daemon/cache/name.h"
 #include "daemon/server/command.h"
 
-enum {
-    MAX_IN_FLIGHT = 32
-};
+enum { MAX_IN_FLIGHT = 32 };
 
 struct verify {
     struct job *job;

@@ -8,9 +8,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 
-enum {
-    IDLE_SECONDS = 30
-};
+enum { IDLE_SECONDS = 30 };
 
 struct crew {
     const char *name;

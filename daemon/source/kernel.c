@@ -15,9 +15,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/ring.h"
 
-enum {
-    LEASE_PAUSE_US = 10000
-};
+enum { LEASE_PAUSE_US = 10000 };
 
 /*
  * Returns an fd for the directory that holds the last name of `path`. If openat2() fails, as it

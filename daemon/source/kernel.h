@@ -8,9 +8,7 @@
 
 #include "daemon/source/query.h"
 
-enum {
-    KERNEL_LARGEST_READ = 4 << 20
-};
+enum { KERNEL_LARGEST_READ = 4 << 20 };
 
 /* Fills in the node, and the target of a link. */
 int kernel_find(const char *path, struct query *answer);

@@ -26,9 +26,7 @@ struct identity {
     gid_t *groups;
 };
 
-enum {
-    SOURCE_HANDLE_SIZE = 64
-};
+enum { SOURCE_HANDLE_SIZE = 64 };
 
 /* Enough, with its path, to read a file. A plain value, good until sources_free(). */
 struct source_file {

@@ -5,9 +5,7 @@
 
 #include "proto/error.h"
 
-enum {
-    NFS_STANDARD_PORT = 2049
-};
+enum { NFS_STANDARD_PORT = 2049 };
 
 struct nfs_export {
     char *host;    /* as written; NULL where there is no export */

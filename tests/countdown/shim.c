@@ -28,9 +28,7 @@ enum kind {
     KIND_COUNT,
 };
 
-enum {
-    STACK_DEPTH = 12
-};
+enum { STACK_DEPTH = 12 };
 
 static _Atomic int64_t *counters;
 static _Thread_local bool is_spared __attribute__((tls_model("initial-exec")));

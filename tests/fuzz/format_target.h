@@ -7,9 +7,7 @@
 #include "tests/c/table_audit.h"
 #include "tests/fuzz/target.h"
 
-enum {
-    FUZZ_MAX_TABLE_SIZE = 4 << 20
-};
+enum { FUZZ_MAX_TABLE_SIZE = 4 << 20 };
 
 static inline int fuzz_format(const uint8_t *data, size_t size, size_t offset, const char *magic)
 {

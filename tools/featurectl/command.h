@@ -42,10 +42,7 @@ enum option_id {
 struct option_spec {
     const char *name;
     const char *value; /* what help calls its value, or NULL if it takes none */
-    enum {
-        ONCE,
-        REPEATS
-    } times;
+    enum { ONCE, REPEATS } times;
     const char *help;
 };
 

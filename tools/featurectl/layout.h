@@ -4,9 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum {
-    LAYOUT_COLUMNS = 80
-};
+enum { LAYOUT_COLUMNS = 80 };
 
 struct piece {
     char text[4 * LAYOUT_COLUMNS + 1];

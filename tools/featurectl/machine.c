@@ -15,9 +15,7 @@
 #include "tools/featurectl/field.h"
 #include "tools/featurectl/probe.h"
 
-enum {
-    LINE_SIZE = 256
-};
+enum { LINE_SIZE = 256 };
 
 /* What follows `label` on the first line that starts with it, or "". */
 static const char *read_line(const char *directory, const char *name, const char *label,

@@ -13,9 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    OPEN_DIRECTORIES = 32
-};
+enum { OPEN_DIRECTORIES = 32 };
 
 /* Shared with the child, and static because nftw() passes no context. */
 static struct {

@@ -8,9 +8,7 @@
 
 #include "proto/error.h"
 
-enum {
-    PROBE_PATIENCE_SECONDS = 5
-};
+enum { PROBE_PATIENCE_SECONDS = 5 };
 
 struct probe_answer {
     uint64_t files; /* under the path */

@@ -7,9 +7,7 @@
 #include "tools/featurectl/layout.h"
 #include "tools/featurectl/output.h"
 
-enum {
-    MOST_REASONS_SHOWN = 10
-};
+enum { MOST_REASONS_SHOWN = 10 };
 
 static void add_line(json_t *tally, const json_t *line)
 {

@@ -116,9 +116,7 @@ static PyObject *copy_bytes(struct file_object *self, const char *base, uint64_t
                             uint64_t length)
 {
     /* Handing the GIL over would cost more than a copy this small. */
-    enum {
-        SMALL = 64 << 10
-    };
+    enum { SMALL = 64 << 10 };
     struct released_call released;
     char *to;
 

@@ -7,9 +7,7 @@
 #include "daemon/source/nfs/compat.h"
 #include "proto/path.h"
 
-enum {
-    LISTING_BYTES = 128 << 10
-};
+enum { LISTING_BYTES = 128 << 10 };
 
 /* Of too many groups, the one that owns the object is sure to be among those sent. */
 static void set_credentials(const struct call *call, struct rpc_context *rpc)

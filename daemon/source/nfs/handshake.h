@@ -8,9 +8,7 @@
 #include "daemon/source/nfs/connection.h"
 #include "daemon/source/spec.h"
 
-enum {
-    HANDSHAKE_MOST_ADDRESSES = 4
-};
+enum { HANDSHAKE_MOST_ADDRESSES = 4 };
 
 struct addresses {
     char each[HANDSHAKE_MOST_ADDRESSES][CALL_ADDRESS_SIZE];
