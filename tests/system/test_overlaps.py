@@ -12,7 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from stock import MIB, read, save
 
 import featurecache as fc
 from rig.ctl import cached, write_files
