@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/arena/checksum.h"
 #include "daemon/base/alloc.h"
 #include "proto/clock.h"
 
@@ -179,7 +180,7 @@ static uint64_t record_checksum(const struct record *record)
 {
     size_t start = offsetof(struct record, file);
 
-    return map_hash((const char *)record + start, RECORD_HEAD - start + record->path_length, 0);
+    return checksum_of((const char *)record + start, RECORD_HEAD - start + record->path_length, 0);
 }
 
 static bool write_record(FILE *stream, const struct disk_entry *entry)

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/base/map.h"
+#include "daemon/arena/checksum.h"
 #include "daemon/base/ring.h"
 
 enum {
@@ -151,12 +151,12 @@ static struct ring_batch window_batch(const struct window *window, uint64_t size
 
 static uint64_t seed_of(const struct disk_file *file)
 {
-    return map_hash(&file->version, sizeof file->version, 0);
+    return checksum_of(&file->version, sizeof file->version, 0);
 }
 
 static uint64_t checksum(const struct window *window, uint64_t seed, uint64_t offset)
 {
-    return map_hash(window_at(window, offset), DISK_BLOCK, seed + offset);
+    return checksum_of(window_at(window, offset), DISK_BLOCK, seed + offset);
 }
 
 static int read_window(int fd, const struct disk_file *file, const struct window *window,

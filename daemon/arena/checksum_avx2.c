@@ -1,0 +1,10 @@
+/* xxHash picks its vectors when it is compiled, so this file is compiled for AVX2. */
+#include "daemon/arena/checksum.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+uint64_t checksum_avx2(const void *bytes, size_t size, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes, size, seed);
+}
