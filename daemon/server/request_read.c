@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "daemon/base/alloc.h"
 #include "daemon/cache/fetch.h"
@@ -12,6 +13,7 @@
 #include "daemon/cache/lookup.h"
 #include "daemon/cache/transit.h"
 #include "daemon/server/requests.h"
+#include "proto/segment.h"
 
 struct range {
     struct read *read;
@@ -35,23 +37,25 @@ struct read {
     struct range ranges[];
 };
 
+static void fill_files(const struct read *read)
+{
+    for (size_t i = 0; i < read->lookup.count; i++)
+        if (read->lookup.results[i].status == 0)
+            fill_behind(&read->lookup.results[i].ticket);
+}
+
 static void release(const void *bytes, size_t size, void *argument)
 {
     struct read *read = argument;
 
     if (--read->holds)
         return;
+    fill_files(read);
+    lookup_clear(&read->lookup);
     transit_release(read->cache, &read->transit);
     free(read->buffer);
     free(read->paths);
     free(read);
-}
-
-static void fill_files(const struct read *read)
-{
-    for (size_t i = 0; i < read->lookup.count; i++)
-        if (read->lookup.results[i].status == 0)
-            fill_behind(&read->lookup.results[i].ticket);
 }
 
 static void finish_one(struct read *read)
@@ -60,8 +64,6 @@ static void finish_one(struct read *read)
 
     if (--read->holds)
         return;
-    fill_files(read);
-    lookup_clear(&read->lookup);
     read->holds = 1;
     for (size_t i = 0; i < read->count; i++)
         peer_append(peer, &read->ranges[i].status, sizeof(int32_t));
@@ -136,12 +138,25 @@ static void start_range(struct range *range, char *buffer)
     }
 }
 
+/* A batch's buffer is fresh memory each time, which in small pages costs more than filling it. */
+static char *allocate_buffer(uint64_t size)
+{
+    if (size < 2 * SEGMENT_HUGE_PAGE)
+        return malloc(size + 1);
+    size = roundup(size, SEGMENT_HUGE_PAGE);
+
+    char *buffer = aligned_alloc(SEGMENT_HUGE_PAGE, size);
+    if (buffer)
+        madvise(buffer, size, MADV_HUGEPAGE);
+    return buffer;
+}
+
 static void on_transit(struct task *task)
 {
     struct read *read = container_of(task, struct read, transit.task);
     uint64_t offset = 0;
 
-    read->buffer = malloc(read->bytes + 1);
+    read->buffer = allocate_buffer(read->bytes);
     read->holds = 1;
     for (size_t i = 0; i < read->count; i++) {
         start_range(&read->ranges[i], read->buffer ? read->buffer + offset : NULL);
