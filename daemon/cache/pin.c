@@ -108,6 +108,24 @@ int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *e
     return 0;
 }
 
+void pin_hold_resident(struct pin *pin, const struct selection *selection)
+{
+    size_t count;
+    size_t kept = 0;
+    struct file **files = files_snapshot(pin->owner->cache, &count);
+    struct error error;
+
+    for (size_t i = 0; i < count; i++) {
+        struct file *file = files[i];
+
+        if (file->shelf && selection_match_file(selection, file) && !pin_excepts(pin, file->path))
+            files[kept++] = file;
+        else
+            file_unref(file);
+    }
+    pin_hold(pin, files, kept, &error);
+}
+
 bool pin_excepts(const struct pin *pin, const char *path)
 {
     if (!json_object_size(pin->except))

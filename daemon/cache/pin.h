@@ -33,6 +33,9 @@ struct pin *pin_find(const struct cache *cache, uint64_t id);
  */
 int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *error);
 
+/* Holds the selected files that are in RAM, with no word to their source. */
+void pin_hold_resident(struct pin *pin, const struct selection *selection);
+
 /* Whether the file at this resolved path was taken out of the pin. */
 bool pin_excepts(const struct pin *pin, const char *path);
 

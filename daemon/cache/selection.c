@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/base/json.h"
 #include "daemon/cache/name.h"
 
 static void add_key(struct selection *selection, struct target *target, const char *text)
@@ -198,4 +199,26 @@ void selection_report_missing(const struct selection *selection, struct failures
                          target->status == -ENOENT ? "no such file, directory or dataset"
                                                    : target->reason);
     }
+}
+
+json_t *selection_paths(const struct selection *selection)
+{
+    json_t *paths = json_build("[]");
+
+    for (size_t i = 0; i < selection->count; i++) {
+        const struct target *target = &selection->targets[i];
+        size_t before = json_array_size(paths);
+
+        if (target->dataset && principal_rules(selection->as, target->dataset->owner)) {
+            list_for_each (file, &target->dataset->files, struct file, in_dataset) {
+                const struct name *name = list_first(&file->names, struct name, in_file);
+
+                if (name)
+                    json_push(paths, json_text(name->path));
+            }
+        }
+        if (json_array_size(paths) == before)
+            json_push(paths, json_text(target->path));
+    }
+    return paths;
 }

@@ -57,3 +57,6 @@ const char *target_label(const struct target *target);
 
 /* Adds a failure for each target that could not be resolved, and that matched nothing. */
 void selection_report_missing(const struct selection *selection, struct failures *failures);
+
+/* A new array. A dataset stands for the files that it has; or, to someone else, its first root. */
+json_t *selection_paths(const struct selection *selection);

@@ -373,29 +373,6 @@ static void tick(void *work)
     }
 }
 
-/* A dataset stands for the files that it has; or, to someone else, for its first root. */
-static json_t *expand_targets(const struct selection *selection)
-{
-    json_t *paths = json_build("[]");
-
-    for (size_t i = 0; i < selection->count; i++) {
-        const struct target *target = &selection->targets[i];
-        size_t before = json_array_size(paths);
-
-        if (target->dataset && principal_rules(selection->as, target->dataset->owner)) {
-            list_for_each (file, &target->dataset->files, struct file, in_dataset) {
-                const struct name *name = list_first(&file->names, struct name, in_file);
-
-                if (name)
-                    json_push(paths, json_text(name->path));
-            }
-        }
-        if (json_array_size(paths) == before)
-            json_push(paths, json_text(target->path));
-    }
-    return paths;
-}
-
 static struct pin *make_pin(const struct warm *warm, json_t *paths, const void *holder)
 {
     static const char *const kept[] = {"name", "include", "exclude", "shard"};
@@ -478,31 +455,12 @@ int warm_start(struct principal *as, json_t *request, const void *holder, struct
     if (begin(as, request, &warm, error) < 0)
         return error->code;
 
-    json_t *paths = expand_targets(&warm->selection);
+    json_t *paths = selection_paths(&warm->selection);
     bool pins = warm->options.pin && !warm->options.dry_run;
     go(warm, paths, pins ? make_pin(warm, paths, holder) : NULL);
     json_decref(paths);
     *job = warm->job;
     return 0;
-}
-
-static void hold_what_is_cached(const struct warm *warm, struct pin *pin)
-{
-    size_t count;
-    size_t kept = 0;
-    struct file **files = files_snapshot(warm->cache, &count);
-    struct error error;
-
-    for (size_t i = 0; i < count; i++) {
-        struct file *file = files[i];
-
-        if (file->shelf && selection_match_file(&warm->selection, file) &&
-            !pin_excepts(pin, file->path))
-            files[kept++] = file;
-        else
-            file_unref(file);
-    }
-    pin_hold(pin, files, kept, &error);
 }
 
 static int renew(struct pin *pin, bool holds_at_once, struct error *error)
@@ -513,7 +471,7 @@ static int renew(struct pin *pin, bool holds_at_once, struct error *error)
         return error->code;
     warm->is_renewal = true;
     if (holds_at_once)
-        hold_what_is_cached(warm, pin);
+        pin_hold_resident(pin, &warm->selection);
     go(warm, json_object_get(pin->request, "targets"), pin);
     return 0;
 }
