@@ -60,9 +60,10 @@ static void step_add(struct step *step, const char *path)
 
 static void add_root(struct walk *walk, struct list *queue, const char *path)
 {
-    struct step *last = list_item_at(queue, queue->previous, offsetof(struct step, link));
+    struct step *last = list_is_empty(queue) ? step_new(walk, queue)
+                                             : container_of(queue->previous, struct step, link);
 
-    if (!last || last->root || last->path_count == ROOT_BATCH)
+    if (last->root || last->path_count == ROOT_BATCH)
         last = step_new(walk, queue);
     step_add(last, path);
 }
