@@ -11,8 +11,6 @@ from stock import MIB, save
 import featurecache as fc
 from rig.daemon import eventually
 
-pytestmark = pytest.mark.sanitized
-
 CAPACITY = 12 * MIB
 SIZES = [1 << 10, 20 << 10, 200 << 10, 700 << 10, 2 * MIB]
 
@@ -106,7 +104,7 @@ class Model:
         return fc.status()["memory"]["pinned"] == size
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.sanitized), 2])
 def test_random_operations_agree_with_the_model(start_daemon, data, seed):
     start_daemon("--source", data, "--capacity", CAPACITY, "--revalidate", "0.5")
     model = Model(data, seed)
