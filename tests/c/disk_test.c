@@ -2,17 +2,13 @@
 #include <event2/event.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 
 #include "daemon/arena/disk.h"
 #include "daemon/arena/disk_catalog.h"
-#include "daemon/base/ring.h"
+#include "tests/c/sandbox.h"
 #include "tests/c/scratch.h"
 #include "tests/c/suite.h"
 
@@ -164,22 +160,6 @@ static void flip_bit(const char *path, uint64_t offset)
     byte = (char)(byte ^ 1 << random() % 8);
     ck_assert_int_eq(pwrite(fd, &byte, 1, (off_t)offset), 1);
     close(fd);
-}
-
-/* As Docker's default profile does. */
-static void block_io_uring(void)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-
-    ck_assert_int_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    ck_assert_int_eq(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter}),
-                     0);
-    ck_assert(!ring_is_available());
 }
 
 static const uint64_t sizes[] = {0, 1, 4095, 4096, 4097, MIB, 2 * MIB, 3 * MIB + 5, LARGEST - 3};

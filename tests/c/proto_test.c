@@ -7,8 +7,6 @@
 #include "proto/units.h"
 #include "tests/c/suite.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
-
 static const char *const spellings[][2] = {
     {"/", "/"},    {"//a///b/", "/a/b"},   {"/a/./b/.", "/a/b"},
     {"/./.", "/"}, {"/a/../b", "/a/../b"}, {"/.a/b./...", "/.a/b./..."},

@@ -5,8 +5,6 @@
 #include "daemon/source/mounts.h"
 #include "tests/c/suite.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
-
 static const struct {
     const char *text, *prefix, *host, *path;
     int nfs_port, mount_port;
