@@ -84,13 +84,12 @@ struct cache {
         struct list waiting;
         uint64_t bytes;
         unsigned count;
-    } lanes[2];              /* background, then urgent */
-    struct fill_lane siding; /* fills whose source is down, which must not hold up the others */
-    struct list hungry;      /* fills that have pieces still to ask for */
-    struct list parsed;      /* fills whose tables wait for room */
-    uint64_t promised;       /* a guess at the tables of the fills in flight */
-    uint64_t unfilled;       /* reserved, and so used, but not yet taken from the host */
-    double refused_at;       /* since when the urgent lane has been waiting for room, or 0 */
+    } lanes[2];         /* background, then urgent */
+    struct list hungry; /* fills that have pieces still to ask for */
+    struct list parsed; /* fills whose tables wait for room */
+    uint64_t promised;  /* a guess at the tables of the fills in flight */
+    uint64_t unfilled;  /* reserved, and so used, but not yet taken from the host */
+    double refused_at;  /* since when the urgent lane has been waiting for room, or 0 */
     struct pace pace;
     struct task pump;
     bool pump_posted;

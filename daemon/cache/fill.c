@@ -285,7 +285,8 @@ static void wake_clients(struct fill *fill, int status)
 static void stall(struct fill *fill, struct piece *piece)
 {
     wake_clients(fill, -EHOSTDOWN);
-    change_lane(fill, &cache_of(fill)->siding);
+    /* A fill whose source is down must not hold up the others. */
+    change_lane(fill, NULL);
     list_append(&fill->stalled, &piece->task.link);
     fill->retry_at = clock_now() + OUTAGE_RETRY_SECONDS;
     requeue(&cache_of(fill)->hungry, fill);
