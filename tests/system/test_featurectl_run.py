@@ -126,12 +126,20 @@ def test_without_a_daemon_the_command_still_runs(data):
     assert "without the cache" in result.stderr
 
 
-@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "USR1"])
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM"])
 def test_signals_are_passed_on(daemon, name):
-    process, _ = start("--", "sh", "-c", f"trap 'exit 9' {name}; echo; read line")
+    """Not a shell's trap, which sleeps through a signal that lands just before it blocks."""
+    code = """if True:
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        print(flush=True)
+        sys.exit(signal.sigwait(signal.valid_signals()))
+    """
+    number = signal.Signals[f"SIG{name}"]
+    process, _ = start(*python(code))
     with process:
-        process.send_signal(signal.Signals[f"SIG{name}"])
-        assert process.wait(30) == 9
+        process.send_signal(number)
+        assert process.wait(30) == number
 
 
 def test_ctrl_c_is_not_doubled(daemon):
@@ -153,7 +161,13 @@ def test_ctrl_c_is_not_doubled(daemon):
 
 
 def test_ctrl_c_ends_us_as_it_ended_the_command(daemon):
-    with Terminal(FEATURECTL, "run", "--", "sh", "-c", "echo ready; exec sleep 100") as terminal:
+    code = """if True:
+        import signal, time
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        print("ready", flush=True)
+        time.sleep(100)
+    """
+    with Terminal(FEATURECTL, "run", *python(code)) as terminal:
         terminal.expect("ready")
         terminal.type("\x03")
         assert terminal.wait() == -signal.SIGINT
