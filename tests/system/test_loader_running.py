@@ -119,7 +119,7 @@ def test_a_forked_child_carries_on_with_the_pass(daemon, data):
 
 
 STALLED = """
-import os, signal, sys
+import os, signal, sys, threading
 import featurecache as fc
 loader = fc.Loader({"a": fc.Window(fc.Clips(sys.argv[1]), 3)}, 1, framework=sys.argv[4])
 for number, batch in enumerate(loader):
@@ -128,10 +128,15 @@ for number, batch in enumerate(loader):
         print("stalled", flush=True)
         if sys.argv[3] == "leave":
             break
+        if sys.argv[3] == "interrupt another thread":  # which does not wake this one
+            threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
 """
 
 
-@pytest.mark.parametrize(("how", "framework"), [("leave", "torch"), ("interrupt", "numpy")])
+@pytest.mark.parametrize(
+    ("how", "framework"),
+    [("leave", "torch"), ("interrupt", "numpy"), ("interrupt another thread", "numpy")],
+)
 def test_the_process_exits_while_its_threads_wait(
     daemon, data, launch, monkeypatch, how, framework
 ):
@@ -143,11 +148,11 @@ def test_the_process_exits_while_its_threads_wait(
         process.send_signal(signal.SIGINT)
     _, errors = process.communicate(timeout=60)
 
-    if how == "interrupt":
+    if how == "leave":
+        assert (process.returncode, errors) == (0, "")
+    else:
         assert process.returncode == -signal.SIGINT
         assert errors.endswith("KeyboardInterrupt\n")
-    else:
-        assert (process.returncode, errors) == (0, "")
 
 
 def test_restarting_the_daemon_mid_epoch_changes_no_batch(daemon, data):

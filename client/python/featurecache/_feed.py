@@ -28,6 +28,7 @@ from featurecache._sampling import Dealing, Position, Span
 T = TypeVar("T")
 
 _EXIT_SECONDS = 2
+_TICK_SECONDS = 0.1
 _running: set[_Lane] = set()
 
 
@@ -37,8 +38,9 @@ class _Task(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
         self._error: BaseException | None = None
-        self._unfinished = threading.Lock()
-        self._unfinished.acquire()
+        self._finished = False
+        self._gate = threading.Lock()
+        self._gate.acquire()
 
     def run(self, abandoned: bool) -> None:
         try:
@@ -47,17 +49,24 @@ class _Task(Generic[T]):
             self._value = self._work()
         except BaseException as error:
             self._error = error
-        self._unfinished.release()
+        self._finished = True
+        self._gate.release()
 
     def succeeded(self) -> bool:
-        with self._unfinished:
-            return self._error is None
+        self._wait()
+        return self._error is None
 
     def result(self) -> T:
-        with self._unfinished:
-            if self._error:
-                raise self._error
-            return self._value
+        self._wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+    def _wait(self) -> None:
+        # A lock sleeps through a Ctrl-C that lands just before it blocks, or on another thread.
+        while not self._finished:
+            if self._gate.acquire(timeout=_TICK_SECONDS):
+                self._gate.release()
 
 
 class _Lane:
