@@ -59,6 +59,9 @@ struct item {
 
 static void occupy(struct warm *warm, struct dataset *dataset)
 {
+    /* Its files are pinned, and nobody has asked for their neighbours. */
+    if (warm->is_renewal)
+        return;
     for (size_t i = warm->dataset_count; i--;)
         if (warm->datasets[i] == dataset)
             return;
@@ -329,12 +332,13 @@ static void hold(struct warm *warm, struct pin *pin)
     if (warm->is_renewal)
         log_error("%s: %s", warm->job->name, error.text);
     warm->job->refusal = alloc_string(error.text);
-    /* It leaves no trace in the catalog. */
+    /* It leaves no trace in the catalog, unless another warm is at work there. */
+    unsigned own_jobs = warm->is_renewal ? 0 : 1;
     for (; warm->next < warm->ticket_count; warm->next++) {
         struct file *file = warm->tickets[warm->next].file;
 
         if (!file->shelf && !file->fill && !file->spill && !file->pins && !file_is_dropped(file) &&
-            file->dataset->jobs == 1)
+            file->dataset->jobs == own_jobs)
             file_drop(file);
     }
 }

@@ -180,6 +180,22 @@ def test_pinned_files_stay_while_their_neighbours_make_room(small, data):
     assert fetched(small) == before
 
 
+def test_mending_a_pin_does_not_shield_its_neighbours(start_daemon, proxy, data):
+    save_many(data / "first" / "pinned", 1)
+    save_many(data / "first" / "loose", 28)
+    save_many(data / "second", 24)
+    daemon = start_daemon("--source", f"{data}={proxy.url}", "--capacity", "33M")
+    daemon.ctl("warm", data / "first")
+    daemon.ctl("pin", data / "first" / "pinned")
+
+    save(data / "first" / "pinned" / "new.npy", 0, 1 << 10)
+    proxy.hang(0)
+    daemon.ctl("refresh")
+    eventually(lambda: proxy.faults)
+    daemon.ctl("warm", data / "second")
+    assert resident(daemon)["second"] == 24
+
+
 def test_a_pin_resists_evict_until_forced(small, data):
     paths = save_many(data, 4)
     fc.pin(data)
