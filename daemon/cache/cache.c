@@ -9,6 +9,7 @@
 #include "daemon/base/pool.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/job.h"
+#include "daemon/cache/lane.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/parse.h"
 #include "daemon/cache/pin.h"
@@ -44,7 +45,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     jobs_tick(cache);
     spills_tick(cache);
     suspects_tick(cache);
-    fills_pump(cache);
+    lanes_pump(cache);
     if (cache->stopping)
         return;
     clients_scan(cache, SCAN_SECONDS);
@@ -60,7 +61,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
 
 static void on_freed(struct arena *arena)
 {
-    fills_pump(container_of(arena, struct cache, arena));
+    lanes_pump(container_of(arena, struct cache, arena));
 }
 
 static void init_lists(struct cache *cache)

@@ -79,7 +79,7 @@ struct cache {
     uint64_t ceiling;   /* what the arena could grow to and leave the reserve alone */
     bool shedding;
 
-    /* fill.c */
+    /* lane.c, fill.c, transfer.c */
     struct fill_lane {
         struct list waiting;
         uint64_t bytes;

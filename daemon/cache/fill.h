@@ -3,14 +3,44 @@
  *
  *   waiting ──room──> fetching ──> parsing ──> parsed ──room──> committing ──> resident
  *
- * Fetching goes by pieces: a worker gives each its pages, and then it is read into place. A piece
- * that meets an outage is asked for again later. Any other failure ends the fill once its pieces
- * are back, and leaves a dead record.
+ * It waits in a lane (lane.h), and fetches by a transfer (transfer.h). An outage only delays it.
+ * Any other failure ends it once its pieces are back, and leaves a dead record.
  */
 #pragma once
 
+#include "daemon/cache/parse.h"
 #include "daemon/cache/room.h"
+#include "daemon/cache/transfer.h"
 #include "daemon/cache/waiter.h"
+
+enum fill_state {
+    FILL_WAITING,
+    FILL_FETCHING,
+    FILL_WORKING, /* a worker has it: parsing or committing */
+    FILL_PARSED,
+};
+
+struct fill {
+    struct list link; /* in its lane, in `hungry` or in `parsed` */
+    struct ticket ticket;
+    enum fill_state state;
+    int status;
+    struct list waiters;
+    enum room_claim claim;
+    bool is_urgent;
+    bool is_wanted_anyway; /* by fill_behind() */
+    void *memory;          /* from fill_from_memory() */
+
+    /* Once it has room. */
+    struct fill_lane *lane;
+    struct shelf *shelf;
+    struct record *record;
+    uint64_t offset;
+    struct transfer transfer;
+    struct parse parse;
+    struct task commit;
+    uint64_t table_offset;
+};
 
 /* Woken with 0, -ENOSPC if there is no room, -ESTALE if the file was dropped, or a read's error. */
 struct fill_waiter {
@@ -39,5 +69,17 @@ bool fill_is_imminent(const struct file *file);
 /* Ends the file's fill, if it has one that nobody wants any more. */
 void fill_reconsider(struct file *file);
 
-/* Call when there may be room, or the pace may allow more. */
-void fills_pump(struct cache *cache);
+/* The rest is for lane.c. Each of these four steps may end the fill. */
+void fill_refuse(struct fill *fill);
+void fill_begin(struct fill *fill);
+void fill_feed(struct fill *fill);
+void fill_place_table(struct fill *fill);
+
+/* Wakes the urgent waiters, and goes on for the others. */
+void fill_wake_clients(struct fill *fill, int status);
+
+/* What it counts for in its lane, and the guess at its table. */
+uint64_t fill_weight(const struct fill *fill);
+
+/* Rates spare the source, so they bind neither a blocked client nor a read of the disk tier. */
+struct paces fill_paces(const struct fill *fill);

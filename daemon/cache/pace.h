@@ -35,3 +35,25 @@ static inline void pace_spend(struct pace *pace, uint64_t bytes)
         pace->ready_at =
             MAX(pace->ready_at, clock_now() - 0.15) + (double)bytes / (double)pace->rate;
 }
+
+/* Background work obeys the daemon's pace and its warm's. Either may be NULL. */
+struct paces {
+    struct pace *daemon;
+    struct pace *warm;
+};
+
+static inline bool paces_are_ready(struct paces paces)
+{
+    return pace_is_ready(paces.daemon) && pace_is_ready(paces.warm);
+}
+
+static inline uint64_t paces_trim(struct paces paces, uint64_t bytes)
+{
+    return pace_trim(paces.warm, pace_trim(paces.daemon, bytes));
+}
+
+static inline void paces_spend(struct paces paces, uint64_t bytes)
+{
+    pace_spend(paces.daemon, bytes);
+    pace_spend(paces.warm, bytes);
+}

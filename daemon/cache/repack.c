@@ -5,7 +5,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
-#include "daemon/cache/fill.h"
+#include "daemon/cache/lane.h"
 
 struct survivor {
     struct repack *repack;
@@ -55,7 +55,7 @@ static void finish_one(struct repack *repack)
     free(repack);
     cache->repack = NULL;
     repack_next(cache);
-    fills_pump(cache);
+    lanes_pump(cache);
 }
 
 static void on_refilled(struct task *task)

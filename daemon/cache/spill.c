@@ -104,16 +104,16 @@ static void next_piece(struct spill *spill)
 {
     struct cache *cache = cache_of(spill);
     const struct file *file = spill->ticket.file;
-    struct pace *daemon_pace = file->shelf ? NULL : &cache->pace;
-    struct pace *warm_pace = file->shelf || !waiter_of(spill) ? NULL : waiter_of(spill)->pace;
+    struct paces paces = {&cache->pace, waiter_of(spill) ? waiter_of(spill)->pace : NULL};
     uint64_t length = MIN(file_size(file) - spill->written, PIECE_SIZE);
 
-    if (reason_to_stop(spill) || !pace_is_ready(daemon_pace) || !pace_is_ready(warm_pace)) {
+    if (file->shelf)
+        paces = (struct paces){0};
+    if (reason_to_stop(spill) || !paces_are_ready(paces)) {
         list_append(&cache->paused_spills, &spill->link);
         return;
     }
-    pace_spend(daemon_pace, length);
-    pace_spend(warm_pace, length);
+    paces_spend(paces, length);
     spill->fetch = (struct fetch){
         .ticket = &spill->ticket,
         .offset = spill->written,
