@@ -14,7 +14,7 @@
 #include "proto/clock.h"
 #include "proto/index.h"
 
-enum { PAGE_THREADS = 4 };
+static const struct pool_shape PAGE_WORKERS = {.name = "pages", .threads = 4};
 
 /* A client's janitor needs milliseconds. What is still mapped after this long has a view on it. */
 static const double RELEASE_SECONDS = 2;
@@ -103,7 +103,7 @@ int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox
     list_init(&arena->remains);
     if (shm_create("featurecache-roster", sizeof(struct roster_page), SHM_DAEMON_WRITES,
                    &arena->roster, error) < 0 ||
-        pool_new("pages", PAGE_THREADS, inbox, &arena->pages, error) < 0)
+        pool_new(PAGE_WORKERS, inbox, &arena->pages, error) < 0)
         return error->code;
     start_watching(arena, loop);
     if (directory)

@@ -1,6 +1,6 @@
 /*
  * The loop thread keeps the ledger. Workers do all that touches the disk: readers in one pool, so
- * that a row never queues behind a warm, and writers in another.
+ * that a row never queues behind a write, and writers in another.
  *
  * A copy's serial number is never reused, so a deletion that is still queued cannot hit a later
  * copy of the same file, and a read that fails cannot condemn one.
@@ -20,11 +20,13 @@
 #include "proto/units.h"
 
 enum {
-    READER_THREADS = 16,
-    WRITER_THREADS = 4,
     FULL_PAUSE_SECONDS = 60,
     MOST_FAILED_READS = 3, /* in a row: one bad sector is not a failing disk */
 };
+
+/* With all of a warm's pieces at the disk at once, it and the CPUs would only take turns. */
+static const struct pool_shape READERS = {.name = "disk-read", .threads = 16, .bulk_threads = 6};
+static const struct pool_shape WRITERS = {.name = "disk-write", .threads = 4};
 
 struct disk {
     struct inbox *inbox;
@@ -147,7 +149,7 @@ void disk_read(struct disk *disk, struct disk_read *request)
     }
     reading->file = entry->file;
     disk_ledger_touch(&disk->ledger, entry);
-    pool_submit(disk->readers, &reading->task);
+    pool_submit_as(disk->readers, &reading->task, request->is_bulk);
 }
 
 /* Writing. */
@@ -263,8 +265,8 @@ static int start(struct disk *disk, const struct disk_options *options, struct e
 {
     disk->ledger.directory = disk_catalog_open(options->directory, error);
     if (disk->ledger.directory < 0 || read_limits(disk, options, error) ||
-        pool_new("disk-read", READER_THREADS, disk->inbox, &disk->readers, error) ||
-        pool_new("disk-write", WRITER_THREADS, disk->inbox, &disk->writers, error))
+        pool_new(READERS, disk->inbox, &disk->readers, error) ||
+        pool_new(WRITERS, disk->inbox, &disk->writers, error))
         return error->code;
     disk->ledger.deleters = disk->writers;
 

@@ -42,6 +42,7 @@ struct disk_read {
     uint64_t length;
     void *buffer;
     void (*done)(struct disk_read *request);
+    bool is_bulk; /* no client is waiting for it */
 
     int status; /* on any failure the buffer holds rubbish, and the source is the place to go */
 };

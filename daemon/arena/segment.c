@@ -270,30 +270,29 @@ uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size)
 
 /*
  * MADV_COLLAPSE makes a huge page whatever shmem_enabled says, given one small page to start from.
- * It allocates on that page's node, so each huge page starts from a different one.
+ * It allocates on that page's node, so each huge page starts from a different one. Each call first
+ * waits for other CPUs to drain their page lists, so there is one call for the whole range.
  */
-static void make_huge(struct segment *segment, uint64_t start)
+static void make_huge(struct segment *segment, uint64_t start, uint64_t end)
 {
-    uint64_t seed = start + start / SEGMENT_HUGE_PAGE * page_size() % SEGMENT_HUGE_PAGE;
+    for (uint64_t at = start; at < end; at += SEGMENT_HUGE_PAGE) {
+        uint64_t seed = at + at / SEGMENT_HUGE_PAGE * page_size() % SEGMENT_HUGE_PAGE;
 
-    if (fault_in(segment, seed, seed + 1) == 0)
-        madvise(segment_at(segment, start), SEGMENT_HUGE_PAGE, ADVICE_COLLAPSE);
+        if (fault_in(segment, seed, seed + 1) < 0)
+            return;
+    }
+    if (start < end)
+        madvise(segment_at(segment, start), end - start, ADVICE_COLLAPSE);
 }
 
 int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
 {
     uint64_t end = offset + length;
+    /* Only what is wholly reserved, or the segment would take more than it is charged. */
+    uint64_t reserved = segment->end / SEGMENT_HUGE_PAGE * SEGMENT_HUGE_PAGE;
 
-    for (uint64_t at = first_huge_page(offset); at < end; at += SEGMENT_HUGE_PAGE) {
-        uint64_t next = at + SEGMENT_HUGE_PAGE;
-
-        /* Only what is wholly reserved, or the segment would take more than it is charged. */
-        if (next <= segment->end)
-            make_huge(segment, at);
-        if (next > offset && fault_in(segment, MAX(at, offset), MIN(next, end)) < 0)
-            return -ENOSPC;
-    }
-    return 0;
+    make_huge(segment, first_huge_page(offset), MIN(roundup(end, SEGMENT_HUGE_PAGE), reserved));
+    return fault_in(segment, offset, end);
 }
 
 bool segment_record_is_sound(const struct segment *segment, uint64_t offset)

@@ -86,10 +86,11 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
                                       settings->disk_reserve};
     const struct sources_options sources = {(const char *const *)settings->sources.items,
                                             settings->sources.count, settings->connections};
+    const struct pool_shape parsers = {.name = "parse", .threads = PARSE_THREADS};
     struct legacy legacy;
 
     if (sources_new(loop, cache->inbox, &sources, &cache->sources, error) < 0 ||
-        pool_new("parse", PARSE_THREADS, cache->inbox, &cache->parsers, error) < 0 ||
+        pool_new(parsers, cache->inbox, &cache->parsers, error) < 0 ||
         (settings->disk && disk_open(cache->inbox, &disk, &cache->disk, error) < 0) ||
         arena_open(&cache->arena, loop, cache->inbox, settings->arena_dir, &legacy, error) < 0)
         return error->code;

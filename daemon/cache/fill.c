@@ -196,6 +196,7 @@ static void begin_parse(struct fill *fill)
     list_remove(&fill->link);
     fill->state = FILL_WORKING;
     fill->parse.done = on_parsed;
+    fill->parse.is_bulk = !fill->is_urgent;
     parse_whole(cache_of(fill), &fill->parse,
                 segment_at(fill->shelf->segment, fill->record->bytes_offset), size_of(fill));
 }

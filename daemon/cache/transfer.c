@@ -101,7 +101,7 @@ static void ask_for_piece(struct transfer *transfer, uint64_t length)
     if (!transfer->memory && segment_is_slight(transfer->offset, size_of(transfer)))
         inbox_post(cache_of(transfer)->inbox, &piece->task);
     else
-        pool_submit(cache_of(transfer)->arena.pages, &piece->task);
+        pool_submit_as(cache_of(transfer)->arena.pages, &piece->task, !*transfer->is_urgent);
 }
 
 bool transfer_is_all_asked(const struct transfer *transfer)

@@ -4,10 +4,13 @@
 #include <signal.h>
 #include <string.h>
 
+#include "daemon/base/pool.h"
+
 static void *run(void *argument)
 {
     struct runner *runner = argument;
 
+    pool_give_way();
     event_base_dispatch(runner->loop);
     return NULL;
 }
