@@ -1,7 +1,8 @@
-"""What /proc says of this machine and its processes."""
+"""This machine, its memory and its processes."""
 
 from __future__ import annotations
 
+import mmap
 import platform
 import time
 from collections.abc import Iterable
@@ -23,6 +24,13 @@ def cpu_model() -> str:
 
 def meminfo(name: str) -> int:
     return _size("/proc/meminfo", name)
+
+
+def touch_memory(size: int) -> None:
+    """A hypervisor backs a page when it is first written, and stops the whole CPU to do it."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))
 
 
 def pss(pids: Iterable[int], kind: str = "Pss") -> int:

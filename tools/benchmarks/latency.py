@@ -4,7 +4,7 @@ A process of its own asks for `status` every millisecond over one connection, an
 answer. A slow answer hides the requests that would have been made meanwhile, so those are counted
 too, each with the wait that it would have had. The source is nfs-ganesha on loopback, which shares
 the CPUs. The work is 28,000 clips of three small files, full-sized audio, and full-sized motion
-pickles, which cost the most to parse.
+pickles, which cost the most to parse. The memory for the audio is touched and freed just before.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
-from benchmarks import crowd
+from benchmarks import crowd, host
 from benchmarks.harness import Bench, Figure, Row, timed
 from featurecache import _core
 
@@ -27,6 +27,7 @@ def ask_until_told(pipe: Connection) -> None:
     connection = _core.Connection()
     waits: list[float] = []
     pipe.send("ready")
+    pipe.recv()
     while not pipe.poll():
         wait = timed(lambda: connection.control('{"verb": "status"}'))
         waits += np.arange(wait, 0, -INTERVAL).tolist()
@@ -34,7 +35,7 @@ def ask_until_told(pipe: Connection) -> None:
     pipe.send(waits)
 
 
-def while_doing(measure: str, work: Callable[[], object]) -> Row:
+def while_doing(measure: str, work: Callable[[], object], fills: int = 0) -> Row:
     ours, theirs = multiprocessing.Pipe()
     asker = multiprocessing.get_context("spawn").Process(
         target=ask_until_told, args=(theirs,), daemon=True
@@ -42,6 +43,9 @@ def while_doing(measure: str, work: Callable[[], object]) -> Row:
     asker.start()
     theirs.close()
     ours.recv()
+    if fills:
+        host.touch_memory(2 * fills)
+    ours.send("start")
     seconds = timed(work)
     ours.send("stop")
     median, tail, slowest = np.percentile(ours.recv(), [50, 99, 100]).tolist()
@@ -63,7 +67,7 @@ def run(bench: Bench) -> Iterator[Row]:
     folders = [small.root / name for name in ("audio", "motion", "emotion")]
     files = 3 * small.count
     yield while_doing(f"warming {files:,} small files", lambda: daemon.ctl("warm", *folders))
-    yield while_doing("warming large files", lambda: daemon.ctl("warm", large.root))
+    yield while_doing("warming large files", lambda: daemon.ctl("warm", large.root), large.size)
     yield while_doing("parsing pickles", lambda: daemon.ctl("warm", pickles))
     yield while_doing("checking them all", lambda: daemon.ctl("refresh"))
     yield while_doing("evicting them all", lambda: daemon.ctl("evict", "--all"))
