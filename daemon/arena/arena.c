@@ -60,7 +60,7 @@ static void on_segment_freed(evutil_socket_t inotify, short events, void *argume
             break;
         }
     }
-    arena->freed(arena);
+    arena->changed(arena);
 }
 
 /* True if the watch fires when the last mapping goes, and no sooner. Sandboxed kernels differ. */

@@ -18,10 +18,11 @@ struct arena {
     struct keeper *keeper;
     struct pool *pages; /* workers for whatever faults pages in or frees them */
 
-    void (*freed)(struct arena *arena); /* called when `used` has fallen */
+    void (*changed)(struct arena *arena); /* `used` has fallen, or the blank is ready */
     bool leaving; /* the daemon is ending: retiring takes nothing from clients or the keeper */
 
     uint32_t last_id;
+    struct blank *blank;  /* or NULL */
     size_t segment_count; /* that the daemon still has open */
     struct list remains;  /* of retired segments, oldest first */
     struct event *watcher;

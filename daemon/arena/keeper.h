@@ -19,7 +19,7 @@ struct legacy {
 };
 
 struct keeper {
-    /* The fd in `shm` is fit for clients. */
+    /* Called on a worker. The fd in `shm` is fit for clients. */
     int (*create)(struct keeper *keeper, uint32_t id, uint64_t size, struct shm *shm,
                   struct error *error);
     void (*forget)(struct keeper *keeper, uint32_t id);

@@ -1,15 +1,14 @@
 #include "daemon/arena/segment.h"
 
 #include <errno.h>
-#include <linux/mempolicy.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "daemon/arena/blank.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
 #include "proto/table.h"
@@ -20,7 +19,6 @@ enum {
     DIRECT_FILE_SIZE = 256 << 10,
     DIRECT_ALIGNMENT = 4096,
     SLIGHT_SIZE = 32 << 10, /* takes less time to fault in than to hand to a worker */
-    MAX_NUMA_NODES = 1024,
 };
 
 static uint64_t page_size(void)
@@ -47,15 +45,6 @@ static int fault_in(struct segment *segment, uint64_t from, uint64_t to)
     return 0;
 }
 
-/* Every rank reads every segment, so no node is the right one. */
-static void interleave(const struct shm *shm)
-{
-    unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))];
-
-    if (syscall(SYS_get_mempolicy, NULL, nodes, MAX_NUMA_NODES, NULL, MPOL_F_MEMS_ALLOWED) == 0)
-        syscall(SYS_mbind, shm->base, shm->size, MPOL_INTERLEAVE, nodes, MAX_NUMA_NODES, 0);
-}
-
 static struct segment *segment_new(struct arena *arena, uint32_t id, const struct shm *shm)
 {
     struct segment *segment = alloc_one(struct segment);
@@ -76,16 +65,18 @@ static void extend(struct segment *segment, uint64_t end)
     segment->arena->used += segment_charge(segment);
 }
 
-int segment_create(struct arena *arena, uint64_t size, struct segment **segment,
-                   struct error *error)
+bool segment_prepare(struct arena *arena, uint64_t size)
 {
-    uint32_t id = ++arena->last_id;
-    struct shm shm;
+    return blank_is_ready(arena, roundup(size + SEGMENT_ALIGNMENT, SEGMENT_HUGE_PAGE));
+}
 
-    size = roundup(size + SEGMENT_ALIGNMENT, SEGMENT_HUGE_PAGE);
-    if (arena->keeper->create(arena->keeper, id, size, &shm, error) < 0)
+int segment_create(struct arena *arena, struct segment **segment, struct error *error)
+{
+    struct shm shm;
+    uint32_t id;
+
+    if (blank_take(arena, &id, &shm, error) < 0)
         return error->code;
-    interleave(&shm);
 
     struct segment *new = segment_new(arena, id, &shm);
     if (fault_in(new, 0, SEGMENT_ALIGNMENT) < 0) {

@@ -21,9 +21,12 @@ struct segment {
     struct task task;
 };
 
-/* Room for `size` bytes of blocks. Address space is all that it costs until they are reserved. */
-int segment_create(struct arena *arena, uint64_t size, struct segment **segment,
-                   struct error *error);
+/*
+ * True if segment_create() may be called now, for `size` bytes of blocks. If not, ask again after
+ * `arena->changed`. Address space is all that a segment costs until its blocks are reserved.
+ */
+bool segment_prepare(struct arena *arena, uint64_t size);
+int segment_create(struct arena *arena, struct segment **segment, struct error *error);
 
 /* Takes the fd of a segment that an earlier daemon left. -EPROTO if its format is newer. */
 int segment_adopt(struct arena *arena, uint32_t id, int fd, struct segment **segment,

@@ -9,12 +9,14 @@ static const double WHILE_IDLE_SECONDS = 5;
 
 /*
  * libnfs allocates a buffer for each 1 MiB reply, which must not cost page faults each time. Only
- * glibc's first heap can be trimmed in full, so there is one.
+ * glibc's first heap can be trimmed in full, so there is one. It grows in large steps, because
+ * brk() waits for the threads that are faulting pages in, and holds the heap's lock meanwhile.
  */
 void heap_configure(void)
 {
     mallopt(M_MMAP_THRESHOLD, 4 << 20);
     mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    mallopt(M_TOP_PAD, 32 << 20);
     mallopt(M_ARENA_MAX, 1);
 }
 

@@ -4,6 +4,7 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
+#include "daemon/arena/blank.h"
 #include "daemon/arena/disk.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
@@ -45,6 +46,9 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     jobs_tick(cache);
     spills_tick(cache);
     suspects_tick(cache);
+    /* Otherwise a fill has yet to be offered it. */
+    if (!cache->pump_posted)
+        blank_discard(&cache->arena);
     lanes_pump(cache);
     if (cache->stopping)
         return;
@@ -59,7 +63,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     state_save_soon(cache);
 }
 
-static void on_freed(struct arena *arena)
+static void on_arena_changed(struct arena *arena)
 {
     lanes_pump(container_of(arena, struct cache, arena));
 }
@@ -108,7 +112,7 @@ int cache_new(struct event_base *loop, struct inbox *inbox, const struct setting
     new->instance = (uint64_t)clock_wall_ns();
     /* So that a job's number from before a restart is not taken for a new job's. */
     new->last_job_id = new->instance / 1000000;
-    new->arena.freed = on_freed;
+    new->arena.changed = on_arena_changed;
     new->ticker = alloc_check(event_new(loop, -1, EV_PERSIST, on_tick, new));
     init_lists(new);
     *cache = new;
@@ -154,8 +158,8 @@ void cache_stop(struct cache *cache)
 /* Whatever is in flight refers to a principal, a segment or a repack. */
 bool cache_is_quiet(const struct cache *cache)
 {
-    return list_is_empty(&cache->principals) && !cache->arena.segment_count && !cache->repack &&
-           !cache->pump_posted && !cache->heap.is_trimming;
+    return list_is_empty(&cache->principals) && !cache->arena.segment_count &&
+           !cache->arena.blank && !cache->repack && !cache->pump_posted && !cache->heap.is_trimming;
 }
 
 void cache_free(struct cache *cache)

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "daemon/cache/shelf.h"
+
 enum {
     LANE_BYTES = 128 << 20,
     LANE_FILES = 512,
@@ -38,6 +40,8 @@ static bool admit(struct cache *cache, struct fill_lane *lane, struct fill *fill
     if (answer == ROOM_SOON ||
         (answer == ROOM_NOW && cache->promised && !fill->memory &&
          cache->arena.used + cache->promised + file->footprint > room_limit(cache)))
+        return false;
+    if (answer == ROOM_NOW && !shelf_prepare(&fill->ticket))
         return false;
     if (fill->is_urgent)
         cache->refused_at = 0;

@@ -108,16 +108,42 @@ static struct shelf *find_open(const struct dataset *dataset, const struct princ
     return NULL;
 }
 
-/* A dataset's shelves double in size. Returns a new reference, or NULL. */
-static struct shelf *open_new(struct dataset *dataset, struct principal *owner, uint64_t need)
+/* The open shelf, if it has space for the file. If not, it is closed. */
+static struct shelf *find_space(const struct ticket *ticket)
 {
-    struct cache *cache = dataset->cache;
+    struct shelf *shelf = find_open(ticket->file->dataset, ticket->as);
+
+    if (!shelf || (shelf->segment->end + ticket->file->footprint <= shelf->limit &&
+                   shelf->record_count < MAX_RECORDS))
+        return shelf;
+    shelf_close(shelf);
+    return NULL;
+}
+
+/* A dataset's shelves double in size. */
+static uint64_t next_limit(const struct dataset *dataset)
+{
     uint64_t limit = (uint64_t)MIN_LIMIT << MIN(dataset->shelf_count, 16);
+
+    return MIN(MIN(limit, SHELF_MAX_LIMIT), dataset->cache->settings->capacity / MIN_SHELVES);
+}
+
+bool shelf_prepare(const struct ticket *ticket)
+{
+    const struct file *file = ticket->file;
+    uint64_t size = 2 * MAX(next_limit(file->dataset), file->footprint) + TABLE_SPACE;
+
+    return find_space(ticket) || segment_prepare(&file->cache->arena, size);
+}
+
+/* Returns a new reference, or NULL. */
+static struct shelf *open_new(struct dataset *dataset, struct principal *owner)
+{
+    uint64_t limit = next_limit(dataset);
     struct segment *segment;
     struct error error;
 
-    limit = MIN(MIN(limit, SHELF_MAX_LIMIT), cache->settings->capacity / MIN_SHELVES);
-    if (segment_create(&cache->arena, 2 * MAX(limit, need) + TABLE_SPACE, &segment, &error) < 0) {
+    if (segment_create(&dataset->cache->arena, &segment, &error) < 0) {
         log_warning("%s", error.text);
         return NULL;
     }
@@ -131,14 +157,9 @@ static struct shelf *open_new(struct dataset *dataset, struct principal *owner, 
 struct shelf *shelf_begin_fill(const struct ticket *ticket, int64_t fetched_ns, uint64_t *offset)
 {
     const struct file *file = ticket->file;
-    struct shelf *shelf = find_open(file->dataset, ticket->as);
+    struct shelf *shelf = find_space(ticket);
 
-    if (shelf && (shelf->segment->end + file->footprint > shelf->limit ||
-                  shelf->record_count == MAX_RECORDS)) {
-        shelf_close(shelf);
-        shelf = NULL;
-    }
-    shelf = shelf ? shelf_ref(shelf) : open_new(file->dataset, ticket->as, file->footprint);
+    shelf = shelf ? shelf_ref(shelf) : open_new(file->dataset, ticket->as);
     if (!shelf)
         return NULL;
     *offset = segment_reserve_record(shelf->segment, ticket->path, &file->at.version, fetched_ns);

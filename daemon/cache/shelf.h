@@ -40,9 +40,12 @@ struct shelf *shelf_find(const struct cache *cache, uint32_t segment_id);
 /* A closed shelf round a segment, with one reference. */
 struct shelf *shelf_new(struct segment *segment, struct dataset *dataset, struct principal *owner);
 
+/* False while a segment is being made for the file. */
+bool shelf_prepare(const struct ticket *ticket);
+
 /*
- * Reserves a record for a file, on its owner's open shelf or a new one, which the caller has found
- * room for. Returns that shelf, or NULL. Each is answered by one shelf_end_fill().
+ * Reserves a record for a file, on its owner's open shelf or a new one. The caller has just found
+ * room and prepared. Returns that shelf, or NULL. Each is answered by one shelf_end_fill().
  */
 struct shelf *shelf_begin_fill(const struct ticket *ticket, int64_t fetched_ns, uint64_t *offset);
 void shelf_end_fill(struct shelf *shelf);
