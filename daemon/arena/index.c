@@ -2,8 +2,15 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-enum { FIRST_SLOT_COUNT = 4096 };
+#include "daemon/base/alloc.h"
+
+enum {
+    FIRST_SLOT_COUNT = 4096,
+    /* The copy begins at seven sixteenths full, so this many at a time end it well before half. */
+    SLOTS_PER_CHANGE = 32,
+};
 
 static int create(struct index *index, uint64_t slot_count, struct error *error)
 {
@@ -15,7 +22,6 @@ static int create(struct index *index, uint64_t slot_count, struct error *error)
 
     struct index_page *page = index->shm.base;
     page->slot_mask = slot_count - 1;
-    index->taken = 0;
     pthread_mutexattr_init(&robust);
     pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
@@ -35,61 +41,85 @@ void index_close(struct index *index)
 {
     struct index_page *page = index->shm.base;
 
+    if (index->successor)
+        index_close(index->successor);
+    free(index->successor);
     if (page)
         pthread_mutex_unlock(&page->keeper.mutex);
     shm_clear(&index->shm);
+    *index = (struct index){0};
 }
 
-static void insert(struct index *index, struct path_hash hash, uint64_t location)
+/* Returns the position of the hash's slot, or of the empty one that it was not given. */
+static uint64_t put(struct index *index, struct path_hash hash, uint64_t location)
 {
     struct index_page *page = index->shm.base;
     bool found;
-    struct index_slot *slot = &page->slots[index_page_probe(page, hash, &found)];
+    uint64_t at = index_page_probe(page, hash, &found);
+    struct index_slot *slot = &page->slots[at];
 
-    slot->high = hash.high;
+    if (!found && (!location || index->taken > page->slot_mask / 2))
+        return at;
+    index->published += (location != 0) - (slot->location != 0);
+    /* Release: the record's bytes are there before its location is. */
     atomic_store_explicit(&slot->location, location, memory_order_release);
-    /* Release: `low` is what makes the slot exist for a reader. */
-    atomic_store_explicit(&slot->low, hash.low, memory_order_release);
-    index->taken++;
+    if (!found) {
+        slot->high = hash.high;
+        /* Release: `low` is what makes the slot exist for a reader. */
+        atomic_store_explicit(&slot->low, hash.low, memory_order_release);
+        index->taken++;
+    }
+    return at;
 }
 
-/* Moves what is published to a new index that it fills to an eighth at most. */
-static bool replace(struct index *index)
+/* Large enough to be an eighth full at most, and a quarter with what may come during the copy. */
+static void begin_successor(struct index *index, uint64_t old_slot_count)
 {
-    const struct index_page *old = index->shm.base;
-    uint64_t published = 0;
     uint64_t slot_count = FIRST_SLOT_COUNT;
-    struct index new;
+    struct index *successor = alloc_one(struct index);
     struct error error;
 
-    for (uint64_t i = 0; i <= old->slot_mask; i++)
-        published += old->slots[i].location != 0;
-    while (slot_count < 8 * published)
+    while (slot_count < 8 * MAX(index->published, old_slot_count / SLOTS_PER_CHANGE))
         slot_count *= 2;
-    if (create(&new, slot_count, &error) < 0)
-        return false;
-    for (const struct index_slot *slot = old->slots; slot <= &old->slots[old->slot_mask]; slot++)
+    if (create(successor, slot_count, &error) == 0)
+        index->successor = successor;
+    else
+        free(successor);
+}
+
+static void copy_some(struct index *index)
+{
+    const struct index_page *page = index->shm.base;
+    struct index *successor = index->successor;
+
+    for (int i = 0; i < SLOTS_PER_CHANGE; i++) {
+        const struct index_slot *slot = &page->slots[index->copied++];
+
         if (slot->location)
-            insert(&new, (struct path_hash){slot->low, slot->high}, slot->location);
+            put(successor, (struct path_hash){slot->low, slot->high}, slot->location);
+    }
+    if (index->copied <= page->slot_mask)
+        return;
+    index->successor = NULL;
     index_close(index);
-    *index = new;
-    return true;
+    *index = *successor;
+    free(successor);
 }
 
 void index_set(struct index *index, const char *path, uint64_t location)
 {
-    struct index_page *page = index->shm.base;
+    const struct index_page *page = index->shm.base;
 
     if (!page)
         return;
 
     struct path_hash hash = path_hash(path, strlen(path));
-    bool found;
-    uint64_t at = index_page_probe(page, hash, &found);
+    uint64_t slot_count = page->slot_mask + 1;
 
-    /* Release: the record's bytes are there before its location is. */
-    if (found)
-        atomic_store_explicit(&page->slots[at].location, location, memory_order_release);
-    else if (location && (index->taken <= page->slot_mask / 2 || replace(index)))
-        insert(index, hash, location);
+    if (put(index, hash, location) < index->copied)
+        put(index->successor, hash, location);
+    if (!index->successor && index->taken >= slot_count / 16 * 7)
+        begin_successor(index, slot_count);
+    if (index->successor)
+        copy_some(index);
 }

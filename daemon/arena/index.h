@@ -8,6 +8,11 @@
 struct index {
     struct shm shm;
     uint64_t taken; /* slots that have a hash, published or not */
+    uint64_t published;
+
+    /* A nearly full index is copied a few slots at each change, and is current until that ends. */
+    struct index *successor;
+    uint64_t copied;
 };
 
 int index_open(struct index *index, struct error *error);
