@@ -35,7 +35,8 @@ static int decode(const struct link_reply *reply, struct fc_entry **decoded, siz
 
         memcpy(&entry, at, sizeof entry);
         at += sizeof entry;
-        entries[i] = (struct fc_entry){at, entry.size, entry.kind, entry.where, entry.pinned};
+        entries[i] =
+            (struct fc_entry){at, entry.size, entry.kind, entry.where, entry.pinned, entry.dataset};
         at += strlen(at) + 1;
     }
     qsort(entries, count, sizeof *entries, compare_entries);

@@ -118,7 +118,8 @@ struct wire_entry {
     uint8_t kind;
     uint8_t where;
     uint8_t pinned;
-    uint8_t unused[5];
+    uint8_t unused;
+    uint32_t dataset; /* its id in a status, or 0 */
 };
 
 enum wire_kind {

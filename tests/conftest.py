@@ -54,6 +54,13 @@ def data(scratch):
 
 
 @pytest.fixture
+def arena():
+    path = Path(tempfile.mkdtemp(prefix="fc-", dir="/dev/shm"))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
 def start_daemon(scratch, monkeypatch):
     """start_daemon(*flags) also points this process, and its children, at the new daemon."""
     numbers = itertools.count()

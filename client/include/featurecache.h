@@ -149,6 +149,7 @@ struct fc_entry {
     enum fc_kind kind;
     enum fc_where where;
     bool pinned;
+    uint32_t dataset; /* the `id` in a status of the dataset that it belongs to, or 0 */
 };
 
 /* The entries sorted by name, in one block to free(). */

@@ -71,6 +71,7 @@ struct cache {
     struct map folders;
     struct map shelves;
     struct list datasets;
+    uint32_t last_dataset_id;
     struct tally tally;
     uint64_t kept_table_bytes;
 

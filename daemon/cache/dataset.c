@@ -53,6 +53,7 @@ struct dataset *dataset_named(struct cache *cache, const char *name, uid_t owner
     dataset->references = 1;
     dataset->name = alloc_string(name);
     dataset->owner = owner;
+    dataset->id = ++cache->last_dataset_id;
     dataset->mark = least_used_mark(cache);
     if (name[0] == '/')
         append_root(dataset, name);
@@ -135,6 +136,7 @@ void dataset_add_root(struct dataset *dataset, const char *path)
         while (!path_is_under(dataset->roots[i], common))
             common[path_parent_length(common)] = '\0';
     keep_roots(dataset, 1);
+    dataset->is_partial = true;
 }
 
 void dataset_touch(struct dataset *dataset)

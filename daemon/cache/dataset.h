@@ -14,11 +14,13 @@ struct dataset {
     unsigned references;
     char *name; /* a directory, if nobody named it */
     uid_t owner;
+    uint32_t id;
     uint32_t mark; /* how clients report that they read it */
 
     bool warmed;
     char **roots; /* what was warmed, or else the directory */
     size_t root_count;
+    bool is_partial; /* only some of the files under its roots were asked for */
 
     struct list files;
     struct list shelves; /* oldest first */

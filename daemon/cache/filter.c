@@ -46,6 +46,12 @@ int filter_init(struct filter *filter, const json_t *request, struct error *erro
     return take_globs(request, "exclude", &filter->exclude, error);
 }
 
+bool filter_takes_all(const struct filter *filter)
+{
+    return filter->shard_count == 1 && !json_array_size(filter->include) &&
+           !json_array_size(filter->exclude);
+}
+
 static bool any_matches(const json_t *globs, const char *path, const char *relative)
 {
     for (size_t i = 0; i < json_array_size(globs); i++) {

@@ -17,6 +17,8 @@ struct filter {
 
 int filter_init(struct filter *filter, const json_t *request, struct error *error);
 
+bool filter_takes_all(const struct filter *filter);
+
 /* A glob may match the name, the whole path, or `relative`: the part of it beneath the target. */
 bool filter_takes_file(const struct filter *filter, const char *path, const char *relative);
 bool filter_takes_directory(const struct filter *filter, const char *path, const char *relative);

@@ -152,6 +152,7 @@ static void recover_dataset(struct inheritance *inheritance, const json_t *descr
 
     struct dataset *dataset =
         dataset_named(inheritance->cache, name, (uid_t)integer(description, "uid"));
+    dataset->is_partial = json_is_true(json_object_get(description, "partial"));
     for (size_t i = 0; i < json_array_size(roots); i++) {
         const char *root = json_string_value(json_array_get(roots, i));
 

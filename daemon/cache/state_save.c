@@ -43,9 +43,9 @@ static json_t *describe_dataset(const struct dataset *dataset)
         json_push(roots, json_text(dataset->roots[i]));
     list_for_each (shelf, &dataset->shelves, struct shelf, in_dataset)
         json_push(segments, describe_shelf(shelf));
-    return json_build("{so sI sb so so}", "name", json_text(dataset->name), "uid",
-                      (json_int_t)dataset->owner, "warmed", dataset->warmed, "roots", roots,
-                      "segments", segments);
+    return json_build("{so sI sb sb so so}", "name", json_text(dataset->name), "uid",
+                      (json_int_t)dataset->owner, "warmed", dataset->warmed, "partial",
+                      dataset->is_partial, "roots", roots, "segments", segments);
 }
 
 static json_t *describe(const struct cache *cache)

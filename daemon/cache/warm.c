@@ -165,6 +165,7 @@ static struct dataset *dataset_of_root(const struct warm *warm, const struct wal
                            : dataset_for(warm->cache, find->root, find->path != find->root, uid);
 
     dataset_add_root(dataset, find->root);
+    dataset->is_partial |= !filter_takes_all(&warm->options.filter);
     return dataset;
 }
 

@@ -21,7 +21,9 @@ static void append_file(struct peer *peer, const char *name, const struct file_v
 {
     const struct file *file = file_find(peer->cache, &version->id);
     bool is_known = file && file_version_equal(&file->at.version, version);
-    struct wire_entry entry = {.size = version->size, .pinned = is_known && file->pins};
+    struct wire_entry entry = {.size = version->size,
+                               .pinned = is_known && file->pins,
+                               .dataset = file ? file->dataset->id : 0};
 
     if (is_known && file->shelf)
         entry.where = WIRE_IN_RAM;

@@ -21,10 +21,11 @@ static json_t *describe_dataset(const struct dataset *dataset)
     for (size_t i = 0; i < dataset->root_count; i++)
         json_push(roots, json_text(dataset->roots[i]));
 
-    json_t *description =
-        json_build("{so so sI sb sb sf}", "name", json_text(dataset->name), "roots", roots, "uid",
-                   (json_int_t)dataset->owner, "pinned", tally->pinned_files > 0, "warmed",
-                   dataset->warmed, "idle_seconds", dataset_idle_seconds(dataset));
+    json_t *description = json_build(
+        "{so so sI sb sb sb sf}", "name", json_text(dataset->name), "roots", roots, "uid",
+        (json_int_t)dataset->owner, "pinned", tally->pinned_files > 0, "warmed", dataset->warmed,
+        "partial", dataset->is_partial, "idle_seconds", dataset_idle_seconds(dataset));
+    json_put_count(description, "id", dataset->id);
     json_put_count(description, "files", (uint64_t)tally->files);
     json_put_count(description, "bytes", (uint64_t)tally->bytes);
     json_put_count(description, "resident_files", (uint64_t)tally->resident_files);

@@ -93,6 +93,27 @@ def test_ls_says_where_each_file_is(daemon, data):
     ]
 
 
+def test_ls_of_a_dataset_leaves_out_what_its_warm_did(arena, start_daemon, data):
+    daemon = start_daemon("--source", data, "--arena-dir", arena)
+    many = sorted(write_files(data, [f"many/{number}" for number in range(100)]))
+    write_files(data, ["globbed/a.npy", "globbed/b.txt", "few/a", "few/b", "few/c"])
+    ctl("warm", data / "globbed", "--include", "*.npy", "--name", "globbed")
+    ctl("warm", data / "globbed/b.txt", "--name", "other")
+    ctl("warm", *(data / name for name in many[:70]), "--name", "many")
+    ctl("warm", data / "few/a", data / "few/b", "--name", "few")
+
+    def listed(name):
+        return [os.path.relpath(file["path"], data) for file in ctl_json("ls", name)["files"]]
+
+    for _ in range(2):
+        assert listed("globbed") == ["globbed/a.npy"]
+        assert listed("many") == many[:70]
+        assert listed("few") == ["few/a", "few/b"]
+        assert ctl("ls", "few").stdout.count(f"{data}/few:") == 1
+        daemon.kill()
+        daemon.start()
+
+
 def test_ls_alone_lists_each_cached_file_once(daemon, data):
     assert ctl("ls").stdout == "Nothing is cached.\n"
     write_files(data, ["a/x", "a/in/y", "a-b/z", "cold"])

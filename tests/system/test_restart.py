@@ -3,11 +3,8 @@
 import itertools
 import json
 import os
-import shutil
 import struct
 import subprocess
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,13 +15,6 @@ from rig.build import FEATURECACHED, FEATURECTL
 from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
-
-
-@pytest.fixture
-def arena():
-    path = Path(tempfile.mkdtemp(prefix="fc-", dir="/dev/shm"))
-    yield path
-    shutil.rmtree(path)
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 /* ls. Lines go out as directories come in; only --json keeps the whole list. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/alloc.h"
@@ -23,13 +24,39 @@ static const struct {
 
 struct listing {
     bool only_cached;
+    json_t *named; /* the datasets that the target names */
     const char *root;
-    bool has_heading; /* for this root */
+    char *heading; /* the last one */
     uint64_t count;
     uint64_t files[FC_IN_RAM + 1];
     uint64_t bytes[FC_IN_RAM + 1];
     json_t *entries;
 };
+
+/* A dataset that was picked from its roots, by a glob say, is not all that lies under them. */
+static bool is_selected(const struct listing *listing, const struct fc_entry *entry)
+{
+    const json_t *dataset;
+    size_t i;
+
+    json_array_foreach (listing->named, i, dataset)
+        if (!field_flag(dataset, "partial") || field_count(dataset, "id") == entry->dataset)
+            return true;
+    return !json_array_size(listing->named) &&
+           (!listing->only_cached || entry->where != FC_AT_SOURCE);
+}
+
+static void show_heading(struct listing *listing, const char *path, size_t length)
+{
+    if (listing->heading && strncmp(listing->heading, path, length) == 0 &&
+        !listing->heading[length])
+        return;
+    if (listing->heading)
+        output_gap();
+    free(listing->heading);
+    listing->heading = alloc_check(strndup(path, length));
+    output_line("%s:", listing->heading);
+}
 
 static void list_file(void *context, const char *path, const struct fc_entry *entry)
 {
@@ -37,14 +64,9 @@ static void list_file(void *context, const char *path, const struct fc_entry *en
     bool is_root = strcmp(path, listing->root) == 0;
     size_t top = is_root ? path_parent_length(path) : strlen(listing->root);
 
-    if (listing->only_cached && entry->where == FC_AT_SOURCE)
+    if (!is_selected(listing, entry))
         return;
-    if (!listing->has_heading) {
-        if (listing->count)
-            output_gap();
-        output_line("%.*s:", (int)top, path);
-        listing->has_heading = true;
-    }
+    show_heading(listing, path, top);
     listing->count++;
     listing->files[entry->where]++;
     listing->bytes[entry->where] += entry->size;
@@ -69,9 +91,10 @@ static void show_totals(const struct listing *listing)
                         places[where].phrase);
 }
 
-static void find_roots(const json_t *datasets, const char *target, struct words *roots)
+static void find_roots(const json_t *datasets, const char *target, struct words *roots,
+                       json_t *named)
 {
-    const json_t *dataset;
+    json_t *dataset;
     const json_t *root;
     size_t i;
     size_t j;
@@ -79,6 +102,8 @@ static void find_roots(const json_t *datasets, const char *target, struct words 
     json_array_foreach (datasets, i, dataset) {
         if (target && (*target == '/' || strcmp(field_text(dataset, "name"), target) != 0))
             continue;
+        if (target)
+            json_array_append(named, dataset);
         json_array_foreach (json_object_get(dataset, "roots"), j, root)
             words_add(roots, alloc_string(json_string_value(root)));
     }
@@ -97,18 +122,20 @@ int verb_ls(const struct command *command)
         return status;
 
     json_auto_t *result = json_pack("{s[] si s[]}", "files", "failed", 0, "failures");
-    struct listing listing = {.only_cached = !target, .entries = json_object_get(result, "files")};
+    json_auto_t *named = json_array();
+    struct listing listing = {
+        .only_cached = !target, .named = named, .entries = json_object_get(result, "files")};
     /* A folder that cannot be listed is no failure of someone who did not ask for it. */
     struct walk walk = {.visit = list_file, .context = &listing, .result = target ? result : NULL};
     struct words roots = {0};
 
-    find_roots(json_object_get(reply, "datasets"), target, &roots);
+    find_roots(json_object_get(reply, "datasets"), target, &roots, named);
     for (size_t i = 0; i < roots.count; i++) {
         listing.root = roots.items[i];
-        listing.has_heading = false;
         walk_tree(&walk, listing.root);
     }
     words_clear(&roots);
+    free(listing.heading);
 
     output_document(result);
     if (listing.count > 1)
