@@ -7,6 +7,7 @@
 #include "client/copy.h"
 #include "client/fetch.h"
 #include "client/report.h"
+#include "proto/buffer.h"
 
 struct piece {
     int64_t at; /* in the window */
@@ -225,7 +226,7 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
 
 static int execute(struct plan *plan)
 {
-    char *fetched = plan->fetch.size ? malloc(plan->fetch.size) : NULL;
+    char *fetched = plan->fetch.size ? buffer_allocate(plan->fetch.size) : NULL;
 
     if (plan->fetch.size && !fetched)
         return call_out_of_memory(plan->call);

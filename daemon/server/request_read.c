@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "daemon/base/alloc.h"
 #include "daemon/cache/fetch.h"
@@ -13,7 +12,7 @@
 #include "daemon/cache/lookup.h"
 #include "daemon/cache/transit.h"
 #include "daemon/server/requests.h"
-#include "proto/segment.h"
+#include "proto/buffer.h"
 
 struct range {
     struct read *read;
@@ -138,25 +137,12 @@ static void start_range(struct range *range, char *buffer)
     }
 }
 
-/* A batch's buffer is fresh memory each time, which in small pages costs more than filling it. */
-static char *allocate_buffer(uint64_t size)
-{
-    if (size < 2 * SEGMENT_HUGE_PAGE)
-        return malloc(size + 1);
-    size = roundup(size, SEGMENT_HUGE_PAGE);
-
-    char *buffer = aligned_alloc(SEGMENT_HUGE_PAGE, size);
-    if (buffer)
-        madvise(buffer, size, MADV_HUGEPAGE);
-    return buffer;
-}
-
 static void on_transit(struct task *task)
 {
     struct read *read = container_of(task, struct read, transit.task);
     uint64_t offset = 0;
 
-    read->buffer = allocate_buffer(read->bytes);
+    read->buffer = buffer_allocate(read->bytes);
     read->holds = 1;
     for (size_t i = 0; i < read->count; i++) {
         start_range(&read->ranges[i], read->buffer ? read->buffer + offset : NULL);

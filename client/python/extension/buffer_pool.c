@@ -6,9 +6,7 @@
  */
 #include "client/python/extension/extension.h"
 
-#include <sys/mman.h>
-
-#include "proto/segment.h"
+#include "proto/buffer.h"
 
 enum {
     MAX_IDLE = 8,
@@ -36,12 +34,9 @@ struct buffer {
 static struct memory memory_new(size_t size)
 {
     size_t alignment = size >= SEGMENT_HUGE_PAGE ? SEGMENT_HUGE_PAGE : SEGMENT_ALIGNMENT;
-    struct memory memory = {.size = (size / alignment + 1) * alignment};
+    size_t whole = (size / alignment + 1) * alignment;
 
-    memory.data = aligned_alloc(alignment, memory.size);
-    if (memory.data && alignment == SEGMENT_HUGE_PAGE)
-        madvise(memory.data, memory.size, MADV_HUGEPAGE);
-    return memory;
+    return (struct memory){buffer_allocate(whole), whole};
 }
 
 static struct memory take_idle(struct buffer_pool *pool, size_t at)

@@ -292,6 +292,8 @@ class Clips:
             length, dtype, pad, as_torch or _dtypes.is_tensor(out), threads or 0, cancelled
         )
 
+        if not self._last_row:  # one round trip for every header, not first one for the row's
+            self._prefetch(clips, cancelled)
         row = self._last_row or self._row(int(clips[0]) if len(clips) else 0, cancelled)
         try:
             made = self._fill(order, row, clips, starts, out)
