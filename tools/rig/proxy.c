@@ -8,6 +8,7 @@
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
@@ -350,6 +351,8 @@ int main(int argc, char **argv)
     }
     server_port = (uint16_t)strtoul(argv[1], NULL, 10);
     signal(SIGPIPE, SIG_IGN);
+    /* Left to itself, calloc() reuses a link's 20 MB and clears it, which delays each connection. */
+    mallopt(M_MMAP_THRESHOLD, LARGEST_REPLY);
     setvbuf(stdout, NULL, _IOLBF, 0);
     listener = socket(AF_INET, SOCK_STREAM, 0);
     if (listener < 0 || bind(listener, (void *)&own, sizeof own) != 0 ||
