@@ -56,7 +56,7 @@ def test_the_example_builds_with_cmake(prefix, daemon, data, scratch):
         target_link_libraries(slice featurecache::featurecache)
         """
     )
-    run("cmake", "-S", scratch, "-B", scratch / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "-GNinja", "-S", scratch, "-B", scratch / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", scratch / "build")
     check_example(scratch / "build" / "slice", data)
 

@@ -4,7 +4,6 @@ import json
 import multiprocessing
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +14,7 @@ from loading import assert_cut_from, samples_of, save_clips
 import featurecache as fc
 from rig.build import PROJECT
 from rig.daemon import eventually
+from rig.nfs import free_port
 from rig.workload import generate
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
@@ -25,20 +25,15 @@ def loader_threads():
     return {thread for thread in threading.enumerate() if thread.name == "fc-loader"}
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
-
-
 @pytest.fixture
 def launch():
     """Popen, for processes that must not outlive a failed test."""
     processes = []
 
     def launch(*command, **options):
+        # Debian's PyTorch is built without libuv.
         options.setdefault("env", dict(os.environ)).update(
-            GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
+            GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", USE_LIBUV="0"
         )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         processes.append(subprocess.Popen(list(map(str, command)), **pipes, **options))

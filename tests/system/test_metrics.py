@@ -1,4 +1,3 @@
-import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -6,14 +5,14 @@ import urllib.request
 import pytest
 from stock import reads_right, save_many
 
+from rig.nfs import free_port
+
 pytestmark = pytest.mark.sanitized
 
 
 @pytest.fixture
 def address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def get(address, path="/metrics"):

@@ -351,7 +351,7 @@ int main(int argc, char **argv)
     }
     server_port = (uint16_t)strtoul(argv[1], NULL, 10);
     signal(SIGPIPE, SIG_IGN);
-    /* Left to itself, calloc() reuses a link's 20 MB and clears it, which delays each connection. */
+    /* Otherwise calloc() reuses a link's 20 MB and clears it, which delays each connection. */
     mallopt(M_MMAP_THRESHOLD, LARGEST_REPLY);
     setvbuf(stdout, NULL, _IOLBF, 0);
     listener = socket(AF_INET, SOCK_STREAM, 0);

@@ -67,7 +67,7 @@ class Clips:
         clips = cls.__new__(cls)
         clips._set_up([_core.absolute(path)], key, 0, counts.copy(), {})
         rows, clips._last_row = clips._inspect(0)
-        if (total := sum(counts.tolist())) > rows:
+        if (total := sum(map(int, counts))) > rows:
             raise FormatError(f"{clips._files[0]}: it has {rows} rows, and lengths add to {total}")
         return clips
 

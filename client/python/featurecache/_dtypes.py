@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -49,13 +50,18 @@ def _torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
+def from_descr(text: str) -> np.dtype[Any]:
+    """As an .npy header spells it."""
+    convert: Callable[[Any], np.dtype[Any]] = descr_to_dtype  # which older NumPys leave untyped
+    return convert(ast.literal_eval(text) if text.startswith(("[", "(")) else text)
+
+
 def numpy_dtype(text: str) -> np.dtype[Any] | None:
     """The dtype that a table names, or None for a foreign one."""
     if text[:1].isalpha():
         return None
     try:
-        descr: Any = ast.literal_eval(text) if text.startswith("[") else text
-        dtype: np.dtype[Any] = descr_to_dtype(descr)
+        dtype = from_descr(text)
     except (TypeError, ValueError, SyntaxError) as error:
         raise FormatError(f"NumPy does not know the dtype {text}: {error}") from None
     if dtype.hasobject:

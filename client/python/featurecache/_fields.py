@@ -133,7 +133,7 @@ class Fields:
             return (dice.roll(purpose, draw.keys) * (last + 1)).astype(np.int64)
 
         tied = [window for window in self._windows.values() if not window.independent]
-        start = np.zeros(len(draw.index), np.int64)
+        start: Integers = np.zeros(len(draw.index), np.int64)
         if tied and self._start != "begin" and len(draw.starts) < len(start):
             lasts = [window._last_position(lengths(window.clips)) for window in tied]
             last = functools.reduce(np.minimum, lasts)
@@ -197,7 +197,7 @@ class Fields:
             length = window.before + window.length + window.after
             dtype, pad = window.dtype, window.pad
         else:
-            length, start = max(start.tolist()), np.zeros(len(start), np.int64)
+            length, start = int(start.max()), np.zeros(len(start), np.int64)
             dtype, pad = None, 0
         row = clips._last_row = clips._last_row or clips._row(int(plan.index[0]), cancelled)
         widen = delivery.widens(row.dtype, dtype, pad)

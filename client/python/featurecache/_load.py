@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import collections
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -79,8 +78,7 @@ class Makers:
         return complex(real, imaginary)
 
     def dtype(self, text: str) -> Any:
-        descr: Any = ast.literal_eval(text) if text[0] in "[(" else text
-        return np.lib.format.descr_to_dtype(descr)
+        return _dtypes.from_descr(text)
 
     def object_array(self, shape: tuple[int, ...], fortran: bool, *items: Any) -> NDArray[Any]:
         flat = np.fromiter(items, object, len(items))
