@@ -41,14 +41,14 @@ static bool admit(struct cache *cache, struct fill_lane *lane, struct fill *fill
         (answer == ROOM_NOW && cache->promised && !fill->memory &&
          cache->arena.used + cache->promised + file->footprint > room_limit(cache)))
         return false;
-    if (answer == ROOM_NOW && !shelf_prepare(&fill->ticket))
-        return false;
     if (fill->is_urgent)
         cache->refused_at = 0;
     if (answer == ROOM_NEVER) {
         fill_refuse(fill);
         return true;
     }
+    if (!shelf_prepare(&fill->ticket))
+        return false;
     fill->lane = lane;
     lane->bytes += fill_weight(fill);
     lane->count++;

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stock import MIB, read, save
+from stock import MIB, fetched, read, save
 
 import featurecache as fc
 from rig.ctl import cached, write_files
@@ -37,6 +37,15 @@ def test_a_miss_does_not_wait_for_a_slow_warm_in_a_full_cache(start_daemon, data
     eventually(lambda: daemon.status()["memory"]["used"] >= 6 << 20)
     monkeypatch.setenv("FEATURECACHE_TIMEOUT", "10")
     assert fc.read_bytes(data / "small/clip") == (data / "small/clip").read_bytes()
+
+    # Once there is room, a miss waits for its fill again, and so is fetched only once.
+    daemon.ctl("cancel", data / "slow")
+    eventually(lambda: cached(data / "small"))
+    write_files(data / "later", ["clip"], 100_000)
+    before = fetched(daemon)
+    fc.read_bytes(data / "later/clip")
+    eventually(lambda: cached(data / "later"))
+    assert fetched(daemon) - before == 100_000
 
 
 def test_a_warm_outlives_the_cancelled_one_that_it_joins(nfs_daemon, proxy, data):
