@@ -114,6 +114,20 @@ static PyObject *make_error(PyObject *module, PyObject *arguments)
     return errors_make(&call, error_set(&call.error, -abs(code), "%s", text));
 }
 
+static PyObject *is_refused(PyObject *module, PyObject *path)
+{
+    struct name name = {0};
+    struct file file = {.name = &name};
+
+    if (name_from_python(&name, path) < 0)
+        return NULL;
+
+    bool refused = file_find(&file) && file.table->refusal;
+    file_close(&file);
+    name_clear(&name);
+    return PyBool_FromLong(refused);
+}
+
 static PyObject *set_program(PyObject *module, PyObject *path)
 {
     static struct name program;
@@ -128,6 +142,7 @@ static PyMethodDef functions[] = {
     {"absolute", absolute, METH_O, NULL},
     {"build", load_build, METH_VARARGS, NULL},
     {"format_size", format_size, METH_O, NULL},
+    {"is_refused", is_refused, METH_O, NULL},
     {"list_directory", list_directory, METH_O, NULL},
     {"make_error", make_error, METH_VARARGS, NULL},
     {"outline", load_outline, METH_VARARGS, NULL},

@@ -137,6 +137,9 @@ class Patience:
 def absolute(path: _Path, /) -> str:
     """The path as the daemon is asked for it."""
 
+def is_refused(path: str, /) -> bool:
+    """Whether it is mapped, and could not be parsed. It never asks the daemon."""
+
 def list_directory(path: _Path, /) -> list[tuple[str, int]]:
     """Each name and its kind, sorted."""
 

@@ -149,7 +149,7 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
                 not report
                 and type(given) is str
                 and (
-                    state.loads.is_still_refused(given)
+                    state.loads.is_refused(given)
                     if given in state.refused
                     else given.rpartition("/")[0] in roots.outside
                 )

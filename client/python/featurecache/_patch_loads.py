@@ -36,6 +36,8 @@ _QUICK_SECONDS = 0.5
 _MAX_HEADER_SIZE = 10000  # np.load's default
 _EMPTY_ZIP = b"PK\5\6" + bytes(18)
 
+is_refused = _core.is_refused  # for _patch, which does not import the extension
+
 _makers = Makers()
 _unfit: dict[str, float] = {}  # files that the cache had no room for, and when to offer each again
 
