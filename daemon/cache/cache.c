@@ -46,7 +46,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     jobs_tick(cache);
     spills_tick(cache);
     suspects_tick(cache);
-    /* Otherwise a fill has yet to be offered it. */
+    /* A blank that has been through a pump, and is still here, is wanted by no fill. */
     if (!cache->pump_posted)
         blank_discard(&cache->arena);
     lanes_pump(cache);
