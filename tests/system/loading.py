@@ -1,9 +1,15 @@
 """What the tests of the loader share."""
 
+import threading
+
 import numpy as np
 
 import featurecache as fc
 from rig.workload import backdate
+
+
+def loader_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "fc-loader"}
 
 
 def save_clips(directory, lengths, width=3, dtype="float32", seed=0):

@@ -9,10 +9,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from loading import assert_cut_from, samples_of, save_clips
+from loading import assert_cut_from, loader_threads, samples_of, save_clips
 from torch.utils.data import DistributedSampler
 
 import featurecache as fc
+from rig.daemon import eventually
 
 COUNT = 37
 
@@ -222,7 +223,7 @@ def test_a_pickled_loader_keeps_its_place(make):
 
 def test_a_node_draws_and_opens_only_what_its_warm_fetches(daemon, data, make, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    counts, drawn = set(), []
+    counts, drawn, others = set(), [], loader_threads()
     for node in range(3):
         daemon.ctl("evict", "--all")
         daemon.ctl("warm", "--shard", f"{node}/3", data)
@@ -234,6 +235,10 @@ def test_a_node_draws_and_opens_only_what_its_warm_fetches(daemon, data, make, m
             for seat in (0, 1)
         ]
         epochs = [clips_of(interleaved(loaders)) for _ in range(3)]
+        # Or their prefetching would bring this node's files back after the next evict.
+        for loader in loaders:
+            loader.close()
+        eventually(lambda: loader_threads() <= others)
 
         assert set(epochs[0]) == set(epochs[1]) == set(epochs[2])
         assert len(set(epochs[0])) == warmed["files"]

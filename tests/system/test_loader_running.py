@@ -6,10 +6,9 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 
 import pytest
-from loading import assert_cut_from, samples_of, save_clips
+from loading import assert_cut_from, loader_threads, samples_of, save_clips
 
 import featurecache as fc
 from rig.build import PROJECT
@@ -19,10 +18,6 @@ from rig.workload import generate
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 EXAMPLE = PROJECT / "examples" / "train.py"
-
-
-def loader_threads():
-    return {thread for thread in threading.enumerate() if thread.name == "fc-loader"}
 
 
 @pytest.fixture
