@@ -175,7 +175,8 @@ static void on_found(struct walk *walk, const struct walk_find *find)
     struct progress *progress = &warm->job->progress;
     const struct pin *pin = pin_find(warm->cache, warm->pin_id);
 
-    if (pin && pin_excepts(pin, find->entry->path))
+    /* A renewal can outlive its pin, and must not bring back what was evicted with it. */
+    if (pin ? pin_excepts(pin, find->entry->path) : warm->is_renewal)
         return;
     count_file(&progress->files, &progress->bytes, find->entry->file.version.size);
     if (warm->options.dry_run) {

@@ -48,6 +48,16 @@ def test_a_miss_does_not_wait_for_a_slow_warm_in_a_full_cache(start_daemon, data
     assert fetched(daemon) - before == 100_000
 
 
+def test_a_pin_that_is_evicted_while_it_is_renewed_leaves_no_dataset(nfs_daemon, proxy, data):
+    write_files(data, 3)
+    fc.pin(data)
+    proxy.delay(200)
+    fc.refresh()  # which starts the renewal as it returns
+    fc.evict(all=True, force=True)
+    eventually(lambda: not fc.status()["jobs"])
+    assert fc.status()["datasets"] == []
+
+
 def test_a_warm_outlives_the_cancelled_one_that_it_joins(nfs_daemon, proxy, data):
     names = write_files(data, 1, 1 << 20)
     proxy.shorten(100_000)
