@@ -6,10 +6,10 @@
 #include "client/copy.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include "client/kernels/crew.h"
 #include "client/kernels/rows.h"
+#include "proto/cpus.h"
 
 /* Sizes are bytes of output. */
 enum {
@@ -90,15 +90,11 @@ static size_t at_most(size_t value, size_t limit)
 
 static size_t count_threads(size_t size, unsigned asked)
 {
-    cpu_set_t cpus;
-
     if (asked)
         return at_most(at_most(asked, CREW_MOST_HELPERS + 1), size / PIECE_SIZE);
     size_t threads = at_most(size / SIZE_PER_CHOSEN_THREAD, MOST_CHOSEN_THREADS);
 
-    if (threads > 1 && sched_getaffinity(0, sizeof cpus, &cpus) == 0)
-        return at_most(threads, CPU_COUNT(&cpus));
-    return threads;
+    return threads > 1 ? at_most(threads, cpus_usable()) : threads;
 }
 
 void copy_execute(const struct copy_run *runs, size_t count, unsigned threads)

@@ -1,12 +1,12 @@
 #include "daemon/base/pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
+#include "proto/cpus.h"
 
 /* Enough that the loop takes a CPU from a worker at once. On Linux, each thread has its own. */
 enum { NICENESS = 5 };
@@ -89,21 +89,13 @@ static void *work(void *argument)
     return NULL;
 }
 
-static unsigned count_cpus(void)
-{
-    cpu_set_t cpus;
-
-    /* It fails only if there are more than a set can hold. */
-    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (unsigned)CPU_COUNT(&cpus) : CPU_SETSIZE;
-}
-
 int pool_new(struct pool_shape shape, struct inbox *inbox, struct pool **pool, struct error *error)
 {
     struct pool *new = alloc_one(struct pool);
 
     new->inbox = inbox;
     new->threads = alloc_zeroed(shape.threads, sizeof *new->threads);
-    new->bulk_threads = shape.bulk_threads ? shape.bulk_threads : count_cpus();
+    new->bulk_threads = shape.bulk_threads ? shape.bulk_threads : cpus_usable();
     pthread_mutex_init(&new->lock, NULL);
     pthread_cond_init(&new->changed, NULL);
     list_init(&new->tasks);

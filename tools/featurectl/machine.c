@@ -2,7 +2,6 @@
 
 #include <glob.h>
 #include <mntent.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/host.h"
+#include "proto/cpus.h"
 #include "tools/featurectl/field.h"
 #include "tools/featurectl/probe.h"
 
@@ -59,13 +59,11 @@ static json_t *collect(const char *pattern, json_t *(*describe)(const char *dire
 
 static json_t *describe_cpu(void)
 {
-    cpu_set_t allowed;
-    int online = get_nprocs();
-    int usable = sched_getaffinity(0, sizeof allowed, &allowed) ? online : CPU_COUNT(&allowed);
     double load = 0;
 
     getloadavg(&load, 1);
-    return json_pack("{si si sf}", "cores", online, "usable_cores", usable, "load", load);
+    return json_pack("{si si sf}", "cores", get_nprocs(), "usable_cores", (int)cpus_usable(),
+                     "load", load);
 }
 
 static json_t *describe_memory(void)
