@@ -54,10 +54,9 @@ def data(scratch):
 
 
 @pytest.fixture
-def arena():
-    path = Path(tempfile.mkdtemp(prefix="fc-", dir="/dev/shm"))
-    yield path
-    shutil.rmtree(path)
+def tmpfs():
+    with tempfile.TemporaryDirectory(prefix="fc-", dir="/dev/shm") as path:
+        yield Path(path)
 
 
 @pytest.fixture

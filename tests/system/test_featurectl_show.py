@@ -93,8 +93,8 @@ def test_ls_says_where_each_file_is(daemon, data):
     ]
 
 
-def test_ls_of_a_dataset_leaves_out_what_its_warm_did(arena, start_daemon, data):
-    daemon = start_daemon("--source", data, "--arena-dir", arena)
+def test_ls_of_a_dataset_leaves_out_what_its_warm_did(tmpfs, start_daemon, data):
+    daemon = start_daemon("--source", data, "--arena-dir", tmpfs)
     many = sorted(write_files(data, [f"many/{number}" for number in range(100)]))
     write_files(data, ["globbed/a.npy", "globbed/b.txt", "few/a", "few/b", "few/c"])
     ctl("warm", data / "globbed", "--include", "*.npy", "--name", "globbed")

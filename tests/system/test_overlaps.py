@@ -8,9 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,12 +19,6 @@ from rig.ctl import cached, write_files
 from rig.daemon import eventually
 
 pytestmark = pytest.mark.sanitized
-
-
-@pytest.fixture
-def tmpfs():
-    with tempfile.TemporaryDirectory(prefix="fc-", dir="/dev/shm") as path:
-        yield Path(path)
 
 
 def test_a_miss_does_not_wait_for_a_slow_warm_in_a_full_cache(start_daemon, data, monkeypatch):

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.sanitized
 
 
 @pytest.fixture
-def kept(arena, start_daemon, data):
-    return start_daemon("--source", data, "--capacity", "256M", "--arena-dir", arena)
+def kept(tmpfs, start_daemon, data):
+    return start_daemon("--source", data, "--capacity", "256M", "--arena-dir", tmpfs)
 
 
 def restart(daemon):
@@ -90,9 +90,9 @@ def test_an_unpin_survives(kept, data):
     assert memory(kept)["pinned"] == 2 * paths[0].stat().st_size
 
 
-def test_a_restart_during_an_outage_serves_what_is_cached(arena, nfs, start_daemon, data):
+def test_a_restart_during_an_outage_serves_what_is_cached(tmpfs, nfs, start_daemon, data):
     paths = save_many(data, 3)
-    daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", arena)
+    daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", tmpfs)
     daemon.ctl("warm", data)
     nfs.kill()
     restart(daemon)
@@ -142,11 +142,11 @@ def test_a_kill_at_each_step_of_publishing_and_saving(kept, data, call):
     assert number > 1
 
 
-def test_a_record_that_was_never_committed_is_stepped_over(kept, arena, data):
+def test_a_record_that_was_never_committed_is_stepped_over(kept, tmpfs, data):
     paths = save_many(data, 3, 8192)
     fc.warm(data)
     kept.kill()
-    (segment,) = arena.glob("*segment*")
+    (segment,) = tmpfs.glob("*segment*")
     segment.chmod(0o600)
     with segment.open("r+b") as file:
         # The first record's commit word, and some of its file's bytes.
@@ -157,39 +157,39 @@ def test_a_record_that_was_never_committed_is_stepped_over(kept, arena, data):
     assert reads_right(paths)
 
 
-def raise_state_format(arena):
-    state = arena / "featurecache-state"
+def raise_state_format(tmpfs):
+    state = tmpfs / "featurecache-state"
     state.chmod(0o600)
     state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 2}))
 
 
-def raise_segment_format(arena):
-    segment = max(arena.glob("*segment*"))
+def raise_segment_format(tmpfs):
+    segment = max(tmpfs.glob("*segment*"))
     segment.chmod(0o600)
     with segment.open("r+b") as file:
         os.pwrite(file.fileno(), struct.pack("=I", 2), 8)
 
 
 @pytest.mark.parametrize("upgrade", [raise_state_format, raise_segment_format])
-def test_a_newer_format_is_refused_and_left_alone(kept, arena, data, upgrade):
+def test_a_newer_format_is_refused_and_left_alone(kept, tmpfs, data, upgrade):
     save_many(data, 2)
     fc.warm(data)
     kept.kill()
-    upgrade(arena)
-    before = contents(arena)
+    upgrade(tmpfs)
+    before = contents(tmpfs)
     command = [FEATURECACHED, "--socket", kept.socket, *kept.flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1
     assert "format 2, from a newer featurecached" in result.stderr
-    assert contents(arena) == before
+    assert contents(tmpfs) == before
 
 
-def test_a_damaged_state_means_an_empty_cache(kept, arena, data):
+def test_a_damaged_state_means_an_empty_cache(kept, tmpfs, data):
     paths = save_many(data, 2)
     fc.warm(data)
     kept.kill()
-    (arena / "featurecache-state").chmod(0o600)
-    (arena / "featurecache-state").write_text('{"format": 1, "data')
+    (tmpfs / "featurecache-state").chmod(0o600)
+    (tmpfs / "featurecache-state").write_text('{"format": 1, "data')
     kept.start()
     assert reads_right(paths)
     assert "damaged" in kept.log.read_text()
