@@ -1,5 +1,6 @@
 #include "proto/path.h"
 
+#include <errno.h>
 #include <string.h>
 
 #define XXH_INLINE_ALL
@@ -45,10 +46,45 @@ size_t path_parent_length(const char *path)
     return length ? length : 1;
 }
 
-uint32_t path_shard(const char *path, uint32_t count)
-{
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
+static const char *const rule_names[] = {
+    [SHARD_BY_PREFIX] = "prefix",
+    [SHARD_BY_STEM] = "stem",
+    [SHARD_BY_FOLDER] = "folder",
+};
 
-    return (uint32_t)(XXH3_64bits(name, strcspn(name, ".")) % count);
+int shard_rule_named(const char *name)
+{
+    for (size_t rule = 0; rule < sizeof rule_names / sizeof *rule_names; rule++)
+        if (strcmp(name, rule_names[rule]) == 0)
+            return (int)rule;
+    return -EINVAL;
+}
+
+const char *shard_rule_name(enum shard_rule rule)
+{
+    return rule_names[rule];
+}
+
+/* The start of the component of `path` that ends at `end`. */
+static const char *component_before(const char *path, const char *end)
+{
+    const char *slash = memrchr(path, '/', (size_t)(end - path));
+
+    return slash ? slash + 1 : path;
+}
+
+uint32_t path_shard(const char *path, enum shard_rule rule, uint32_t count)
+{
+    const char *end = path + strlen(path);
+    const char *name = component_before(path, end);
+
+    if (rule == SHARD_BY_FOLDER) {
+        end = name > path ? name - 1 : path;
+        name = component_before(path, end);
+    } else {
+        const char *dot = rule == SHARD_BY_STEM ? strrchr(name, '.') : strchr(name, '.');
+
+        end = dot ? dot : end;
+    }
+    return (uint32_t)(XXH3_64bits(name, (size_t)(end - name)) % count);
 }

@@ -24,5 +24,18 @@ bool path_is_under(const char *path, const char *top);
 /* The length of the directory part of a path in normal form: 1 for "/a", 2 for "/a/b". */
 size_t path_parent_length(const char *path);
 
-/* Which of `count` shards a file is in. Only its name up to the first dot matters. */
-uint32_t path_shard(const char *path, uint32_t count);
+/* The part of a path that decides its shard. The examples are for "/data/a/train.01.npy". */
+enum shard_rule {
+    SHARD_BY_PREFIX, /* "train": the file's name up to its first dot */
+    SHARD_BY_STEM,   /* "train.01": the file's name up to its last dot */
+    SHARD_BY_FOLDER, /* "a": the name of the directory that holds the file */
+};
+
+#define SHARD_RULE_NAMES "prefix, stem or folder"
+
+/* Returns the rule of that name, or -EINVAL. */
+int shard_rule_named(const char *name);
+const char *shard_rule_name(enum shard_rule rule);
+
+/* Which of `count` shards a file is in. */
+uint32_t path_shard(const char *path, enum shard_rule rule, uint32_t count);

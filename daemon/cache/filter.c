@@ -4,8 +4,6 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "proto/path.h"
-
 enum {
     MAX_GLOBS = 1024,
     MAX_GLOB_LENGTH = 1024,
@@ -34,11 +32,18 @@ int filter_init(struct filter *filter, const json_t *request, struct error *erro
     json_t *shard = json_object_get(request, "shard");
     json_int_t number = 0;
     json_int_t count = 1;
+    const char *rule_name = shard_rule_name(SHARD_BY_PREFIX);
 
     if (shard && !json_is_null(shard) &&
-        (json_unpack(shard, "[II!]", &number, &count) < 0 || number < 0 || number >= count ||
-         count > UINT32_MAX))
+        (json_unpack(shard, json_array_size(shard) == 2 ? "[II!]" : "[IIs!]", &number, &count,
+                     &rule_name) < 0 ||
+         number < 0 || number >= count || count > UINT32_MAX))
         return error_set(error, -EINVAL, "a shard is I of N, where I counts from 0 and is below N");
+
+    int rule = shard_rule_named(rule_name);
+    if (rule < 0)
+        return error_set(error, -EINVAL, "a shard goes by " SHARD_RULE_NAMES);
+    filter->shard_rule = rule;
     filter->shard = (uint32_t)number;
     filter->shard_count = (uint32_t)count;
     if (take_globs(request, "include", &filter->include, error) < 0)
@@ -66,7 +71,7 @@ static bool any_matches(const json_t *globs, const char *path, const char *relat
 
 bool filter_takes_file(const struct filter *filter, const char *path, const char *relative)
 {
-    return path_shard(path, filter->shard_count) == filter->shard &&
+    return path_shard(path, filter->shard_rule, filter->shard_count) == filter->shard &&
            (!json_array_size(filter->include) || any_matches(filter->include, path, relative)) &&
            !any_matches(filter->exclude, path, relative);
 }

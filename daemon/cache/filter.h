@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "proto/error.h"
+#include "proto/path.h"
 
 /* Borrows from the request. */
 struct filter {
@@ -13,6 +14,7 @@ struct filter {
     const json_t *exclude;
     uint32_t shard;
     uint32_t shard_count;
+    enum shard_rule shard_rule;
 };
 
 int filter_init(struct filter *filter, const json_t *request, struct error *error);

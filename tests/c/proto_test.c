@@ -33,8 +33,10 @@ END_TEST
 
 START_TEST(the_files_of_a_clip_share_a_shard)
 {
-    ck_assert_uint_eq(path_shard("/a.b/clip7.npy", 1000), path_shard("clip7.motion.pkl", 1000));
-    ck_assert_uint_ne(path_shard("clip7.npy", 1000), path_shard("clip8.npy", 1000));
+    ck_assert_uint_eq(path_shard("/a.b/clip7.npy", SHARD_BY_PREFIX, 1000),
+                      path_shard("clip7.motion.pkl", SHARD_BY_PREFIX, 1000));
+    ck_assert_uint_ne(path_shard("clip7.npy", SHARD_BY_PREFIX, 1000),
+                      path_shard("clip8.npy", SHARD_BY_PREFIX, 1000));
 }
 END_TEST
 

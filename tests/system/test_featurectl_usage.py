@@ -116,6 +116,8 @@ def test_completion_offers_the_names_of_datasets(daemon, data):
         ("warm x --name", "--name needs a value"),
         ("warm x --name a --name b", "twice"),
         ("warm x --shard 4/4", "from 0 to N-1"),
+        ("warm x --shard 0/2 --shard-by size", "prefix, stem or folder"),
+        ("warm x --shard-by stem", "needs --shard"),
         ("warm x --shard 1", "from 0 to N-1"),
         ("warm x --shard -1/2", "from 0 to N-1"),
         ("warm x --rate fast", "not a size"),

@@ -99,15 +99,25 @@ def test_an_endless_list_is_refused():
     assert "over 64.0 MiB" in ctl("warm", "--from-list", "/dev/zero", expect=1).stderr
 
 
-def test_shards_divide_the_clips_and_keep_each_together(daemon, data):
-    names = write_files(data, [f"clip{i}.{kind}" for i in range(30) for kind in ("npy", "a.pkl")])
+@pytest.mark.parametrize(
+    ("rule", "files"),
+    [
+        ([], ["clip{}.npy", "clip{}.a.pkl"]),
+        (["--shard-by", "stem"], ["train.{}.npy", "train.{}.pkl"]),
+        (["--shard-by", "folder"], ["{}/audio.npy", "{}/motion.pkl"]),
+    ],
+)
+def test_shards_divide_the_clips_and_keep_each_together(daemon, data, rule, files):
+    clips = [{file.format(i) for file in files} for i in range(30)]
+    names = write_files(data, [name for clip in clips for name in clip])
     shards = []
     for node in range(3):
-        ctl("warm", data, "--shard", f"{node}/3")
+        ctl("warm", data, "--shard", f"{node}/3", *rule)
         shards.append(cached(data))
         ctl("evict", "--all")
     assert sorted(name for shard in shards for name in shard) == sorted(names)
-    assert all(0 < len(shard) == 2 * len({n.split(".")[0] for n in shard}) for shard in shards)
+    assert all(shards)
+    assert all(any(clip <= set(shard) for shard in shards) for clip in clips)
 
 
 def test_a_dry_run_fetches_nothing(daemon, data):

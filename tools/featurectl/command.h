@@ -17,6 +17,7 @@ enum option_id {
     OPTION_PIN,
     OPTION_TTL,
     OPTION_SHARD,
+    OPTION_SHARD_BY,
     OPTION_RATE,
     OPTION_TO,
     OPTION_NO_WAIT,

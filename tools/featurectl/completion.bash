@@ -1,7 +1,7 @@
 # Bash completion for featurectl.
 
 _featurectl_options() {
-    local fetch='--name --include --exclude --from-list --ttl --shard --rate --no-wait --dry-run'
+    local fetch='--name --include --exclude --from-list --ttl --shard --shard-by --rate --no-wait --dry-run'
     case $1 in
     warm) echo "$fetch --pin --to" ;;
     pin) echo "$fetch" ;;
@@ -51,6 +51,7 @@ _featurectl() {
 
     case $verb:$previous:$current in
     *:--name:* | *:--ttl:* | *:--shard:* | *:--rate:* | *:--ranks:* | *:--include:* | *:--exclude:*) ;;
+    *:--shard-by:*) mapfile -t COMPREPLY < <(compgen -W 'prefix stem folder' -- "$current") ;;
     *:--to:*) mapfile -t COMPREPLY < <(compgen -W 'ram disk' -- "$current") ;;
     *:--socket:* | *:--from-list:*) mapfile -t COMPREPLY < <(compgen -f -- "$current") ;;
     *:*:-*) mapfile -t COMPREPLY < <(compgen -W "$(_featurectl_options "$verb")" -- "$current") ;;

@@ -11,6 +11,9 @@ const struct option_spec grammar_options[OPTION_COUNT] = {
     [OPTION_PIN] = {"pin", NULL, ONCE, "Also pin them, as the verb pin does."},
     [OPTION_TTL] = {"ttl", "TIME", ONCE, "Let the pin lapse after TIME, such as 90m, 12h or 7d."},
     [OPTION_SHARD] = {"shard", "I/N", ONCE, "Take only the share of node I of N. I counts from 0."},
+    [OPTION_SHARD_BY] = {"shard-by", "RULE", ONCE,
+                         "Choose a file's node by its prefix (the name up to the first dot; the "
+                         "default), its stem (up to the last dot) or its folder."},
     [OPTION_RATE] = {"rate", "SIZE", ONCE, "Fetch at most SIZE a second, such as 200M."},
     [OPTION_TO] = {"to", "ram|disk", ONCE, "Fill RAM (the default) or the daemon's disk tier."},
     [OPTION_NO_WAIT] = {"no-wait", NULL, ONCE, "Return at once, and leave the daemon to it."},
@@ -37,7 +40,7 @@ const struct option_spec grammar_options[OPTION_COUNT] = {
 
 #define FETCH_OPTIONS                                                                \
     (TAKES(NAME) | TAKES(INCLUDE) | TAKES(EXCLUDE) | TAKES(FROM_LIST) | TAKES(TTL) | \
-     TAKES(SHARD) | TAKES(RATE) | TAKES(NO_WAIT) | TAKES(DRY_RUN))
+     TAKES(SHARD) | TAKES(SHARD_BY) | TAKES(RATE) | TAKES(NO_WAIT) | TAKES(DRY_RUN))
 
 const struct verb grammar_verbs[] = {
     {

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "daemon/base/alloc.h"
+#include "proto/path.h"
 #include "proto/units.h"
 #include "tools/featurectl/field.h"
 #include "tools/featurectl/job.h"
@@ -23,6 +24,21 @@ static int set_shard(const struct command *command, json_t *request, const char 
         return command_misuse(command, "--shard %s: give I/N, with I from 0 to N-1, such as 0/4",
                               text);
     json_object_set_new(request, "shard", json_pack("[ii]", (int)index, (int)count));
+    return EXIT_DONE;
+}
+
+/* The rule is part of "shard", so that a daemon that does not know rules refuses the request. */
+static int set_shard_rule(const struct command *command, json_t *request, const char *text)
+{
+    json_t *shard = json_object_get(request, "shard");
+    int rule = shard_rule_named(text);
+
+    if (rule < 0)
+        return command_misuse(command, "--shard-by %s: give " SHARD_RULE_NAMES, text);
+    if (!shard)
+        return command_misuse(command, "--shard-by needs --shard I/N");
+    if (rule != SHARD_BY_PREFIX)
+        json_array_append_new(shard, json_string(text));
     return EXIT_DONE;
 }
 
@@ -77,11 +93,9 @@ static int set_options(const struct command *command, json_t *request)
     static const struct {
         enum option_id option;
         int (*set)(const struct command *command, json_t *request, const char *text);
-    } setters[] = {{OPTION_SHARD, set_shard},
-                   {OPTION_RATE, set_rate},
-                   {OPTION_TTL, set_ttl},
-                   {OPTION_TO, set_tier},
-                   {OPTION_NAME, set_name}};
+    } setters[] = {{OPTION_SHARD, set_shard}, {OPTION_SHARD_BY, set_shard_rule},
+                   {OPTION_RATE, set_rate},   {OPTION_TTL, set_ttl},
+                   {OPTION_TO, set_tier},     {OPTION_NAME, set_name}};
 
     for (size_t i = 0; i < sizeof setters / sizeof *setters; i++) {
         const char *text = command_option(command, setters[i].option);

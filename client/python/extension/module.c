@@ -57,14 +57,17 @@ static PyObject *list_directory(PyObject *module, PyObject *path)
 static PyObject *shard_of(PyObject *module, PyObject *arguments)
 {
     PyObject *path;
+    const char *rule_name;
     int count;
 
-    if (!PyArg_ParseTuple(arguments, "O&i", PyUnicode_FSConverter, &path, &count))
+    if (!PyArg_ParseTuple(arguments, "O&si", PyUnicode_FSConverter, &path, &rule_name, &count))
         return NULL;
 
+    int rule = shard_rule_named(rule_name);
     PyObject *shard =
-        count > 0 ? PyLong_FromUnsignedLong(path_shard(PyBytes_AS_STRING(path), (uint32_t)count))
-                  : PyErr_Format(PyExc_ValueError, "there cannot be %d shards", count);
+        rule >= 0 && count > 0
+            ? PyLong_FromUnsignedLong(path_shard(PyBytes_AS_STRING(path), rule, (uint32_t)count))
+            : PyErr_Format(PyExc_ValueError, "there cannot be %d shards by %s", count, rule_name);
     Py_DECREF(path);
     return shard;
 }

@@ -95,6 +95,7 @@ def warm(
     pin: bool = False,
     ttl: float | str | None = None,
     shard: tuple[int, int] | str | None = None,
+    shard_by: str = "prefix",
     rate: int | str | None = None,
     to: str = "ram",
     wait: bool = True,
@@ -109,6 +110,9 @@ def warm(
     if isinstance(shard, str):
         first, _, count = shard.partition("/")
         shard = int(first), int(count)
+    if shard_by != "prefix" and shard is None:
+        raise ValueError("shard_by needs shard=(I, N)")
+    rule = [] if shard_by == "prefix" else [shard_by]
     job = _ask(
         "warm",
         wait or dry_run,
@@ -118,7 +122,7 @@ def warm(
         exclude=_globs(exclude),
         pin=pin,
         ttl=_core.parse_time(ttl) if isinstance(ttl, str) else ttl,
-        shard=shard,
+        shard=shard and [*shard, *rule],
         rate=_core.parse_size(rate) if isinstance(rate, str) else rate and int(rate),
         to=to,
         dry_run=dry_run,

@@ -113,7 +113,7 @@ class Fields:
     def shard_of(self, count: int) -> Integers:
         if not (named := self._named()):
             raise ValueError("shard='node' goes by file names, and packed clips have none")
-        return np.array([_core.path_shard(path, count) for path in named[0].paths], np.int64)
+        return np.array([_core.path_shard(path, "prefix", count) for path in named[0].paths], np.int64)
 
     def lengths_of(self, index: Integers) -> Integers:
         return self._leader._lengths_of(index)
