@@ -1,4 +1,5 @@
-/* The public API, against the daemon and the files of tests/system/test_client_library.py. */
+/* The public API, against the daemon and the files of tests/system/client/test_client_library.py.
+ */
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>

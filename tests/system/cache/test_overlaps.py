@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 import pytest
-from stock import MIB, fetched, read, save
+from seeded_files import MIB, fetched, read, save
 
 import featurecache as fc
 from rig.ctl import cached, write_files

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from stock import MIB, fetched, memory, read, reads_right, resident, save, save_many
+from seeded_files import MIB, fetched, memory, read, reads_right, resident, save, save_many
 
 import featurecache as fc
 from rig.build import FEATURECACHED, FEATURECTL

@@ -3,7 +3,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from stock import reads_right, save_many
+from seeded_files import reads_right, save_many
 
 from rig.nfs import free_port
 

@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from stock import MIB, save
+from seeded_files import MIB, save
 
 import featurecache as fc
 from rig.daemon import eventually

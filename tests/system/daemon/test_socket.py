@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from stock import MIB, reads_right, save_many
+from seeded_files import MIB, reads_right, save_many
 
 import featurecache as fc
 from rig.build import FEATURECACHED

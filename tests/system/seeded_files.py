@@ -1,4 +1,4 @@
-"""Files whose contents follow from a seed, and the questions that tests ask about them."""
+"""Files whose contents follow from a seed, and helpers that read them and the counters."""
 
 import os
 import time
@@ -12,7 +12,7 @@ ROW = 1024
 
 
 def save(path, seed, size=MIB, *, settled=True):
-    """Renames a new .npy over `path`. Unless settled, its mtime is now, and so it is a suspect."""
+    """Renames a new .npy over `path`. Unless settled, it looks as if it is still being written."""
     array = np.random.default_rng(seed).integers(0, 256, (size // ROW, ROW), dtype=np.uint8)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.npy")

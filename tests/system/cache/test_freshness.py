@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 import pytest
-from stock import MIB, backdate, fetched, read, reads_right, save, save_many
+from seeded_files import MIB, backdate, fetched, read, reads_right, save, save_many
 
 import featurecache as fc
 from rig.daemon import eventually

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from stock import MIB, memory, reads_right, resident, save_many
+from seeded_files import MIB, memory, reads_right, resident, save_many
 
 from rig.daemon import eventually
 
