@@ -1,8 +1,12 @@
 add_subdirectory(kernels)
 
 add_library(client_objects OBJECT
-  address.c api.c atlas.c autostart.c call.c clips.c control.c fetch.c file.c gather.c link.c
-  listing.c mapping.c name.c private.c report.c request.c session.c view.c)
+  api.c call.c
+  read/clips.c read/fetch.c read/file.c read/gather.c read/listing.c read/name.c
+  read/private_map.c read/view.c
+  connection/address.c connection/autostart.c connection/control.c connection/link.c
+  connection/request.c connection/session.c
+  memory/mapping.c memory/mapping_table.c memory/report.c)
 target_link_libraries(client_objects PRIVATE proto)
 
 # For featurectl and the Python extension, which then need no library beside them.

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/fetch.h"
-#include "client/gather.h"
-#include "client/report.h"
+#include "client/memory/report.h"
+#include "client/read/fetch.h"
+#include "client/read/gather.h"
 
 enum {
     OPEN_FLAGS = FC_WHOLE | FC_CHECK,
@@ -91,7 +91,7 @@ static void hand_over(const struct visit *visit, size_t index, struct fc_file *h
         if (status >= 0)
             status = call_out_of_memory(&call);
     } else if (handle->file.failure) {
-        status = file_blame(&handle->file, &call);
+        status = file_report_failure(&handle->file, &call);
     }
     if (call_finish(&call, status, &failure) < 0) {
         fc_close(handle);

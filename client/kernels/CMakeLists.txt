@@ -1,4 +1,4 @@
-add_library(client_copy STATIC copy.c crew.c kernel.c portable.c rows.c)
+add_library(client_copy STATIC copy.c copy_pool.c kernel.c portable.c rows.c)
 target_include_directories(client_copy PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(client_copy PUBLIC Threads::Threads)
 

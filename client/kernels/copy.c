@@ -3,11 +3,11 @@
  * many threads. Threads take pieces from a common cursor, so one that is late or preempted holds
  * up no more than its piece.
  */
-#include "client/copy.h"
+#include "client/kernels/copy.h"
 
 #include <pthread.h>
 
-#include "client/kernels/crew.h"
+#include "client/kernels/copy_pool.h"
 #include "client/kernels/rows.h"
 #include "proto/cpus.h"
 
@@ -91,7 +91,7 @@ static size_t at_most(size_t value, size_t limit)
 static size_t count_threads(size_t size, unsigned asked)
 {
     if (asked)
-        return at_most(at_most(asked, CREW_MOST_HELPERS + 1), size / PIECE_SIZE);
+        return at_most(at_most(asked, COPY_POOL_MAX_HELPERS + 1), size / PIECE_SIZE);
     size_t threads = at_most(size / SIZE_PER_CHOSEN_THREAD, MOST_CHOSEN_THREADS);
 
     return threads > 1 ? at_most(threads, cpus_usable()) : threads;
@@ -115,7 +115,7 @@ void copy_execute(const struct copy_run *runs, size_t count, unsigned threads)
     size_t workers = count_threads(size, threads);
 
     if (workers > 1)
-        crew_run(take_pieces, &plan, workers - 1);
+        copy_pool_run(take_pieces, &plan, workers - 1);
     else
         move_piece(&plan, plan.next, (struct cursor){plan.end, 0});
 }

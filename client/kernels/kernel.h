@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "client/copy.h"
+#include "client/kernels/copy.h"
 
 enum {
     KERNEL_TYPES = COPY_FLOAT32 + 1,

@@ -16,7 +16,7 @@
 
 static const struct pool_shape PAGE_WORKERS = {.name = "pages", .threads = 4};
 
-/* A client's janitor needs milliseconds. What is still mapped after this long has a view on it. */
+/* A client's unmapper needs milliseconds. What is still mapped after this long has a view on it. */
 static const double RELEASE_SECONDS = 2;
 
 /* The watch fires just before the kernel frees the pages, which takes up to a tenth of a second. */

@@ -1,7 +1,7 @@
-/* _core.ClipSet: client/clips.h for Python. _batch.py has checked and sized every argument. */
+/* _core.ClipSet: client/read/clips.h for Python. _batch.py has checked and sized every argument. */
 #include "client/python/extension/file_object.h"
 
-#include "client/clips.h"
+#include "client/read/clips.h"
 
 struct clip_set {
     PyObject_HEAD
@@ -140,7 +140,7 @@ static PyObject *outcome_of(PyObject *self, struct file *file)
         struct call call;
 
         call_init(&call, 0);
-        return errors_make(&call, file_blame(file, &call));
+        return errors_make(&call, file_report_failure(file, &call));
     }
 
     struct file_object *object = file_object_new(self, file->name);

@@ -1,7 +1,7 @@
 /* _core.Connection, for control messages. One thread uses it at a time. */
 #include "client/python/extension/extension.h"
 
-#include "client/control.h"
+#include "client/connection/control.h"
 
 struct connection {
     PyObject_HEAD

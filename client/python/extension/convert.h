@@ -1,7 +1,7 @@
 /* Paths, keys, shapes and dtypes, between their forms in Python and in C. */
 #pragma once
 
-#include "client/view.h"
+#include "client/read/view.h"
 
 /* As name_init(), for a str, bytes or os.PathLike. Like all below, it raises when it fails. */
 int name_from_python(struct name *name, PyObject *path);

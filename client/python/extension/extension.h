@@ -23,5 +23,5 @@ extern PyTypeObject buffer_type;
 extern PyTypeObject buffer_pool_type;
 extern PyTypeObject clip_set_type;
 extern PyTypeObject connection_type;
-extern PyTypeObject patience_type;
+extern PyTypeObject retry_timer_type;
 extern PyTypeObject reader_type;

@@ -1,8 +1,8 @@
 #include "client/python/extension/file_object.h"
 
-#include "client/fetch.h"
-#include "client/private.h"
-#include "client/report.h"
+#include "client/memory/report.h"
+#include "client/read/fetch.h"
+#include "client/read/private_map.h"
 
 struct file_object *file_object_new(PyObject *owner, struct name *name)
 {
@@ -294,9 +294,9 @@ static PyObject *get_mapped(PyObject *self, void *unused)
     return PyBool_FromLong(file_of(self)->bytes != NULL);
 }
 
-static PyObject *get_recalled(PyObject *self, void *unused)
+static PyObject *get_unverified(PyObject *self, void *unused)
 {
-    return PyBool_FromLong(file_of(self)->recalled);
+    return PyBool_FromLong(file_of(self)->unverified);
 }
 
 static PyObject *get_version(PyObject *self, void *unused)
@@ -332,7 +332,7 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {.name = "format", .get = get_format},   {.name = "mapped", .get = get_mapped},
-    {.name = "path", .get = get_path},       {.name = "recalled", .get = get_recalled},
+    {.name = "path", .get = get_path},       {.name = "unverified", .get = get_unverified},
     {.name = "refusal", .get = get_refusal}, {.name = "size", .get = get_size},
     {.name = "version", .get = get_version}, {0},
 };

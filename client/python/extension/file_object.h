@@ -6,7 +6,7 @@
 
 #include "client/python/extension/extension.h"
 
-#include "client/file.h"
+#include "client/read/file.h"
 
 struct file_object {
     PyObject_HEAD

@@ -2,8 +2,8 @@
 
 #include <sys/param.h>
 
+#include "client/memory/report.h"
 #include "client/python/extension/file_object.h"
-#include "client/report.h"
 #include "proto/tree.h"
 
 enum {
@@ -87,7 +87,7 @@ static PyObject *build_string(struct load *load, const struct tree_node *node)
 static PyArray_Descr *dtype_of(struct load *load, uint32_t layout)
 {
     if (!load->dtypes[layout]) {
-        PyObject *dtype = PyObject_CallMethod(load->makers, "carrier", "sI",
+        PyObject *dtype = PyObject_CallMethod(load->makers, "array_dtype", "sI",
                                               table_at(load->table, load->layouts[layout].dtype),
                                               load->layouts[layout].item_size);
 

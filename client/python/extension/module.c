@@ -2,10 +2,10 @@
 #define EXTENSION_IMPORTS_NUMPY
 #include "client/python/extension/file_object.h"
 
-#include "client/autostart.h"
-#include "client/listing.h"
-#include "client/private.h"
+#include "client/connection/autostart.h"
 #include "client/python/extension/load.h"
+#include "client/read/listing.h"
+#include "client/read/private_map.h"
 #include "proto/units.h"
 
 static PyObject *absolute(PyObject *module, PyObject *path)
@@ -158,19 +158,25 @@ static PyMethodDef functions[] = {
 
 static PyTypeObject *const types[] = {
     &buffer_type,      &buffer_pool_type, &clip_set_type, &connection_type,
-    &file_object_type, &patience_type,    &reader_type,
+    &file_object_type, &retry_timer_type, &reader_type,
 };
 
 static const struct {
     const char *name;
     long value;
 } constants[] = {
-    {"WHOLE", FC_WHOLE},       {"CHECK", FC_CHECK},
-    {"NO_WAIT", FC_NO_WAIT},   {"NO_START", FC_NO_START},
-    {"RECALL", FILE_RECALL},   {"PAD_VALUE", FC_PAD_VALUE},
-    {"PAD_EDGE", FC_PAD_EDGE}, {"PAD_WRAP", FC_PAD_WRAP},
-    {"KIND_FILE", FC_FILE},    {"KIND_DIRECTORY", FC_DIRECTORY},
-    {"KIND_LINK", FC_LINK},    {"MAX_COPY", PRIVATE_MAX_COPY},
+    {"WHOLE", FC_WHOLE},
+    {"CHECK", FC_CHECK},
+    {"NO_WAIT", FC_NO_WAIT},
+    {"NO_START", FC_NO_START},
+    {"REUSE_DESCRIPTION", FILE_REUSE_DESCRIPTION},
+    {"PAD_VALUE", FC_PAD_VALUE},
+    {"PAD_EDGE", FC_PAD_EDGE},
+    {"PAD_WRAP", FC_PAD_WRAP},
+    {"KIND_FILE", FC_FILE},
+    {"KIND_DIRECTORY", FC_DIRECTORY},
+    {"KIND_LINK", FC_LINK},
+    {"MAX_COPY", PRIVATE_MAX_COPY},
 };
 
 static int fill(PyObject *module)

@@ -6,7 +6,7 @@
 
 #include <structmember.h>
 
-#include "client/report.h"
+#include "client/memory/report.h"
 
 struct reader {
     PyObject_HEAD

@@ -99,7 +99,9 @@ class Array(_core.Reader):
 
     def _read(self, index: Any) -> Any:
         try:
-            return with_opened(self._open, _core.RECALL, functools.partial(self._pick, index))
+            return with_opened(
+                self._open, _core.REUSE_DESCRIPTION, functools.partial(self._pick, index)
+            )
         except IndexError as error:
             raise IndexError(f"{self.path}: {error}") from None
 
@@ -114,8 +116,8 @@ class Array(_core.Reader):
                 result = _private(result, file, layout.in_table, buffer)
         else:
             selection = Selection(layout, index)
-            if file.recalled and not selection.nbytes:
-                raise Stale("only a read can prove a recalled description")
+            if file.unverified and not selection.nbytes:
+                raise Stale("only a read can prove an unverified description")
             if may_cache and selection.nbytes and selection.nbytes >= file.size // 4:
                 return self._pick(index, self._open(_core.WHOLE), may_cache=False)
             part = selection.fetch(file)

@@ -55,20 +55,20 @@ def _about(targets: Iterable[Targets], required: bool = True) -> Reply:
 def _ask(verb: str, wait: bool = False, **fields: Any) -> Reply:
     """A daemon that restarts forgets its jobs, so the request is then made again."""
     request = {"verb": verb} | {key: value for key, value in fields.items() if value is not None}
-    patience = _core.Patience()
+    retry = _core.RetryTimer()
     while True:
         with contextlib.closing(_core.Connection()) as connection:
             try:
                 reply: Reply = json.loads(connection.control(json.dumps(request)))
                 while wait and reply["state"] not in ("done", "cancelled"):
                     if reply.get("waiting"):
-                        patience.pause(reply["waiting"])
+                        retry.pause(reply["waiting"])
                     else:
-                        patience = _core.Patience()
+                        retry = _core.RetryTimer()
                     again = {"verb": "wait", "job": reply["job"], "seconds": _POLL_SECONDS}
                     reply = json.loads(connection.control(json.dumps(again)))
             except Unavailable as error:
-                patience.pause(error.strerror or "")
+                retry.pause(error.strerror or "")
                 continue
         _raise_failures(reply)
         return reply

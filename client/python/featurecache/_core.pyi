@@ -21,7 +21,7 @@ WHOLE: int  # cache the file first, if it fits
 CHECK: int  # look at the source now
 NO_WAIT: int  # raise Unavailable at once while the daemon or the source is away
 NO_START: int  # do not start the user's own daemon
-RECALL: int  # a file that is not mapped may be an earlier description: only a read checks it
+REUSE_DESCRIPTION: int  # an unmapped file may get a saved description, which only a read checks
 
 class FormatError(ValueError): ...
 class NotServed(OSError): ...
@@ -41,7 +41,7 @@ class File:
     @property
     def mapped(self) -> bool: ...
     @property
-    def recalled(self) -> bool: ...
+    def unverified(self) -> bool: ...
     @property
     def version(self) -> tuple[int, int, int, int, int]:
         """Volume, inode, size, mtime_ns, ctime_ns."""
@@ -127,10 +127,10 @@ class Connection:
     def control(self, request: str, /) -> str: ...
     def close(self) -> None: ...
 
-class Patience:
+class RetryTimer:
     """A wait that began when this was made."""
 
-    def __new__(cls, flags: int = 0, /) -> Patience: ...
+    def __new__(cls, flags: int = 0, /) -> RetryTimer: ...
     def pause(self, cause: str, /) -> None:
         """Returns when it is time to try again, or raises Unavailable."""
 

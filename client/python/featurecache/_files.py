@@ -27,23 +27,23 @@ def stored_key(key: Key) -> str | None:
 
 def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[File], T]) -> T:
     """Calls `use` on a file, and again on a newly opened one for as long as that may do better."""
-    patience = None
+    retry = None
     while True:
         file = open_file(flags)
         try:
             return use(file)
         except Stale:
-            patience = patience or _core.Patience(flags)
-            patience.pause(f"{file.path} keeps changing")
+            retry = retry or _core.RetryTimer(flags)
+            retry.pause(f"{file.path} keeps changing")
         except FormatError:
             # It may have been cached while it was half written.
             if flags & _core.CHECK:
                 raise
             flags |= _core.CHECK
         except (LookupError, OSError) as error:
-            if not file.recalled or isinstance(error, Unavailable):
+            if not file.unverified or isinstance(error, Unavailable):
                 raise
-        flags &= ~_core.RECALL
+        flags &= ~_core.REUSE_DESCRIPTION
 
 
 def with_file(path: Path, flags: int, use: Callable[[File], T]) -> T:

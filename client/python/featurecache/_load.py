@@ -49,7 +49,7 @@ class Makers:
     # Given each array and its dtype's text, if arrays are wanted as something else.
     convert: Callable[[NDArray[Any], str], Any] | None = None
 
-    def carrier(self, text: str, item_size: int) -> np.dtype[Any]:
+    def array_dtype(self, text: str, item_size: int) -> np.dtype[Any]:
         """The dtype that an array is first built with."""
         element = _dtypes.stored(text, item_size)
         if element.foreign:
@@ -149,7 +149,7 @@ class NumpyMakers(Makers):
 
 
 class TorchMakers(Makers):
-    def carrier(self, text: str, item_size: int) -> np.dtype[Any]:
+    def array_dtype(self, text: str, item_size: int) -> np.dtype[Any]:
         return _dtypes.stored(text, item_size).numpy
 
     def convert(self, array: NDArray[Any], text: str) -> torch.Tensor | NDArray[Any]:

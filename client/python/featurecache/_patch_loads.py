@@ -282,7 +282,7 @@ def numpy_load(
     if mmap_mode:
         order = "F" if len(shape) > 1 and strides[0] < strides[-1] else "C"
         return _memmap(
-            np.memmap, cached, file, _makers.carrier(text, item_size), offset, shape, order
+            np.memmap, cached, file, _makers.array_dtype(text, item_size), offset, shape, order
         )
 
     array = _core.build(cached, _makers, True)

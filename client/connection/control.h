@@ -1,0 +1,9 @@
+/* Control connections. They need no session, so an operator's look is not counted as a client. */
+#pragma once
+
+#include "client/connection/link.h"
+
+int control_connect(struct link **link, struct call *call);
+
+/* `answer` is a string to free(). */
+int control_ask(struct link *link, const char *request, char **answer, struct call *call);

@@ -1,0 +1,23 @@
+/* A request to the session's daemon, asked again through outages for as long as the call may wait.
+ */
+#pragma once
+
+#include "client/connection/link.h"
+
+struct request {
+    enum wire_type type;
+    const void *body;
+    size_t size;
+
+    struct link_reply reply;
+    struct link *link; /* with the reply's fds, and the instance that answered */
+};
+
+/* Starts the user's own daemon if need be. After a success, call request_finish(). */
+int request_run(struct request *request, struct call *call);
+void request_finish(struct request *request);
+
+/* Asks for segments. On success, the reply has a struct wire_segment for each of the link's fds. */
+int request_segments(struct request *request, const uint32_t *ids, size_t count, struct call *call);
+
+int request_malformed(struct call *call);

@@ -1,0 +1,13 @@
+/*
+ * The process's helper threads. They start when first wanted and then sleep between jobs. A caller
+ * never waits for a helper to arrive, only for those that have arrived to finish.
+ */
+#pragma once
+
+enum { COPY_POOL_MAX_HELPERS = 63 };
+
+/*
+ * Calls work(argument) here and on up to `helpers` other threads, and returns when every call has.
+ * Each call must take from the shared work until none is left.
+ */
+void copy_pool_run(void (*work)(void *), void *argument, unsigned helpers);

@@ -1,0 +1,255 @@
+#include "client/memory/mapping_table.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "proto/index.h"
+#include "proto/segment.h"
+
+#define UNLOCKED PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
+
+static struct {
+    pthread_rwlock_t lock;
+    uint64_t instance;
+    bool owned; /* the index came with this process's own, live session */
+    struct index_page *index;
+    size_t index_size;
+    struct roster_page *roster; /* keeps its address, because mapping_table_wait() holds no lock */
+    struct mapping **mappings;  /* by id */
+    size_t count;
+    size_t capacity;
+} mapped = {.lock = UNLOCKED};
+
+static bool is_current(void)
+{
+    return mapped.owned && index_page_is_current(mapped.index);
+}
+
+/* Where the segment is in the list, or would go. */
+static size_t rank_of(uint32_t id)
+{
+    size_t low = 0;
+    size_t high = mapped.count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (mapped.mappings[middle]->id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static struct mapping *mapping_of(uint32_t id)
+{
+    size_t rank = rank_of(id);
+
+    return rank < mapped.count && mapped.mappings[rank]->id == id ? mapped.mappings[rank] : NULL;
+}
+
+static void hold(struct place *place)
+{
+    struct mapping *mapping = mapping_of(location_segment(place->location));
+
+    place->mapping = mapping ? mapping_hold(mapping) : NULL;
+}
+
+bool mapping_table_is_current(void)
+{
+    pthread_rwlock_rdlock(&mapped.lock);
+    bool current = is_current();
+    pthread_rwlock_unlock(&mapped.lock);
+    return current;
+}
+
+bool mapping_table_index_is_live(void)
+{
+    return mapped.index && index_page_is_current(mapped.index);
+}
+
+struct place mapping_table_find(struct path_hash hash, bool even_if_old)
+{
+    struct place place = {0};
+
+    pthread_rwlock_rdlock(&mapped.lock);
+    if (is_current() || (even_if_old && mapped.index)) {
+        place.instance = mapped.instance;
+        place.location = index_page_find(mapped.index, hash);
+        hold(&place);
+    }
+    pthread_rwlock_unlock(&mapped.lock);
+    return place;
+}
+
+void mapping_table_hold(struct place *place)
+{
+    pthread_rwlock_rdlock(&mapped.lock);
+    if (place->instance == mapped.instance)
+        hold(place);
+    pthread_rwlock_unlock(&mapped.lock);
+}
+
+/* Returns what it took out of the list, to release without the lock: unmapping can be slow. */
+static struct mapping *unlist(bool all)
+{
+    struct mapping *unlisted = NULL;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < mapped.count; i++) {
+        struct mapping *mapping = mapped.mappings[i];
+
+        if (all || !roster_page_keeps(mapped.roster, mapping->id)) {
+            mapping->next_retired = unlisted;
+            unlisted = mapping;
+        } else {
+            mapped.mappings[kept++] = mapping;
+        }
+    }
+    mapped.count = kept;
+    return unlisted;
+}
+
+static void release_all(struct mapping *mapping)
+{
+    while (mapping) {
+        struct mapping *next = mapping->next_retired;
+
+        mapping_release(mapping);
+        mapping = next;
+    }
+}
+
+static int replace_roster(int fd)
+{
+    /* The unmapper sleeps on the old page. Those of other processes wake too, and find nothing. */
+    if (mapped.roster)
+        syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAKE, INT32_MAX);
+
+    void *roster = mmap(mapped.roster, sizeof *mapped.roster, PROT_READ,
+                        MAP_SHARED | (mapped.roster ? MAP_FIXED : 0), fd, 0);
+    if (roster == MAP_FAILED)
+        return -1;
+    if (!mapped.roster)
+        mapped.roster = roster;
+    return 0;
+}
+
+int mapping_table_install(uint64_t instance, int index_fd, int roster_fd)
+{
+    struct stat about;
+
+    if (fstat(index_fd, &about) < 0)
+        return -1;
+
+    size_t size = (size_t)about.st_size;
+    struct index_page *index = mmap(NULL, size, PROT_READ, MAP_SHARED, index_fd, 0);
+    if (index == MAP_FAILED)
+        return -1;
+    if (instance != mapped.instance && replace_roster(roster_fd) < 0) {
+        munmap(index, size);
+        return -1;
+    }
+
+    pthread_rwlock_wrlock(&mapped.lock);
+    struct mapping *retired = unlist(instance != mapped.instance);
+    struct index_page *old_index = mapped.index;
+    size_t old_size = mapped.index_size;
+    mapped.instance = instance;
+    mapped.index = index;
+    mapped.index_size = size;
+    mapped.owned = true;
+    pthread_rwlock_unlock(&mapped.lock);
+
+    release_all(retired);
+    if (old_index)
+        munmap(old_index, old_size);
+    return 0;
+}
+
+void mapping_table_mark_outdated(void)
+{
+    if (!mapped.owned)
+        return;
+    pthread_rwlock_wrlock(&mapped.lock);
+    mapped.owned = false;
+    pthread_rwlock_unlock(&mapped.lock);
+}
+
+static int insert(struct mapping *mapping)
+{
+    if (mapped.count == mapped.capacity) {
+        size_t capacity = 2 * mapped.capacity + 64;
+        void *grown = reallocarray((void *)mapped.mappings, capacity, sizeof(struct mapping *));
+
+        if (!grown)
+            return -1;
+        mapped.mappings = (struct mapping **)grown;
+        mapped.capacity = capacity;
+    }
+
+    size_t rank = rank_of(mapping->id);
+    for (size_t i = mapped.count++; i > rank; i--)
+        mapped.mappings[i] = mapped.mappings[i - 1];
+    mapped.mappings[rank] = mapping;
+    return 0;
+}
+
+int mapping_table_add(uint64_t instance, const struct wire_segment *segment, int fd)
+{
+    /* One that is retired after this look wakes the unmapper, whose sweep waits its turn. */
+    if (instance != mapped.instance || mapping_of(segment->id) ||
+        !roster_page_keeps(mapped.roster, segment->id))
+        return 0;
+
+    struct mapping *mapping = mapping_new(fd, segment, instance);
+    if (!mapping)
+        return -1;
+    pthread_rwlock_wrlock(&mapped.lock);
+    int status = insert(mapping);
+    pthread_rwlock_unlock(&mapped.lock);
+    if (status < 0)
+        mapping_release(mapping);
+    return status;
+}
+
+bool mapping_table_is_empty(void)
+{
+    return mapped.count == 0;
+}
+
+uint32_t mapping_table_release_retired(void)
+{
+    /* Acquire: the bits that were cleared before this count are seen. */
+    uint32_t retirements = atomic_load_explicit(&mapped.roster->retirements, memory_order_acquire);
+    size_t kept = 0;
+
+    while (kept < mapped.count && roster_page_keeps(mapped.roster, mapped.mappings[kept]->id))
+        kept++;
+    if (kept < mapped.count) {
+        pthread_rwlock_wrlock(&mapped.lock);
+        struct mapping *retired = unlist(false);
+        pthread_rwlock_unlock(&mapped.lock);
+        release_all(retired);
+    }
+    return retirements;
+}
+
+void mapping_table_wait(uint32_t swept, int milliseconds)
+{
+    struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+
+    syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAIT, swept, &limit);
+}
+
+void mapping_table_after_fork(void)
+{
+    /* Readers that held the lock are not in the child. The session has kept writers out. */
+    mapped.lock = (pthread_rwlock_t)UNLOCKED;
+    mapped.owned = false;
+}

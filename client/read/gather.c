@@ -1,0 +1,280 @@
+#include "client/read/gather.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "client/kernels/copy.h"
+#include "client/memory/report.h"
+#include "client/read/fetch.h"
+#include "proto/buffer.h"
+
+struct piece {
+    int64_t at; /* in the window */
+    int64_t rows;
+    int64_t from; /* a row of the clip, or -1 for the pad value */
+    bool repeats; /* one row, over and over */
+};
+
+/* The arrays move as they grow, so a run gets its pointers into them only at the end. */
+struct plan {
+    struct gather *gather;
+    struct call *call;
+    struct copy_run *runs;
+    int64_t *staged;                /* for each run, where its rows are fetched to, or -1 */
+    struct table_dimension *shapes; /* `shape_room` for each run */
+    size_t shape_room;
+    size_t count;
+    size_t capacity;
+    struct fetch fetch;
+};
+
+static enum copy_type type_of(const char *dtype)
+{
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "'<' is the host's order");
+    if (strcmp(dtype, "<f2") == 0)
+        return COPY_FLOAT16;
+    if (strcmp(dtype, "<f4") == 0)
+        return COPY_FLOAT32;
+    return strcmp(dtype, "bfloat16") == 0 ? COPY_BFLOAT16 : COPY_RAW;
+}
+
+uint32_t gather_converts_to(const char *dtype)
+{
+    enum copy_type type = type_of(dtype);
+
+    if (type == COPY_RAW)
+        return 0;
+    return type == COPY_FLOAT32 ? 4 : 2;
+}
+
+/* The piece of a window that begins at its row `at`, in a clip of `rows` rows. */
+static struct piece piece_at(const struct gather *gather, int64_t start, int64_t rows, int64_t at)
+{
+    struct piece piece = {.at = at, .rows = gather->length - at, .from = -1};
+    int64_t row = start + at;
+    int64_t available = piece.rows;
+
+    if (rows == 0)
+        return piece;
+    if (gather->pad == FC_PAD_WRAP || (row >= 0 && row < rows)) {
+        piece.from = (row % rows + rows) % rows;
+        available = rows - piece.from;
+    } else {
+        if (row < 0)
+            available = -row;
+        piece.repeats = gather->pad == FC_PAD_EDGE;
+        if (piece.repeats)
+            piece.from = row < 0 ? 0 : rows - 1;
+    }
+    if (available < piece.rows)
+        piece.rows = available;
+    return piece;
+}
+
+static int reserve(struct plan *plan, size_t capacity)
+{
+    struct copy_run *runs = reallocarray(plan->runs, capacity, sizeof *runs);
+    int64_t *staged = reallocarray(plan->staged, capacity, sizeof *staged);
+    struct table_dimension *shapes =
+        reallocarray(plan->shapes, capacity, plan->shape_room * sizeof *shapes);
+
+    plan->runs = runs ? runs : plan->runs;
+    plan->staged = staged ? staged : plan->staged;
+    plan->shapes = shapes ? shapes : plan->shapes;
+    if (!runs || !staged || !shapes)
+        return call_out_of_memory(plan->call);
+    plan->capacity = capacity;
+    return 0;
+}
+
+/* `rows` is the clip's array, with time first. It is not looked at for a piece of pad value. */
+static int add_run(struct plan *plan, const struct gather_column *column, char *window,
+                   struct file *file, const struct view *rows, struct piece piece)
+{
+    if (plan->count == plan->capacity && reserve(plan, 2 * plan->capacity) < 0)
+        return -ENOMEM;
+
+    struct table_dimension *shape = &plan->shapes[plan->count * plan->shape_room];
+    struct copy_run *run = &plan->runs[plan->count];
+    int64_t *staged = &plan->staged[plan->count++];
+
+    *staged = -1;
+    *run = (struct copy_run){.to = window + piece.at * column->row_stride,
+                             .from = column->pad,
+                             .rows = piece.rows,
+                             .to_stride = column->row_stride,
+                             .ndim = column->ndim,
+                             .item_size = column->item_size};
+    if (piece.from < 0) {
+        for (uint32_t i = 0; i < column->ndim; i++)
+            shape[i] = (struct table_dimension){.length = column->shape[i]};
+        return 0;
+    }
+
+    struct view part;
+    memcpy(&part, rows, offsetof(struct view, dimensions) + rows->ndim * sizeof *shape);
+    view_narrow(&part, piece.from, piece.repeats ? 1 : piece.rows);
+    run->from = view_data(&part, file);
+    if (!run->from) {
+        if (fetch_add_view(&plan->fetch, file, &part, plan->call) < 0)
+            return -ENOMEM;
+        *staged = (int64_t)part.offset;
+    }
+    run->from_stride = piece.repeats ? 0 : part.dimensions[0].stride;
+    run->item_size = part.item_size;
+    run->from_type = type_of(part.dtype);
+    run->to_type = type_of(column->dtype);
+    memcpy(shape, part.dimensions + 1, column->ndim * sizeof *shape);
+    return 0;
+}
+
+int gather_view(const struct file *file, const char *key, int axis, struct view *view,
+                struct call *call)
+{
+    int status = view_find(file, key, view, call);
+
+    if (status < 0 || view_lead_with(view, axis))
+        return status;
+    call->subject = file->name->path;
+    return error_set(&call->error, -EBADMSG, "an array of %u dimensions has no axis %d", view->ndim,
+                     axis);
+}
+
+static int check_rows(const struct gather_column *column, const struct view *view,
+                      struct error *error)
+{
+    if (strcmp(view->dtype, column->dtype) != 0 &&
+        (!column->converts || type_of(view->dtype) == COPY_RAW ||
+         type_of(column->dtype) == COPY_RAW))
+        return error_set(error, -EBADMSG, "its dtype is %s, which cannot join a batch of %s",
+                         view->dtype, column->dtype);
+    if (view->ndim != column->ndim + 1)
+        return error_set(error, -EBADMSG, "its rows have %u dimensions, and the batch's have %u",
+                         view->ndim - 1, column->ndim);
+    for (uint32_t i = 0; i < column->ndim; i++)
+        if (view->dimensions[i + 1].length != column->shape[i])
+            return error_set(error, -EBADMSG,
+                             "dimension %u of its rows is %" PRId64 ", and the batch's is %" PRId64,
+                             i, view->dimensions[i + 1].length, column->shape[i]);
+    return 0;
+}
+
+/* Finds the rows that are the window's clip. `rows` is what other columns found, or -1. */
+static int find_clip(const struct plan *plan, const struct gather_column *column,
+                     const struct gather_window *window, int64_t rows, struct view *view)
+{
+    struct error *error = &plan->call->error;
+
+    int status = gather_view(window->file, column->key, plan->gather->axis, view, plan->call);
+    if (status == 0)
+        status = check_rows(column, view, error);
+    if (status < 0)
+        return status;
+
+    int64_t found = view->dimensions[0].length;
+    if (window->rows < 0 && rows >= 0 && found != rows)
+        return error_set(error, -EBADMSG, "its arrays have both %" PRId64 " and %" PRId64 " rows",
+                         rows, found);
+    if (window->rows >= 0 && window->first + window->rows > found)
+        return error_set(error, -EBADMSG, "it has %" PRId64 " rows, and a clip ends at %" PRId64,
+                         found, window->first + window->rows);
+    if (window->rows >= 0)
+        view_narrow(view, window->first, window->rows);
+    return 0;
+}
+
+static int add_window(struct plan *plan, const struct gather_window *window, size_t index)
+{
+    const struct gather *gather = plan->gather;
+    int64_t first_row = (int64_t)index * gather->length;
+    uint64_t fetched = plan->fetch.size;
+    int64_t rows = window->file ? -1 : 0;
+
+    if (window->start < -INT64_MAX / 2 || window->start > INT64_MAX / 2)
+        return error_set(&plan->call->error, -ERANGE, "a window cannot start at row %" PRId64,
+                         window->start);
+
+    for (size_t i = 0; i < gather->column_count; i++) {
+        const struct gather_column *column = &gather->columns[i];
+        struct view view;
+
+        if (window->file) {
+            int status = find_clip(plan, column, window, rows, &view);
+
+            if (status < 0)
+                return status;
+            rows = view.dimensions[0].length;
+        }
+        for (int64_t at = 0; at < gather->length;) {
+            struct piece piece = piece_at(gather, window->start, rows, at);
+
+            if (add_run(plan, column, column->to + first_row * column->row_stride, window->file,
+                        &view, piece) < 0)
+                return -ENOMEM;
+            at += piece.rows;
+        }
+    }
+    for (int64_t at = 0; gather->mask && at < gather->length; at++)
+        gather->mask[first_row + at] = window->start + at >= 0 && window->start + at < rows;
+
+    /* Only a read proves an unverified description, and the file may have grown into this window.
+     */
+    if (window->file && window->file->unverified && plan->fetch.size == fetched)
+        return error_set(&plan->call->error, -ESTALE, "the file may have changed");
+    return 0;
+}
+
+static int execute(struct plan *plan)
+{
+    char *fetched = plan->fetch.size ? buffer_allocate(plan->fetch.size) : NULL;
+
+    if (plan->fetch.size && !fetched)
+        return call_out_of_memory(plan->call);
+
+    int status = fetch_run(&plan->fetch, fetched, plan->call);
+    if (status == 0) {
+        for (size_t i = 0; i < plan->count; i++) {
+            plan->runs[i].shape = &plan->shapes[i * plan->shape_room];
+            if (plan->staged[i] >= 0 && fetched)
+                plan->runs[i].from = fetched + plan->staged[i];
+        }
+        copy_execute(plan->runs, plan->count, plan->gather->threads);
+    }
+    free(fetched);
+    return status;
+}
+
+int gather_run(struct gather *gather, const struct gather_window *windows, size_t count,
+               struct call *call)
+{
+    struct plan plan = {.gather = gather, .call = call, .shape_room = 1};
+
+    gather->culprit = NULL;
+    gather->hits = 0;
+    for (size_t i = 0; i < gather->column_count; i++)
+        if (gather->columns[i].ndim > plan.shape_room)
+            plan.shape_room = gather->columns[i].ndim;
+
+    int status = reserve(&plan, (count + count / 4) * gather->column_count + 4);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        struct file *file = windows[i].file;
+
+        status = add_window(&plan, &windows[i], i);
+        if (status < 0 && file) {
+            gather->culprit = file;
+            call->subject = file->name->path;
+        }
+        gather->hits += file && file_is_hit(file);
+    }
+    if (status == 0)
+        status = execute(&plan);
+    if (status == 0)
+        report_hits(gather->hits);
+
+    fetch_clear(&plan.fetch);
+    free(plan.shapes);
+    free(plan.staged);
+    free(plan.runs);
+    return status;
+}

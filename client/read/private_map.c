@@ -1,0 +1,53 @@
+#include "client/read/private_map.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client/connection/request.h"
+
+enum {
+    MAX_LIVE = 16000, /* a quarter of the default vm.max_map_count */
+};
+
+static const double TIMEOUT_SECONDS = 0.5; /* with a daemon that is there, but stalled */
+
+static _Atomic unsigned live;
+
+bool private_map_is_worthwhile(const struct file *file, size_t length)
+{
+    return file->bytes && length > PRIVATE_MAX_COPY && live < MAX_LIVE;
+}
+
+char *private_map_open(struct private_map *map, const struct file *file, const char *data,
+                       size_t length)
+{
+    const struct mapping *mapping = file->place.mapping;
+    size_t offset = (size_t)(data - mapping->base);
+    size_t lead = offset % (size_t)getpagesize();
+    struct request request;
+    struct call call;
+    char *base = MAP_FAILED;
+
+    call_init(&call, FC_NO_WAIT | FC_NO_START);
+    call.interrupted = NULL;
+    call.timeout = TIMEOUT_SECONDS;
+    if (request_segments(&request, &mapping->id, 1, &call) < 0)
+        return NULL;
+    if (request.link->fd_count == 1 && request.link->instance == mapping->instance)
+        base = mmap(NULL, lead + length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                    request.link->fds[0], (off_t)(offset - lead));
+    request_finish(&request);
+    if (base == MAP_FAILED)
+        return NULL;
+
+    live++;
+    madvise(base, lead + length, MADV_DONTDUMP);
+    *map = (struct private_map){.base = base, .size = lead + length};
+    return base + lead;
+}
+
+void private_map_close(const struct private_map *map)
+{
+    munmap(map->base, map->size);
+    live--;
+}

@@ -1,0 +1,24 @@
+/* Copy-on-write maps of cached bytes, for results that are large and must be writable. */
+#pragma once
+
+#include "client/read/file.h"
+
+enum {
+    PRIVATE_MAX_COPY = 1 << 20 /* bytes that are quicker to copy than to map */
+};
+
+struct private_map {
+    void *base;
+    size_t size;
+};
+
+/* False if a copy is the better way: the bytes are few, or too many maps are live. */
+bool private_map_is_worthwhile(const struct file *file, size_t length);
+
+/*
+ * Maps `length` bytes at `data`, which is in the file's segment, and returns their new address. If
+ * the daemon is away or has retired the segment it returns NULL, and the caller copies.
+ */
+char *private_map_open(struct private_map *map, const struct file *file, const char *data,
+                       size_t length);
+void private_map_close(const struct private_map *map);

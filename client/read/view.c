@@ -1,0 +1,125 @@
+#include "client/read/view.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { LISTED_KEYS_SIZE = 512 };
+
+const struct table_array *view_lookup(const struct file *file, const char *key)
+{
+    const struct table *table = file->table;
+
+    if (key)
+        return table_find(table, key);
+    return table->array_count == 1 ? table_at(table, table->arrays) : NULL;
+}
+
+static void show_separators(char *text)
+{
+    for (char *at = text; (at = strchr(at, TABLE_KEY_SEPARATOR));)
+        *at = '/';
+}
+
+static void list_keys(const struct table *table, char *text, size_t size)
+{
+    const struct table_array *arrays = table_at(table, table->arrays);
+    size_t length = 0;
+
+    for (uint32_t i = 0; i < table->array_count; i++) {
+        const char *key = table_at(table, arrays[i].key);
+        const char *comma = i ? ", " : "";
+
+        if (length + strlen(key) + sizeof ", '', and 4294967295 more" > size) {
+            snprintf(text + length, size - length, "%sand %u more", comma, table->array_count - i);
+            break;
+        }
+        length += (size_t)snprintf(text + length, size - length, "%s'%s'", comma, key);
+    }
+}
+
+static int explain_absence(const struct file *file, const char *key, struct call *call)
+{
+    const struct table *table = file->table;
+    struct error *error = &call->error;
+    char keys[LISTED_KEYS_SIZE] = "none";
+
+    call->subject = file->name->path;
+    if (table->refusal)
+        return error_set(error, -EBADMSG, "%s", (const char *)table_at(table, table->refusal));
+    list_keys(table, keys, sizeof keys);
+    if (key)
+        error_set(error, -ENOKEY, "no array '%s'; its keys are %s", key, keys);
+    else if (table->array_count)
+        error_set(error, -ENOKEY, "holds %u arrays, so name one of %s", table->array_count, keys);
+    else
+        error_set(error, -ENOKEY, "holds no array");
+    show_separators(error->text);
+    return -ENOKEY;
+}
+
+int view_find(const struct file *file, const char *key, struct view *view, struct call *call)
+{
+    const struct table_array *array = view_lookup(file, key);
+
+    if (!array)
+        return explain_absence(file, key, call);
+
+    const struct table_dimension *dimensions = table_at(file->table, array->dimensions);
+    view->dtype = table_at(file->table, array->dtype);
+    view->offset = array->offset;
+    view->item_size = array->item_size;
+    view->ndim = array->ndim;
+    view->in_table = array->place == TABLE_IN_TABLE;
+    for (uint32_t i = 0; i < array->ndim; i++)
+        view->dimensions[i] = dimensions[i];
+    return 0;
+}
+
+bool view_lead_with(struct view *view, int axis)
+{
+    if (axis < 0)
+        axis += (int)view->ndim;
+    if (axis < 0 || axis >= (int)view->ndim)
+        return false;
+
+    struct table_dimension time = view->dimensions[axis];
+    for (; axis > 0; axis--)
+        view->dimensions[axis] = view->dimensions[axis - 1];
+    view->dimensions[0] = time;
+    return true;
+}
+
+bool view_is_empty(const struct view *view)
+{
+    for (uint32_t i = 0; i < view->ndim; i++)
+        if (view->dimensions[i].length == 0)
+            return true;
+    return view->item_size == 0;
+}
+
+int view_keys(const struct file *file, char ***listed, struct call *call)
+{
+    const struct table *table = file->table;
+    const struct table_array *arrays = table_at(table, table->arrays);
+    size_t size = ((size_t)table->array_count + 1) * sizeof(char *);
+
+    if (table->refusal)
+        return explain_absence(file, NULL, call);
+    for (uint32_t i = 0; i < table->array_count; i++)
+        size += strlen(table_at(table, arrays[i].key)) + 1;
+
+    char **keys = (char **)malloc(size);
+    if (!keys)
+        return call_out_of_memory(call);
+
+    char *text = (char *)(keys + table->array_count + 1);
+    for (uint32_t i = 0; i < table->array_count; i++) {
+        keys[i] = text;
+        text = stpcpy(text, table_at(table, arrays[i].key)) + 1;
+        show_separators(keys[i]);
+    }
+    keys[table->array_count] = NULL;
+    *listed = keys;
+    return 0;
+}

@@ -1,0 +1,42 @@
+/* An array, or a box within one: where its elements are, but not whether they are at hand. */
+#pragma once
+
+#include "client/read/file.h"
+
+struct view {
+    const char *dtype;
+    uint64_t offset;
+    uint32_t item_size;
+    uint32_t ndim;
+    bool in_table;
+    struct table_dimension dimensions[TABLE_MAX_DIMENSIONS];
+};
+
+/* A NULL key is the file's only array. Returns NULL if there is none, without saying why. */
+const struct table_array *view_lookup(const struct file *file, const char *key);
+
+int view_find(const struct file *file, const char *key, struct view *view, struct call *call);
+
+/* NULL if the elements have to be fetched. */
+static inline const char *view_data(const struct view *view, const struct file *file)
+{
+    const char *base = view->in_table ? (const char *)file->table : file->bytes;
+
+    return base ? base + view->offset : NULL;
+}
+
+/* Brings `axis`, which counts from the end if negative, to the front. False if there is none. */
+bool view_lead_with(struct view *view, int axis);
+
+/* Keeps `count` rows from `first`. */
+static inline void view_narrow(struct view *view, int64_t first, int64_t count)
+{
+    if (count)
+        view->offset += (uint64_t)(first * view->dimensions[0].stride);
+    view->dimensions[0].length = count;
+}
+
+bool view_is_empty(const struct view *view);
+
+/* As fc_keys(). */
+int view_keys(const struct file *file, char ***listed, struct call *call);
