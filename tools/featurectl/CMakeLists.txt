@@ -1,14 +1,16 @@
 add_executable(featurectl
-  main.c command.c grammar.c help.c
-  field.c layout.c output.c remote.c words.c
-  warm.c job.c pathlist.c manage.c status.c
-  ls.c info.c census.c walk.c
-  doctor.c machine.c probe.c verdict.c
-  run.c child.c tally.c)
+  main.c
+  cli/command.c cli/grammar.c cli/help.c
+  verbs/ls.c verbs/manage.c verbs/pathlist.c verbs/status.c verbs/warm.c
+  verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/probe.c verbs/doctor/verdict.c
+  verbs/info/file_kinds.c verbs/info/info.c
+  verbs/run/child.c verbs/run/run.c verbs/run/run_summary.c
+  remote/file_tree.c remote/job.c remote/remote.c
+  base/field.c base/layout.c base/output.c base/string_list.c)
 target_link_libraries(featurectl PRIVATE featurecache_static daemon_settings PkgConfig::jansson)
 
-set(sitecustomize ${CMAKE_CURRENT_SOURCE_DIR}/sitecustomize.py)
-set_source_files_properties(run.c PROPERTIES OBJECT_DEPENDS ${sitecustomize}
+set(sitecustomize ${CMAKE_CURRENT_SOURCE_DIR}/verbs/run/sitecustomize.py)
+set_source_files_properties(verbs/run/run.c PROPERTIES OBJECT_DEPENDS ${sitecustomize}
                             COMPILE_DEFINITIONS SITECUSTOMIZE_PATH="${sitecustomize}")
 
 install(TARGETS featurectl COMPONENT programs)

@@ -2,10 +2,10 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "tools/featurectl/command.h"
-#include "tools/featurectl/help.h"
-#include "tools/featurectl/layout.h"
-#include "tools/featurectl/output.h"
+#include "tools/featurectl/base/layout.h"
+#include "tools/featurectl/base/output.h"
+#include "tools/featurectl/cli/command.h"
+#include "tools/featurectl/cli/help.h"
 
 static int dispatch(const struct command *command)
 {
@@ -28,11 +28,11 @@ static int dispatch(const struct command *command)
     }
     /* The library looks here, and so does whatever `run` starts, from any directory. */
     if (socket) {
-        struct words absolute = {0};
+        struct string_list absolute = {0};
 
-        words_add_path(&absolute, socket);
+        string_list_add_path(&absolute, socket);
         setenv("FEATURECACHE_SOCKET", absolute.items[0], 1);
-        words_clear(&absolute);
+        string_list_clear(&absolute);
     }
     return command->verb->run(command);
 }

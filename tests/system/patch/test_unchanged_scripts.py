@@ -129,7 +129,7 @@ def under_run(daemon, files, scratch):
 
     def run(command, python_path):
         (scratch / "site").mkdir()
-        shutil.copy(PROJECT / "tools/featurectl/sitecustomize.py", scratch / "site")
+        shutil.copy(PROJECT / "tools/featurectl/verbs/run/sitecustomize.py", scratch / "site")
         report = scratch / "report"
         report.touch()
         env = {

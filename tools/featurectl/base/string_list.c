@@ -1,0 +1,66 @@
+#include "tools/featurectl/base/string_list.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "proto/path.h"
+
+void string_list_add(struct string_list *list, char *string)
+{
+    list->items = alloc_grow(list->items, list->count, sizeof *list->items);
+    list->items[list->count++] = string;
+}
+
+void string_list_add_path(struct string_list *list, const char *path)
+{
+    static char cwd[PATH_MAX];
+
+    /* If the directory is gone, this name for it fails later, with the path in the message. */
+    const char *base = *cwd || getcwd(cwd, sizeof cwd) ? cwd : "/proc/self/cwd";
+    char *absolute = alloc_printf("%s/%s", *path == '/' ? "" : base, path);
+
+    path_normalize(absolute);
+    string_list_add(list, absolute);
+}
+
+/* With "/" before every other byte, what is beneath a path comes straight after it. */
+static int by_tree_order(const void *a, const void *b)
+{
+    const unsigned char *first = *(const unsigned char *const *)a;
+    const unsigned char *second = *(const unsigned char *const *)b;
+
+    for (; *first && *first == *second; second++)
+        first++;
+    if (*first && *second && (*first == '/' || *second == '/'))
+        return *first == '/' ? -1 : 1;
+    return *first - *second;
+}
+
+void string_list_drop_nested(struct string_list *paths)
+{
+    size_t kept = 0;
+
+    if (paths->count)
+        qsort(paths->items, paths->count, sizeof *paths->items, by_tree_order);
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *top = kept ? paths->items[kept - 1] : NULL;
+
+        if (top && path_is_under(paths->items[i], top) &&
+            !strstr(paths->items[i] + strlen(top), "/.."))
+            free(paths->items[i]);
+        else
+            paths->items[kept++] = paths->items[i];
+    }
+    paths->count = kept;
+}
+
+void string_list_clear(struct string_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+    *list = (struct string_list){0};
+}

@@ -1,9 +1,0 @@
-/* Running a command as if it had taken our place: it gets our signals, and we take its status. */
-#pragma once
-
-#include <stdbool.h>
-
-#include "tools/featurectl/words.h"
-
-/* Returns its exit status as a shell would, or -SIGINT if that ended it. */
-int child_run(const struct words *arguments, bool *started);

@@ -1,8 +1,0 @@
-/* A text file of paths, one a line, as editors, spreadsheets and `find` save it. */
-#pragma once
-
-#include "proto/error.h"
-#include "tools/featurectl/words.h"
-
-/* Adds each path in `file`, or in stdin if that is "-", made absolute. */
-int pathlist_read(const char *file, struct words *paths, struct error *error);

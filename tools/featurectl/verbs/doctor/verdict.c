@@ -1,0 +1,233 @@
+#include "tools/featurectl/verbs/doctor/verdict.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "daemon/settings.h"
+#include "proto/clock.h"
+#include "proto/units.h"
+#include "tools/featurectl/base/field.h"
+#include "tools/featurectl/base/output.h"
+#include "tools/featurectl/remote/job.h"
+#include "tools/featurectl/remote/remote.h"
+#include "tools/featurectl/verbs/doctor/probe.h"
+
+enum {
+    RECORD_BYTES = 512 /* about what the cache keeps beside each file: its path and table */
+};
+
+struct budget {
+    bool has_daemon;
+    uint64_t capacity;
+    uint64_t spare;     /* the host's RAM that the cache has or could take */
+    uint64_t room;      /* the less of those two, without what is pinned */
+    uint64_t disk_tier; /* its capacity, or 0 */
+
+    uint64_t files;
+    uint64_t bytes;
+    uint64_t fitting;
+};
+
+static uint64_t less(uint64_t from, uint64_t amount)
+{
+    return from > amount ? from - amount : 0;
+}
+
+static uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int read_own_settings(struct budget *budget, uint64_t available)
+{
+    char *arguments[] = {"featurecached", "--user", NULL};
+    struct settings settings;
+    struct error error;
+
+    if (settings_load(2, arguments, &settings, &error))
+        return output_fail(EXIT_FAILED, "your own daemon would not start: %s", error.text);
+    budget->capacity = settings.capacity;
+    budget->spare = less(available, settings.reserve);
+    budget->room = smaller(budget->capacity, budget->spare);
+    settings_clear(&settings);
+    return EXIT_DONE;
+}
+
+static int find_room(json_t *survey, struct budget *budget)
+{
+    uint64_t available = field_count(json_object_get(survey, "memory"), "available");
+    json_auto_t *request = remote_new_request("status");
+    json_auto_t *status = NULL;
+    struct error error;
+    int result = remote_ask(request, &status, &error);
+
+    json_object_set(survey, "daemon", result ? json_null() : status);
+    if (result == -EHOSTDOWN)
+        return read_own_settings(budget, available);
+    if (result)
+        return output_fail(EXIT_FAILED, "%s", error.text);
+
+    const json_t *memory = json_object_get(status, "memory");
+    const json_t *disk = json_object_get(status, "disk");
+
+    budget->has_daemon = true;
+    budget->capacity = field_count(memory, "capacity");
+    budget->spare = less(field_count(memory, "available") + field_count(memory, "used"),
+                         field_count(memory, "reserve"));
+    budget->room = less(smaller(budget->capacity, budget->spare), field_count(memory, "pinned"));
+    budget->disk_tier = *field_text(disk, "fault") ? 0 : field_count(disk, "capacity");
+    return EXIT_DONE;
+}
+
+static int measure_here(const struct string_list *paths, struct budget *budget)
+{
+    int status = EXIT_DONE;
+
+    for (size_t i = 0; i < paths->count; i++) {
+        struct probe_answer tree = {0};
+        struct error error;
+
+        if (probe_tree(paths->items[i], &tree, &error))
+            status = output_fail(EXIT_FAILED, "%s", error.text);
+        budget->files += tree.files;
+        budget->bytes += tree.bytes;
+    }
+    budget->fitting = smaller(budget->bytes, budget->room);
+    return status;
+}
+
+/* A dry run also covers paths that only the daemon can reach, and what is cached already. */
+static int measure_by_daemon(const struct string_list *paths, struct budget *budget)
+{
+    json_auto_t *request = json_pack("{ss sb}", "verb", "warm", "dry_run", true);
+    json_auto_t *job = NULL;
+    double last_progress = clock_now();
+
+    if (remote_add_strings(request, "targets", paths) || remote_request(request, &job))
+        return EXIT_FAILED;
+    while (!job_has_ended(job)) {
+        uint64_t files = field_count(job, "files");
+
+        if (job_wait(&job, 1))
+            return EXIT_FAILED;
+        if (field_count(job, "files") != files)
+            last_progress = clock_now();
+        else if (clock_now() - last_progress > 2 * PROBE_TIMEOUT_SECONDS)
+            return output_fail(EXIT_FAILED, "the source is not answering%s%s",
+                               *field_text(job, "waiting") ? ": " : "", field_text(job, "waiting"));
+    }
+    budget->files = field_count(job, "files");
+    budget->bytes = field_count(job, "bytes");
+    budget->fitting = less(budget->bytes, field_count(job, "unfit_bytes"));
+    return output_failures(job);
+}
+
+PRINTF_LIKE(2) static void advise(json_t *verdict, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    json_array_append_new(json_object_get(verdict, "advice"), json_vsprintf(format, arguments));
+    va_end(arguments);
+}
+
+static void conclude(json_t *verdict, const char *outcome, json_t *text)
+{
+    json_object_update_new(verdict, json_pack("{ss so}", "outcome", outcome, "text", text));
+}
+
+static void judge_fit(json_t *verdict, const struct budget *budget, uint64_t ranks)
+{
+    conclude(verdict, "fits",
+             json_sprintf("It fits: %s, in a cache of %s.", units_size(budget->bytes).text,
+                          units_size(budget->capacity).text));
+    if (ranks > 1)
+        advise(verdict,
+               "The %s share one copy, where a copy each would take %s. That leaves each about %s "
+               "of RAM.",
+               layout_count(ranks, "rank").text, units_size(ranks * budget->bytes).text,
+               units_size(less(budget->spare, budget->bytes) / ranks).text);
+    advise(verdict, "Next, 'featurectl warm' these paths, or 'featurectl pin' them to keep them.");
+}
+
+/* The disk with the most room, if that is enough with a tenth of it left free. */
+static const json_t *disk_for(const json_t *disks, uint64_t bytes)
+{
+    const json_t *best = NULL;
+    const json_t *disk;
+    size_t i;
+
+    json_array_foreach (disks, i, disk)
+        if (less(field_count(disk, "free"), field_count(disk, "total") / 10) >= bytes &&
+            field_count(disk, "free") > field_count(best, "free"))
+            best = disk;
+    return best;
+}
+
+static void judge_misfit(json_t *verdict, const struct budget *budget, const json_t *disks)
+{
+    /* The twentieth is for the unused ends of segments. */
+    uint64_t footprint = budget->bytes + budget->bytes / 20 + budget->files * RECORD_BYTES;
+    uint64_t needed = footprint + less(budget->capacity, budget->room);
+    bool ram_would_do = budget->capacity < needed && needed <= budget->spare;
+    bool has_tier = budget->disk_tier >= budget->bytes;
+    const json_t *disk = disk_for(disks, budget->bytes);
+    bool use_disk = has_tier || (disk && !ram_would_do);
+    uint64_t nodes = budget->fitting ? footprint / budget->fitting + 1 : 0;
+
+    conclude(verdict, use_disk ? "disk" : "partly",
+             json_sprintf("Only %d%% fits in RAM: %s of %s. %s",
+                          layout_percent(budget->fitting, budget->bytes),
+                          units_size(budget->fitting).text, units_size(budget->bytes).text,
+                          use_disk ? "Use the disk tier."
+                                   : "The rest is read from the source in every epoch."));
+    if (ram_would_do)
+        advise(verdict,
+               "The host has the RAM for all of it: give the daemon --capacity %lluM, or set "
+               "FEATURECACHE_CAPACITY before your own starts.",
+               (unsigned long long)(needed >> 20) + 1);
+    if (has_tier)
+        advise(verdict, "The disk tier has room: 'featurectl warm --to disk' these paths.");
+    else if (disk)
+        advise(verdict,
+               "%s has %s free: give the daemon --disk with a directory there, then 'featurectl "
+               "warm --to disk' these paths.",
+               field_text(disk, "path"), units_size(field_count(disk, "free")).text);
+    if (nodes > 1)
+        advise(
+            verdict,
+            "Over %s it would fit with 'featurectl warm --shard I/N' and Loader(shard=\"node\").",
+            layout_count(nodes, "such node").text);
+}
+
+int verdict_reach(json_t *survey, const struct string_list *paths)
+{
+    json_t *verdict = json_pack("{s[]}", "advice");
+    struct budget budget = {0};
+
+    remote_set_timeout(PROBE_TIMEOUT_SECONDS);
+    int status = find_room(survey, &budget);
+    if (!status && paths->count)
+        status = (budget.has_daemon ? measure_by_daemon : measure_here)(paths, &budget);
+
+    if (status)
+        conclude(verdict, "unknown", json_string("None, until the error above is put right."));
+    else if (!paths->count)
+        conclude(verdict, "room",
+                 json_sprintf("Up to %s fits. Name your data's paths for a verdict on them.",
+                              units_size(budget.room).text));
+    else if (!budget.files)
+        conclude(verdict, "fits", json_string("There are no files under these paths."));
+    else if (budget.fitting == budget.bytes)
+        judge_fit(verdict, &budget, field_count(survey, "ranks"));
+    else
+        judge_misfit(verdict, &budget, json_object_get(survey, "disks"));
+
+    json_object_set_new(survey, "data",
+                        json_pack("{sI sI sI sI}", "files", (json_int_t)budget.files, "bytes",
+                                  (json_int_t)budget.bytes, "fitting_bytes",
+                                  (json_int_t)budget.fitting, "room", (json_int_t)budget.room));
+    json_object_set_new(survey, "verdict", verdict);
+    return status;
+}

@@ -1,0 +1,99 @@
+#include "tools/featurectl/verbs/run/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "tools/featurectl/base/output.h"
+
+/* Slurm and torchrun warn of preemption with the user signals. */
+static const int awaited[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
+
+/* If exec fails, its errno goes down `failure`, which otherwise closes unwritten. */
+static _Noreturn void become(char **argv, const sigset_t *mask, int failure)
+{
+    /* SIGKILL is the one signal that we cannot pass on ourselves. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    if (output_is_json())
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+    execvp(argv[0], argv);
+
+    int cause = errno;
+    _exit(write(failure, &cause, sizeof cause) < 0 ? EXIT_FAILED : EXIT_CANNOT_RUN);
+}
+
+/*
+ * A terminal signals the whole foreground group, so the child has those already, and a second
+ * Ctrl-C would cut short its handling of the first. A hang-up goes to the session's leader alone.
+ */
+static bool reached_only_us(const siginfo_t *signal)
+{
+    return signal->si_code != SI_KERNEL || (signal->si_signo == SIGHUP && getsid(0) == getpid());
+}
+
+static int supervise(pid_t child, const sigset_t *signals)
+{
+    int status = 0;
+
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        siginfo_t signal;
+
+        if (sigwaitinfo(signals, &signal) > 0 && signal.si_signo != SIGCHLD &&
+            reached_only_us(&signal))
+            kill(child, signal.si_signo);
+    }
+    if (WIFEXITED(status))
+        return WEXITSTATUS(status);
+    return WTERMSIG(status) == SIGINT ? -SIGINT : EXIT_SIGNAL_BASE + WTERMSIG(status);
+}
+
+/* Returns 0, or the errno that kept the command from starting. */
+static int spawn(const struct string_list *arguments, const sigset_t *mask, pid_t *child)
+{
+    int failure[2];
+
+    if (pipe2(failure, O_CLOEXEC) < 0)
+        return errno;
+
+    char **argv = alloc_zeroed(arguments->count + 1, sizeof *argv);
+    memcpy(argv, arguments->items, arguments->count * sizeof *argv);
+    *child = fork();
+    if (*child == 0)
+        become(argv, mask, failure[1]);
+
+    int cause = *child < 0 ? errno : 0;
+    close(failure[1]);
+    if (read(failure[0], &cause, sizeof cause) > 0)
+        waitpid(*child, NULL, 0);
+    close(failure[0]);
+    free(argv);
+    return cause;
+}
+
+int child_run(const struct string_list *arguments, bool *started)
+{
+    sigset_t signals;
+    sigset_t before;
+    pid_t child = 0;
+
+    sigemptyset(&signals);
+    for (size_t i = 0; i < sizeof awaited / sizeof *awaited; i++)
+        sigaddset(&signals, awaited[i]);
+    /* They stay blocked afterwards, so that a late one cannot cost the report or the clean-up. */
+    sigprocmask(SIG_BLOCK, &signals, &before);
+    signal(SIGCHLD, SIG_DFL);
+
+    int cause = spawn(arguments, &before, &child);
+    *started = !cause;
+    if (cause)
+        return output_fail(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s",
+                           arguments->items[0], strerror(cause));
+    return supervise(child, &signals);
+}

@@ -1,0 +1,9 @@
+/* Running a command as if it had taken our place: it gets our signals, and we take its status. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "tools/featurectl/base/string_list.h"
+
+/* Returns its exit status as a shell would, or -SIGINT if that ended it. */
+int child_run(const struct string_list *arguments, bool *started);
