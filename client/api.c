@@ -1,4 +1,4 @@
-/* The public face of files, slices and batches. */
+/* The functions of featurecache.h for files, slices and batches. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ _Static_assert(FC_MAX_DIMENSIONS - TABLE_MAX_DIMENSIONS == 0, "one limit");
 struct fc_file {
     struct file file;
     struct name name;
-    unsigned flags; /* its reads wait as its open did */
+    unsigned flags; /* from fc_open(); FC_NO_WAIT and FC_NO_START also apply to reads */
 };
 
 const char *fc_version(void)
@@ -72,7 +72,7 @@ struct visit {
     fc_visitor *visitor;
     void *context;
     const char *const *paths;
-    struct fc_file *handles[OPEN_BATCH]; /* NULL for a path that is no path */
+    struct fc_file *handles[OPEN_BATCH]; /* NULL if the path is invalid or memory ran out */
     struct file files[OPEN_BATCH];
 };
 
@@ -257,7 +257,7 @@ void fc_slice_release(struct fc_slice *slice)
     slice->data = slice->copy = NULL;
 }
 
-/* The first window says what a row is. */
+/* Takes the dtype and the shape of a row from `file`, which is that of the first window. */
 static int make_column(const struct file *file, size_t count, const struct fc_batch *batch,
                        struct gather_column *column, struct call *call)
 {

@@ -16,7 +16,7 @@
 static const double FIRST_CONTACT_SECONDS = 5;
 static const double DEFAULT_TIMEOUT_SECONDS = 600;
 static const double NOTICE_SECONDS = 10;
-static const double TICK_SECONDS = 0.1; /* between looks at the interrupt hook */
+static const double TICK_SECONDS = 0.1; /* between calls of the interrupt hook */
 
 static bool (*process_interrupted)(void *context);
 static void *process_context;
@@ -29,7 +29,7 @@ void fc_set_interrupt(bool (*interrupted)(void *context), void *context)
 
 void call_init(struct call *call, unsigned flags)
 {
-    /* Field by field: clearing the error's text would cost as much as a hot read. */
+    /* Each field is set separately, because zeroing the error text takes as long as a hot read. */
     call->flags = flags;
     call->interrupted = process_interrupted;
     call->context = process_context;
@@ -66,15 +66,15 @@ static int start_waiting(struct call *call)
     return call->timeout != 0 ? 0 : call_read_timeout(&call->timeout, &call->error);
 }
 
-/* Threads that wait together speak once. */
-static void notice(const struct call *call, const char *cause)
+/* Prints that the call is still waiting. If several threads wait together, only one prints. */
+static void print_waiting(const struct call *call, const char *cause)
 {
-    static _Atomic double spoken;
+    static _Atomic double printed_at;
     double now = clock_now();
-    double last = spoken;
+    double last = printed_at;
     char line[2 * ERROR_TEXT_SIZE];
 
-    if (now - last < NOTICE_SECONDS / 2 || !atomic_compare_exchange_strong(&spoken, &last, now))
+    if (now - last < NOTICE_SECONDS / 2 || !atomic_compare_exchange_strong(&printed_at, &last, now))
         return;
     snprintf(line, sizeof line, "still waiting for %s: %s",
              call->subject ? call->subject : "the daemon", cause);
@@ -85,7 +85,7 @@ static void notice(const struct call *call, const char *cause)
     free(safe);
 }
 
-static int go_on(struct call *call, const char *cause)
+static int check_wait(struct call *call, const char *cause)
 {
     double waited = clock_now() - call->since;
 
@@ -98,7 +98,7 @@ static int go_on(struct call *call, const char *cause)
     }
     if (waited >= NOTICE_SECONDS && !call->noticed) {
         call->noticed = true;
-        notice(call, cause);
+        print_waiting(call, cause);
     }
     return 0;
 }
@@ -110,7 +110,7 @@ int call_poll(struct call *call, int fd, short events, double seconds)
     double until = clock_now() + seconds;
 
     while (status == 0 && poll(&watch, 1, (int)(TICK_SECONDS * 1000)) <= 0) {
-        status = go_on(call, "the daemon or its source does not answer");
+        status = check_wait(call, "the daemon or its source does not answer");
         if (status == 0 && clock_now() > until)
             return -EAGAIN;
     }
@@ -127,7 +127,7 @@ int call_pause(struct call *call)
         return status;
     poll(NULL, 0, (int)(call->backoff * 1000));
     call->backoff = call->backoff < TICK_SECONDS / 2 ? 2 * call->backoff + 0.001 : TICK_SECONDS;
-    return go_on(call, call->error.text);
+    return check_wait(call, call->error.text);
 }
 
 int call_finish(const struct call *call, int status, struct fc_error *error)

@@ -1,7 +1,7 @@
 /*
- * One call into the library, and its patience: how long it may wait for the daemon, when it says
- * that it is waiting, and who may interrupt it. The clock starts at the first wait, so a call that
- * never waits pays for none of this.
+ * The state of one call into the library: its timeout, its backoff between retries, its interrupt
+ * hook, and its error. The timeout starts at the first wait, so a call that never waits does not
+ * read the clock or the environment.
  */
 #pragma once
 
@@ -11,14 +11,14 @@
 #include "proto/error.h"
 
 struct call {
-    unsigned flags; /* FC_NO_WAIT and FC_NO_START count here */
+    unsigned flags; /* only FC_NO_WAIT and FC_NO_START are used */
     bool (*interrupted)(void *context);
     void *context;
-    double timeout;      /* 0 takes FEATURECACHE_TIMEOUT */
-    bool reached;        /* the daemon has answered this process before, so it may come back */
-    const char *subject; /* the path that it is about, or NULL */
+    double timeout;      /* in seconds; 0 means FEATURECACHE_TIMEOUT */
+    bool reached;        /* the daemon answered before, so the full timeout applies */
+    const char *subject; /* the path to name in messages, or NULL */
 
-    double since; /* of the wait; 0 before it */
+    double since; /* when the wait began, or 0 */
     double backoff;
     bool noticed;
     struct error error;
@@ -27,19 +27,27 @@ struct call {
 /* FEATURECACHE_TIMEOUT, or its default. It may be infinite. */
 int call_read_timeout(double *seconds, struct error *error);
 
-/* With the process's interrupt hook. */
+/* Starts a call that uses the hook from fc_set_interrupt(). */
 void call_init(struct call *call, unsigned flags);
 
-/* The daemon has delivered, so a later wait starts afresh. */
+/* Restarts the timeout and the backoff. Call it when the daemon has answered part of the work. */
 void call_progress(struct call *call);
 
-/* Waits for poll() `events` on a socket. -EAGAIN: `seconds` have passed, but the call may go on. */
+/*
+ * Waits for poll() `events` on a socket. Returns -EAGAIN if `seconds` have passed but the call's
+ * own timeout has not.
+ */
 int call_poll(struct call *call, int fd, short events, double seconds);
 
-/* Follows a failure, in call->error, that may pass. Returns 0 when it is time to try again. */
+/*
+ * Sleeps after a temporary failure, which call->error describes. Returns 0 if the caller should
+ * retry, or an error after a timeout, an interrupt or with FC_NO_WAIT.
+ */
 int call_pause(struct call *call);
 
-/* Returns `status`, and if that is a failure tells the user of the public API why. */
+/*
+ * Returns `status`. If that is a failure, it also fills `error` for the caller of the public API.
+ */
 int call_finish(const struct call *call, int status, struct fc_error *error);
 
 int call_out_of_memory(struct call *call);

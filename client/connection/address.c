@@ -49,7 +49,7 @@ static const char *runtime_directory(void)
     const char *temporary = getenv("TMPDIR");
     struct stat about;
 
-    /* su keeps the variable of the user before. */
+    /* After su, XDG_RUNTIME_DIR may still be the directory of the previous user. */
     if (runtime && *runtime == '/' && stat(runtime, &about) == 0 &&
         (about.st_uid == geteuid() || about.st_mode & S_IWOTH))
         return runtime;
@@ -63,7 +63,10 @@ int address_find(struct address *address, struct error *error)
 
     if (given)
         return address_make(address, ADDRESS_GIVEN, given, error);
-    /* A system daemon that is restarting is waited for, lest every user start a second copy. */
+    /*
+     * If the system daemon answered before, wait for it even while its socket is missing. Otherwise
+     * each user would start their own daemon whenever it restarts.
+     */
     if (reached == hash_of(WIRE_SYSTEM_SOCKET) || access(WIRE_SYSTEM_SOCKET, F_OK) == 0)
         return address_make(address, ADDRESS_SYSTEM, WIRE_SYSTEM_SOCKET, error);
     snprintf(own, sizeof own, "%s/featurecache-%u/daemon.sock", runtime_directory(), geteuid());

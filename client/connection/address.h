@@ -1,4 +1,7 @@
-/* Where the daemon is: the socket that was given, else the system's, else the user's own. */
+/*
+ * Finds the daemon's socket: the one that was given by fc_set_socket() or FEATURECACHE_SOCKET, or
+ * else the system daemon's, or else that of the user's own daemon.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -19,14 +22,19 @@ struct address {
 
 int address_find(struct address *address, struct error *error);
 
-/* True if the socket that is given now is not the one that `address` was found under. */
+/*
+ * True if the given socket has been set, changed or removed since address_find() returned
+ * `address`.
+ */
 bool address_is_outdated(const struct address *address);
 
-/* Checks that a user's socket is in a directory that is theirs alone. -EHOSTDOWN if it is absent.
+/*
+ * Checks that the socket of a user's own daemon is in a directory that only this user can access.
+ * Returns -EHOSTDOWN if the directory does not exist.
  */
 int address_check_directory(const struct address *address, bool create, struct error *error);
 
-/* Writes the path of `name` in the socket's directory to PATH_MAX bytes. */
+/* Writes the path of `name` in the socket's directory to `path`, which has PATH_MAX bytes. */
 void address_neighbour(const struct address *address, const char *name, char *path);
 
 void address_mark_reached(const struct address *address);

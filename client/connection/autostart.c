@@ -1,8 +1,11 @@
 /*
- * A short-lived child, the starter, does the work: it waits its turn on a lock, spawns the daemon
- * if the socket is still silent, and exits once the socket answers or the daemon has died. The
- * daemon is then an orphan, so no launcher that kills its process tree finds it. The starter is a
- * copy of a process with threads, and so calls nothing that allocates or takes a lock of libc's.
+ * A short-lived child process, the starter, does the work. It takes a file lock, spawns the daemon
+ * if the socket still does not answer, and exits when the socket answers or the daemon has died.
+ * The daemon then has no parent in the job, so a launcher that kills its process tree does not kill
+ * the daemon.
+ *
+ * The starter is forked from a process that has threads. So it must not call anything that
+ * allocates memory or takes a lock inside libc.
  */
 #include "client/connection/autostart.h"
 
@@ -27,7 +30,7 @@
 #define PROGRAM "featurecached"
 
 enum {
-    START_SECONDS = 3, /* a slower daemon is left to it, and the caller asks again */
+    START_SECONDS = 3, /* then the starter exits, the daemon goes on, and the caller retries */
     DAEMON_DIED = 255, /* any other exit status of the starter is an errno */
 };
 
@@ -139,7 +142,10 @@ static int run_starter(const struct launch *launch)
     if (child < 0)
         return failure;
 
-    /* If the program reaps the starter itself, the caller's next connect() tells how it went. */
+    /*
+     * The program may reap the starter before we do. The caller's next connect() then shows whether
+     * the daemon started.
+     */
     TEMP_FAILURE_RETRY(waitpid(child, &ending, 0));
     return WIFEXITED(ending) ? WEXITSTATUS(ending) : 0;
 }

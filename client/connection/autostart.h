@@ -1,10 +1,13 @@
-/* Starts the user's own daemon: one, however many processes race, and tied to none of them. */
+/*
+ * Starts the user's own daemon. Only one starts, even if many processes try at once, and it keeps
+ * running after they exit.
+ */
 #pragma once
 
 #include "client/call.h"
 #include "client/connection/address.h"
 
-/* Names the featurecached to prefer. `path` must last. */
+/* Sets the path of the featurecached to start. `path` is not copied, so it must stay valid. */
 void autostart_set_program(const char *path);
 
 bool autostart_is_allowed(const struct address *address, const struct call *call);

@@ -1,4 +1,7 @@
-/* Control connections. They need no session, so an operator's look is not counted as a client. */
+/*
+ * Connections for control messages. They open no session, so the daemon does not count a command
+ * such as `featurectl status` as a client.
+ */
 #pragma once
 
 #include "client/connection/link.h"

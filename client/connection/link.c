@@ -15,8 +15,9 @@ enum {
 };
 
 /*
- * Every fd is opened and closed under this lock, and is on this list meanwhile, so a child can
- * close them all. One that it missed would keep a session alive, or a segment's memory.
+ * Every fd is opened and closed under this lock, and its link is on this list while it is open. So
+ * a forked child can close all of them. An fd left open in the child would keep the parent's
+ * session alive, or keep a segment in memory.
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *links;
@@ -52,7 +53,10 @@ static void after_fork_in_child(void)
     unlock_links();
 }
 
-/* Before the session's, so that fork() takes this lock last, as everyone else does. */
+/*
+ * This is registered before the handlers in session.c. fork() then takes the session's lock first
+ * and this lock second, which is the order that all other code uses.
+ */
 __attribute__((constructor(101))) static void watch_forks(void)
 {
     pthread_atfork(lock_links, unlock_links, after_fork_in_child);
@@ -176,7 +180,10 @@ static bool daemon_answers(const struct address *address)
     return answers;
 }
 
-/* A call that must not wait out an outage still waits for a slow fetch, so it tells them apart. */
+/*
+ * With FC_NO_WAIT, a call fails if the daemon is stuck but still waits for a slow fetch. To find
+ * out which it is, it checks whether the daemon answers on a second connection.
+ */
 static int wait_for(const struct link *link, short events, struct call *call)
 {
     int status;
@@ -188,7 +195,7 @@ static int wait_for(const struct link *link, short events, struct call *call)
     return status;
 }
 
-/* Steps over `count` bytes, and over empty parts. Returns false when none is left. */
+/* Skips `count` bytes of the message, and any empty parts. Returns false if nothing is left. */
 static bool advance(struct msghdr *message, size_t count)
 {
     while (message->msg_iovlen && count >= message->msg_iov->iov_len) {
@@ -229,7 +236,7 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
     }
 }
 
-/* As recvmsg(), and keeps the fds that came along. */
+/* Like recvmsg(), and stores any received fds in the link. */
 static ssize_t receive_with_fds(struct link *link, struct msghdr *message)
 {
     union {

@@ -1,7 +1,8 @@
 /*
- * One connection to the daemon, which carries a request and then its reply. A link that fails
- * half-way is broken for good, since its stream is out of step, and so is every link in a forked
- * child. Idle links wait in a small pool, so that each thread's request has one to itself.
+ * A link is one connection to the daemon. It carries one request and its reply at a time. If it
+ * fails in the middle of a message it cannot be used again, because the position in the stream is
+ * lost. A forked child cannot use its parent's links either. Idle links are kept in a small pool,
+ * so that threads can make requests at the same time.
  */
 #pragma once
 
@@ -15,7 +16,7 @@
 
 struct link {
     int fd;            /* -1 once broken */
-    uint64_t instance; /* of the daemon at its other end, or 0 while that is unproven */
+    uint64_t instance; /* of the daemon at the other end, or 0 until that is verified */
     bool idle;
     unsigned fd_count;
     int fds[WIRE_MAX_FDS]; /* of the last reply; the link closes them */
@@ -23,15 +24,20 @@ struct link {
     struct link *next;
 };
 
-/* One try, which does not block. */
+/* Tries once to connect, without blocking. */
 int link_open(const struct address *address, struct link **opened, struct call *call);
 void link_close(struct link *link);
 
-/* Opens a link and waits for a first reply: the kernel accepts even for a daemon that is stopped.
+/*
+ * Opens a link and waits for one reply. A successful connect() is not enough, because the kernel
+ * accepts connections even while the daemon is stopped.
  */
 int link_dial(const struct address *address, struct link **dialled, struct call *call);
 
-/* Closes the idle links to any other instance. Returns NULL if none is left. */
+/*
+ * Returns an idle link to this instance of the daemon, or NULL. Closes idle links to other
+ * instances.
+ */
 struct link *link_take_idle(uint64_t instance);
 void link_make_idle(struct link *link);
 
@@ -41,10 +47,12 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
               struct call *call);
 
 struct link_reply {
-    struct iovec into[2]; /* filled in turn; if the first is NULL, `body` is allocated instead */
+    struct iovec into[2]; /* filled in order; if the first is NULL, `body` is allocated instead */
     char *body;           /* to free(); followed by a NUL */
     size_t size;
 };
 
-/* Returns the daemon's own failure, or -EHOSTDOWN if it went away. */
+/*
+ * Returns the error that the daemon replied with, if any, or -EHOSTDOWN if the connection was lost.
+ */
 int link_receive(struct link *link, struct link_reply *reply, struct call *call);

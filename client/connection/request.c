@@ -6,7 +6,7 @@
 #include "client/connection/autostart.h"
 #include "client/connection/session.h"
 
-static int reach(struct session_peer *peer, struct call *call)
+static int open_session(struct session_peer *peer, struct call *call)
 {
     int status = session_renew(peer, call);
 
@@ -17,10 +17,11 @@ static int reach(struct session_peer *peer, struct call *call)
 }
 
 /*
- * A new link may have reached the successor of the session's daemon, whose locations mean something
- * else. It has not if that daemon is still there after the link's first reply.
+ * The daemon may have restarted between the session's hello and this new connection, and locations
+ * from the new daemon mean nothing in the old one's segments. If the session's daemon is still
+ * alive after the link's first reply, then that reply came from it.
  */
-static int prove(struct link *link, uint64_t instance, struct call *call)
+static int verify_instance(struct link *link, uint64_t instance, struct call *call)
 {
     struct session_peer now;
     int status = session_renew(&now, call);
@@ -37,7 +38,7 @@ static int attempt(struct request *request, struct call *call)
 {
     struct session_peer peer;
 
-    int status = reach(&peer, call);
+    int status = open_session(&peer, call);
     if (status < 0)
         return status;
     request->link = link_take_idle(peer.instance);
@@ -48,7 +49,7 @@ static int attempt(struct request *request, struct call *call)
     if (status == 0)
         status = link_receive(request->link, &request->reply, call);
     if (status == 0 && !request->link->instance)
-        status = prove(request->link, peer.instance, call);
+        status = verify_instance(request->link, peer.instance, call);
     if (status < 0)
         request_finish(request);
     return status;

@@ -1,4 +1,6 @@
-/* A request to the session's daemon, asked again through outages for as long as the call may wait.
+/*
+ * A request to the daemon of the current session. While the daemon is unavailable, the request is
+ * retried until the call times out.
  */
 #pragma once
 
@@ -10,7 +12,7 @@ struct request {
     size_t size;
 
     struct link_reply reply;
-    struct link *link; /* with the reply's fds, and the instance that answered */
+    struct link *link; /* holds the reply's fds and the instance that answered */
 };
 
 /* Starts the user's own daemon if need be. After a success, call request_finish(). */

@@ -11,7 +11,10 @@
 static const double WELCOME_SECONDS = 1;
 
 enum {
-    /* A death wakes nobody, so the unmapper looks: rarely while all is well. */
+    /*
+     * Nothing wakes the unmapper when the daemon dies, so it polls: slowly while the daemon is
+     * alive, and faster while it tries to reconnect.
+     */
     UNMAPPER_IDLE_MILLISECONDS = 5000,
     UNMAPPER_RETRY_MILLISECONDS = 250,
 };
@@ -20,11 +23,11 @@ static struct {
     pthread_mutex_t lock; /* also serialises changes to the mapping table */
     struct session_peer peer;
     struct link *link;
-    double asked_at; /* when the hello that is still unanswered went out, or 0 */
+    double asked_at; /* when the unanswered hello was sent, or 0 */
     bool has_unmapper;
 } session = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void hang_up(void)
+static void end_session(void)
 {
     link_close(session.link);
     session.link = NULL;
@@ -32,7 +35,10 @@ static void hang_up(void)
     mapping_table_mark_outdated();
 }
 
-/* A hello that was not answered in time stays out, and costs each later try one look. */
+/*
+ * Waits until WELCOME_SECONDS after the hello was sent. If the answer is later than that, the hello
+ * is not sent again, and each later call only checks for the answer without waiting.
+ */
 static bool welcome_is_here(void)
 {
     struct pollfd watch = {.fd = session.link->fd, .events = POLLIN};
@@ -46,20 +52,20 @@ static bool welcome_is_here(void)
     return ready > 0;
 }
 
-static int take_welcome(struct call *brief)
+static int take_welcome(struct call *short_call)
 {
     struct wire_welcome welcome;
     struct link_reply reply = {.into = {{&welcome, sizeof welcome}}};
     const int *fds = session.link->fds;
 
-    int status = link_receive(session.link, &reply, brief);
+    int status = link_receive(session.link, &reply, short_call);
     if (status < 0)
         return status;
     if (session.link->fd_count != WIRE_HELLO_FDS)
-        return error_set(&brief->error, -EPROTO, "the daemon's welcome lacks its pages");
+        return error_set(&short_call->error, -EPROTO, "the daemon's welcome lacks its pages");
     if (report_attach(fds[WIRE_FD_REPORT]) < 0 ||
         mapping_table_install(welcome.instance, fds[WIRE_FD_INDEX], fds[WIRE_FD_ROSTER]) < 0)
-        return error_from_errno(&brief->error, "cannot map the daemon's index");
+        return error_from_errno(&short_call->error, "cannot map the daemon's index");
     link_close_fds(session.link);
     session.peer.instance = welcome.instance;
     session.asked_at = 0;
@@ -67,83 +73,91 @@ static int take_welcome(struct call *brief)
     return 0;
 }
 
-static int greet(struct call *brief)
+static int say_hello(struct call *short_call)
 {
-    int status = session.link ? 0 : link_open(&session.peer.address, &session.link, brief);
+    int status = session.link ? 0 : link_open(&session.peer.address, &session.link, short_call);
 
     if (status == 0 && session.asked_at == 0) {
-        status = link_send(session.link, WIRE_HELLO, NULL, 0, brief);
+        status = link_send(session.link, WIRE_HELLO, NULL, 0, short_call);
         session.asked_at = clock_now();
     }
     if (status == 0 && !welcome_is_here())
-        return error_set(&brief->error, -EHOSTDOWN, "the daemon at %s does not answer",
+        return error_set(&short_call->error, -EHOSTDOWN, "the daemon at %s does not answer",
                          session.peer.address.socket.sun_path);
     if (status == 0)
-        status = take_welcome(brief);
+        status = take_welcome(short_call);
     if (status < 0)
-        hang_up();
+        end_session();
     return status;
 }
 
-/* For use under the lock: the caller's interrupt hook may run any code, this library's too. */
-static void brief_init(struct call *brief)
+/*
+ * Starts a call that is safe under the session's lock. It has no interrupt hook, because the hook
+ * may run any code, and could call this library again.
+ */
+static void short_call_init(struct call *short_call)
 {
-    call_init(brief, 0);
-    brief->interrupted = NULL;
-    brief->timeout = WELCOME_SECONDS;
+    call_init(short_call, 0);
+    short_call->interrupted = NULL;
+    short_call->timeout = WELCOME_SECONDS;
 }
 
-static int renew(struct call *brief)
+static int renew(struct call *short_call)
 {
     if (session.link && address_is_outdated(&session.peer.address))
-        hang_up();
+        end_session();
     if (mapping_table_is_current())
         return 0;
     if (session.link) {
-        int status = greet(brief);
+        int status = say_hello(short_call);
 
         if (session.link)
             return status;
     }
 
-    int status = address_find(&session.peer.address, &brief->error);
-    return status < 0 ? status : greet(brief);
+    int status = address_find(&session.peer.address, &short_call->error);
+    return status < 0 ? status : say_hello(short_call);
 }
 
 int session_renew(struct session_peer *peer, struct call *call)
 {
-    struct call brief;
+    struct call short_call;
 
-    brief_init(&brief);
+    short_call_init(&short_call);
     pthread_mutex_lock(&session.lock);
-    int status = renew(&brief);
+    int status = renew(&short_call);
     *peer = session.peer;
     pthread_mutex_unlock(&session.lock);
 
     call->reached = address_was_reached(&peer->address);
     if (status < 0)
-        call->error = brief.error;
+        call->error = short_call.error;
     return status;
 }
 
-/* It keeps to the last address, because the program may be changing its environment right now. */
+/*
+ * The unmapper reconnects only to the last address. Finding a new one would call getenv(), which is
+ * unsafe while another thread of the program changes the environment.
+ */
 static void *unmapper(void *unused)
 {
     pthread_setname_np(pthread_self(), "featurecache");
     for (;;) {
-        struct call brief;
+        struct call short_call;
 
-        brief_init(&brief);
+        short_call_init(&short_call);
         pthread_mutex_lock(&session.lock);
-        bool calm = mapping_table_is_empty() || mapping_table_index_is_live() || greet(&brief) == 0;
-        uint32_t swept = mapping_table_release_retired();
+        bool connected = mapping_table_is_empty() || mapping_table_index_is_live() ||
+                         say_hello(&short_call) == 0;
+        uint32_t retirements = mapping_table_release_retired();
         pthread_mutex_unlock(&session.lock);
-        mapping_table_wait(swept, calm ? UNMAPPER_IDLE_MILLISECONDS : UNMAPPER_RETRY_MILLISECONDS);
+        mapping_table_wait(retirements,
+                           connected ? UNMAPPER_IDLE_MILLISECONDS : UNMAPPER_RETRY_MILLISECONDS);
     }
     return NULL;
 }
 
-/* If no thread is to be had, the next segment brings another try. */
+/* If the thread cannot be created, this is tried again when the next segment is mapped. */
 static void start_unmapper(void)
 {
     pthread_attr_t attributes;
@@ -184,12 +198,12 @@ static void after_fork_in_parent(void)
     pthread_mutex_unlock(&session.lock);
 }
 
-/* The child holds its parent's segments whether or not it ever calls us, so it needs a unmapper. */
+/* The child inherits its parent's mappings, so it needs an unmapper even if it never calls us. */
 static void after_fork_in_child(void)
 {
     mapping_table_after_fork();
     report_detach();
-    hang_up();
+    end_session();
     session.has_unmapper = false;
     start_unmapper();
     pthread_mutex_unlock(&session.lock);

@@ -1,9 +1,10 @@
 /*
- * The process's one session with the daemon, which keeps its index alive, and the unmapper thread,
- * which unmaps what the daemon retires even while the program does something else.
+ * Each process has one session with the daemon, and the daemon keeps the index up to date while it
+ * lasts. A background thread, the unmapper, unmaps the segments that the daemon retires, even while
+ * the program makes no call to the library.
  *
- * A session ends when the daemon dies or replaces the index, and in a forked child. It is renewed
- * at the next use. Until that works, the old index and its segments go on serving reads.
+ * A session ends when the daemon dies or replaces the index, and in a forked child. The next call
+ * opens a new one. Until that succeeds, reads use the old index and its segments.
  */
 #pragma once
 
@@ -15,7 +16,10 @@ struct session_peer {
     uint64_t instance;
 };
 
-/* One try, of at most a second, at making the session current. Starts no daemon. */
+/*
+ * Opens a new session if the last one has ended. It tries once, for at most a second, and does not
+ * start a daemon.
+ */
 int session_renew(struct session_peer *peer, struct call *call);
 
 /* Maps the segments of a WIRE_SEGMENTS reply. */

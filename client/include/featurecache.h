@@ -37,7 +37,9 @@ enum fc_flag {
     FC_NO_START = 1 << 3, /* do not start the user's own daemon */
 };
 
-/* Files. An open file is one version of it, and holds its cached copy in RAM until it is closed. */
+/*
+ * Files. An open file is one version of that file. Its cached copy stays in RAM until it is closed.
+ */
 
 struct fc_file;
 
@@ -45,8 +47,9 @@ int fc_open(const char *path, unsigned flags, struct fc_file **file, struct fc_e
 void fc_close(struct fc_file *file);
 
 /*
- * Opens many files in few round trips, and calls `visitor` for each in order, with either `file`,
- * which it must close, or `failure`. Returns an error only for what would fail every path.
+ * Opens many files in few round trips, and calls `visitor` for each one in order. The visitor gets
+ * either `file`, which it must close, or `failure`. Returns an error only for a failure that
+ * affects every path, such as having no daemon.
  */
 typedef void fc_visitor(void *context, size_t index, struct fc_file *file,
                         const struct fc_error *failure);
@@ -76,7 +79,10 @@ struct fc_array {
     int64_t strides[FC_MAX_DIMENSIONS]; /* bytes */
 };
 
-/* The keys in the file's own order, then NULL, in one block to free(). A bare array's key is "". */
+/*
+ * Returns the keys in the file's own order, followed by NULL, in one block to free(). A file that
+ * is just one array, such as an .npy, has the key "".
+ */
 int fc_keys(const struct fc_file *file, char ***keys, struct fc_error *error);
 
 int fc_describe(const struct fc_file *file, const char *key, struct fc_array *array,
@@ -89,9 +95,10 @@ struct fc_slice {
 };
 
 /*
- * Rows [start, stop) of the first axis; a 0-d array counts as one row. A mapped file costs no copy
- * and no system call, and any other only the rows asked for. The slice is valid until it is
- * released or its file is closed, whatever happens to the cache, the source or the daemon.
+ * Returns rows [start, stop) of the first axis. A 0-d array counts as one row. For a mapped file
+ * this makes no copy and no system call. For any other file it copies only these rows. The slice is
+ * valid until it is released or its file is closed, whatever happens to the cache, the source or
+ * the daemon.
  */
 int fc_slice(struct fc_file *file, const char *key, int64_t start, int64_t stop,
              struct fc_slice *slice, struct fc_error *error);
@@ -107,7 +114,7 @@ struct fc_window {
 enum fc_pad {
     FC_PAD_VALUE,
     FC_PAD_EDGE, /* the nearest real row */
-    FC_PAD_WRAP, /* round to the other end */
+    FC_PAD_WRAP, /* continues from the other end of the array */
 };
 
 /* Zero is the default of every field but `length`, `out` and `out_size`. */
@@ -124,7 +131,10 @@ struct fc_batch {
     bool *mask; /* [count][length], true for real rows; may be NULL */
 };
 
-/* Every window's rows must have the first one's shape. What is not mapped costs one request. */
+/*
+ * The rows of every window must have the same shape as those of the first window. The rows of all
+ * files that are not mapped are fetched together, in one request.
+ */
 int fc_gather(const struct fc_window *windows, size_t count, const struct fc_batch *batch,
               struct fc_error *error);
 
@@ -149,7 +159,7 @@ struct fc_entry {
     enum fc_kind kind;
     enum fc_where where;
     bool pinned;
-    uint32_t dataset; /* the `id` in a status of the dataset that it belongs to, or 0 */
+    uint32_t dataset; /* the `id` of its dataset in the daemon's status, or 0 */
 };
 
 /* The entries sorted by name, in one block to free(). */
@@ -172,13 +182,16 @@ int fc_control(struct fc_connection *connection, const char *request, char **rep
 
 /* Settings of the whole process. Change them before other threads use the library. */
 
-/* Takes the place of FEATURECACHE_SOCKET. NULL undoes that. */
+/* Overrides FEATURECACHE_SOCKET. NULL removes the override. */
 int fc_set_socket(const char *path, struct fc_error *error);
 
 /* The socket that a new connection would try, as a string to free(). */
 int fc_get_socket(char **path, struct fc_error *error);
 
-/* `interrupted` is asked about ten times a second during a wait, and ends it by returning true. */
+/*
+ * `interrupted` is called about ten times a second during a wait. If it returns true, the wait ends
+ * with EINTR.
+ */
 void fc_set_interrupt(bool (*interrupted)(void *context), void *context);
 
 const char *fc_version(void);

@@ -1,7 +1,7 @@
 /*
- * Decides how a plan is carried out: with which kernel, with streaming stores or not, and on how
- * many threads. Threads take pieces from a common cursor, so one that is late or preempted holds
- * up no more than its piece.
+ * Chooses the kernel, the number of threads, and whether to use streaming stores. Threads take
+ * small pieces of the work from a shared cursor, so a thread that starts late or is preempted
+ * delays only its own piece.
  */
 #include "client/kernels/copy.h"
 
@@ -13,10 +13,11 @@
 
 /* Sizes are bytes of output. */
 enum {
-    LEAST_STREAMED_PLAN = 4 << 20, /* anything smaller may still be cached when it is read */
+    /* a smaller output may still be in the CPU cache when it is read */
+    LEAST_STREAMED_PLAN = 4 << 20,
     PIECE_SIZE = 256 << 10,
     SIZE_PER_CHOSEN_THREAD = 4 << 20,
-    MOST_CHOSEN_THREADS = 4, /* every rank on the host makes the same choice */
+    MOST_CHOSEN_THREADS = 4, /* kept low, because every rank on the host starts this many */
 };
 
 struct cursor {

@@ -1,6 +1,7 @@
 /*
- * The gather's inner half: moves rows between addresses, converting on the way. It knows nothing of
- * files. Large plans use streaming stores, and the fastest kernel that the CPU has.
+ * Copies rows from one address to another, and converts their type if needed. read/gather.c decides
+ * what to copy; this code knows nothing about files. It uses the fastest kernel that the CPU
+ * supports, with streaming stores for large copies.
  */
 #pragma once
 
@@ -18,7 +19,9 @@ enum copy_type {
     COPY_FLOAT32,
 };
 
-/* `rows` rows, from wherever they lie, to rows that are each contiguous. Nothing need be aligned.
+/*
+ * Copies `rows` rows with any strides. Each output row is contiguous. No address needs to be
+ * aligned.
  */
 struct copy_run {
     char *to;
@@ -34,8 +37,9 @@ struct copy_run {
 };
 
 /*
- * Carries out every run, on up to `threads` threads, this one included; 0 picks a number that suits
- * the work. It cannot fail: with no helper thread it works alone. Safe from many threads at once
- * and after fork(). With one thread it makes no system call.
+ * Carries out every run on up to `threads` threads, including the calling one. With 0 it chooses
+ * the number from the size of the work. It cannot fail: if no helper thread can start, the caller
+ * does all the work. It is safe from many threads at once and after fork(). With one thread it
+ * makes no system call.
  */
 void copy_execute(const struct copy_run *runs, size_t count, unsigned threads);

@@ -4,12 +4,12 @@
 #include <signal.h>
 #include <stdbool.h>
 
-/* Lives on its caller's stack, and is listed until that caller runs out of work. */
+/* A job is on its caller's stack. It stays in the list until the caller finds no more work. */
 struct job {
     struct job *next;
     void (*work)(void *);
     void *argument;
-    unsigned vacancies;
+    unsigned helpers_wanted;
     unsigned working;
 };
 
@@ -19,10 +19,10 @@ static struct copy_pool {
     pthread_cond_t finished;
     struct job *jobs;
     unsigned size;
-    unsigned wanted; /* by all the jobs that are running */
+    unsigned wanted; /* the helpers that all running jobs have asked for */
 } pool;
 
-/* A forked child has none of the helpers, and none of the callers that may have held the lock. */
+/* Also runs in a forked child, where the helpers and any thread that held the lock do not exist. */
 static void reset(void)
 {
     pool = (struct copy_pool){.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -36,11 +36,11 @@ __attribute__((constructor)) static void initialize(void)
     pthread_atfork(NULL, NULL, reset);
 }
 
-static struct job *await_vacancy(void)
+static struct job *await_job(void)
 {
     for (;;) {
         for (struct job *job = pool.jobs; job; job = job->next)
-            if (job->vacancies)
+            if (job->helpers_wanted)
                 return job;
         pthread_cond_wait(&pool.posted, &pool.lock);
     }
@@ -51,43 +51,43 @@ static void *help(void *unused)
     pthread_setname_np(pthread_self(), "fc-gather");
     pthread_mutex_lock(&pool.lock);
     for (;;) {
-        struct job *job = await_vacancy();
+        struct job *job = await_job();
 
-        job->vacancies--;
+        job->helpers_wanted--;
         job->working++;
         pthread_mutex_unlock(&pool.lock);
         job->work(job->argument);
         pthread_mutex_lock(&pool.lock);
-        job->vacancies = 0;
+        job->helpers_wanted = 0;
         if (--job->working == 0)
             pthread_cond_broadcast(&pool.finished);
     }
     return NULL;
 }
 
-static bool hire(void)
+static bool start_helper(void)
 {
     sigset_t all, saved;
     pthread_t thread;
 
-    /* A thread inherits this mask, which leaves signals to the program's own threads. */
+    /* The new thread inherits this mask, so signals go only to the program's own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
-    bool hired = pthread_create(&thread, NULL, help, NULL) == 0;
+    bool started = pthread_create(&thread, NULL, help, NULL) == 0;
 
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
-    if (hired)
+    if (started)
         pthread_detach(thread);
-    return hired;
+    return started;
 }
 
 void copy_pool_run(void (*work)(void *), void *argument, unsigned helpers)
 {
-    struct job job = {.work = work, .argument = argument, .vacancies = helpers};
+    struct job job = {.work = work, .argument = argument, .helpers_wanted = helpers};
 
     pthread_mutex_lock(&pool.lock);
     pool.wanted += helpers;
-    while (pool.size < pool.wanted && pool.size < COPY_POOL_MAX_HELPERS && hire())
+    while (pool.size < pool.wanted && pool.size < COPY_POOL_MAX_HELPERS && start_helper())
         pool.size++;
     job.next = pool.jobs;
     pool.jobs = &job;

@@ -1,6 +1,7 @@
 /*
- * The process's helper threads. They start when first wanted and then sleep between jobs. A caller
- * never waits for a helper to arrive, only for those that have arrived to finish.
+ * The helper threads for large copies. They start when they are first needed, and sleep between
+ * jobs. A caller never waits for a helper to join its job. It waits only for helpers that have
+ * joined to finish.
  */
 #pragma once
 

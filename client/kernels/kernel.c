@@ -4,7 +4,7 @@
 
 bool kernel_is_usable(const struct kernel *kernel)
 {
-    /* These also ask whether the OS saves the registers. Every CPU with AVX2 has F16C. */
+    /* These checks include whether the OS saves the registers. Every CPU with AVX2 has F16C. */
     if (kernel == &kernel_avx512)
         return __builtin_cpu_supports("avx512f");
     return kernel != &kernel_avx2 || __builtin_cpu_supports("avx2");

@@ -1,7 +1,7 @@
 /*
- * A kernel moves one span of contiguous elements, for one instruction set. Every kernel gives the
- * portable one's bits, except that a NaN may become any NaN. Narrowing rounds to nearest, ties to
- * even, whatever the thread's rounding mode and flush-to-zero flags say.
+ * A kernel copies or converts one span of contiguous elements, using one instruction set. Every
+ * kernel gives the same bits as the portable one, except that a NaN may become any NaN. Narrowing
+ * rounds to nearest, ties to even, whatever the thread's rounding mode and flush-to-zero flags are.
  */
 #pragma once
 
@@ -34,7 +34,9 @@ static inline size_t kernel_type_size(enum copy_type type)
     return type == COPY_RAW ? 1 : type == COPY_FLOAT32 ? 4 : 2;
 }
 
-/* Calls X(from, to) for each span, so that a kernel specialises one inline function for them all.
+/*
+ * Calls X(from, to) for each pair of types. A kernel uses it to generate all its span functions
+ * from one inline function.
  */
 #define KERNEL_EACH_SPAN(X)        \
     X(COPY_RAW, COPY_RAW)          \

@@ -14,7 +14,7 @@ enum {
     FLOAT16_LEAST_NORMAL = 0x0400,
     BFLOAT16_NAN = 0x7fc0,
     EXTRA_BITS = 23 - 10,         /* of float32's fraction, over float16's */
-    EXTRA_BIAS = (127 - 15) << 23 /* of its exponent, in place */
+    EXTRA_BIAS = (127 - 15) << 23 /* of float32's exponent over float16's, shifted into position */
 };
 
 /* To nearest, ties to even. */
@@ -32,7 +32,10 @@ KERNEL_INLINE uint32_t widen_float16(uint32_t half)
     uint32_t subnormal;
 
     memcpy(&subnormal, &scaled, sizeof subnormal);
-    /* Masks, because a branch round the product would keep the loop from being vectorised. */
+    /*
+     * Select with masks. A branch around the multiplication would stop the compiler from
+     * vectorising the loop.
+     */
     uint32_t is_subnormal = -(uint32_t)(magnitude < FLOAT16_LEAST_NORMAL);
     uint32_t is_special = -(uint32_t)(magnitude >= FLOAT16_INFINITY);
 

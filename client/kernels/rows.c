@@ -1,8 +1,9 @@
 /*
- * A row's dimensions are merged where they can be. The last of what remains is a strip: evenly
- * spaced elements that go to consecutive addresses. The others are walked, and at each place the
- * strips of all the rows move in one of three ways: as they are if contiguous, from a repeated
- * pattern if they are padding, and otherwise through a small tile that makes them contiguous.
+ * First, adjacent dimensions of a row are merged where their strides allow it. The last remaining
+ * dimension is called a strip: evenly spaced elements that go to consecutive output addresses. For
+ * each index in the other dimensions, the strips of all rows are copied in one of three ways:
+ * directly if they are contiguous, from a repeated pattern if they are padding, and otherwise
+ * through a small buffer (a tile) that makes them contiguous.
  */
 #include "client/kernels/rows.h"
 
@@ -11,7 +12,7 @@
 enum {
     TILE_WIDTH = 512,    /* bytes; a tile takes half of the smallest L1 cache */
     PATTERN_SIZE = 4096, /* bytes */
-    TINY_SPAN = 32,      /* bytes that cost less to move than a call does */
+    TINY_SPAN = 32,      /* up to this many bytes, an inline copy is faster than a call */
     COLUMNS_AHEAD = 24,  /* hardware does not prefetch strides as long as a page */
 };
 
@@ -48,7 +49,7 @@ size_t rows_output_size(const struct copy_run *run)
     return size;
 }
 
-/* From `width` to twice as many bytes, as two moves that may overlap. */
+/* Copies between `width` and 2 * `width` bytes, as two fixed-size copies that may overlap. */
 KERNEL_INLINE void copy_ends(char *to, const char *from, size_t size, size_t width)
 {
     memcpy(to, from, width);
@@ -184,9 +185,9 @@ static uint32_t merge_dimensions(const struct copy_run *run, struct table_dimens
     return count;
 }
 
-/* Moves the strips at each place in the `outer` dimensions, last dimension fastest. */
-static void walk(const struct strips *strips, char *to, const char *from,
-                 const struct table_dimension *outer, uint32_t ndim)
+/* Copies the strips at each index of the `outer` dimensions, with the last dimension fastest. */
+static void move_outer_dimensions(const struct strips *strips, char *to, const char *from,
+                                  const struct table_dimension *outer, uint32_t ndim)
 {
     int64_t place[TABLE_MAX_DIMENSIONS] = {0};
 
@@ -227,11 +228,14 @@ void rows_move(const struct copy_run *run, const struct kernel *kernel, bool str
     };
 
     if (outer) {
-        /* A tile's rows at a time, so that the walk comes back to lines that are still cached. */
+        /*
+         * Copy one tile of rows at a time, so that their cache lines are still cached at the next
+         * index.
+         */
         for (int64_t top = 0; top < run->rows; top += ROWS_PER_TILE) {
             strips.rows = least(ROWS_PER_TILE, run->rows - top);
-            walk(&strips, run->to + top * run->to_stride, run->from + top * run->from_stride, shape,
-                 outer);
+            move_outer_dimensions(&strips, run->to + top * run->to_stride,
+                                  run->from + top * run->from_stride, shape, outer);
         }
         return;
     }
@@ -239,7 +243,9 @@ void rows_move(const struct copy_run *run, const struct kernel *kernel, bool str
         strips.strip.stride = run->from_stride;
     if (run->to_stride == row_size &&
         run->from_stride == strips.strip.length * strips.strip.stride) {
-        /* Each row carries on where the last one ended, on both sides. */
+        /*
+         * Each row starts where the last one ended, in input and output, so copy them as one row.
+         */
         strips.strip.length *= strips.rows;
         strips.rows = 1;
     }

@@ -4,7 +4,9 @@
 #include "client/kernels/kernel.h"
 
 enum {
-    /* Transposed rows share cache lines, so they are best moved this many at a time. */
+    /*
+     * Neighbouring rows of a transposed array share cache lines, so this many are copied together.
+     */
     ROWS_PER_TILE = 32
 };
 

@@ -18,8 +18,8 @@
 enum {
     LANES = sizeof(singles) / sizeof(uint32_t),
     LEAST_STREAMED = 4 * KERNEL_LINE,
-    FRONTS = 4,
-    LEAST_FRONT = 64, /* lines */
+    STREAMS = 4,
+    LEAST_STREAM_LINES = 64, /* lines */
 };
 
 KERNEL_INLINE halves narrow_to_bfloat16(singles value)
@@ -92,24 +92,25 @@ KERNEL_INLINE void stream_line(char *to, const char *from, enum copy_type source
 }
 
 /*
- * One core is limited by the reads that it has in flight, and the hardware prefetches only so far
- * ahead of each sequential reader. Advancing on several fronts gets more out of it than prefetch
- * instructions do. Widening is limited by its stores instead, which do best in order.
+ * The speed of one core is limited by how many reads it has in flight, and the hardware prefetches
+ * only a short distance ahead of each sequential stream. Reading several parts of the span at once
+ * is faster than using prefetch instructions. A conversion to a wider type is limited by its stores
+ * instead, and those are fastest in order.
  */
 KERNEL_INLINE void stream_lines(char *to, const char *from, size_t lines, enum copy_type source,
                                 enum copy_type output)
 {
     size_t in = KERNEL_LINE / kernel_type_size(output) * kernel_type_size(source);
-    size_t part = in >= KERNEL_LINE && lines / FRONTS >= LEAST_FRONT ? lines / FRONTS : 0;
+    size_t part = in >= KERNEL_LINE && lines / STREAMS >= LEAST_STREAM_LINES ? lines / STREAMS : 0;
 
     for (size_t i = 0; i < part; i++)
 #pragma GCC unroll 4
-        for (size_t front = 0; front < FRONTS; front++) {
-            size_t line = front * part + i;
+        for (size_t stream = 0; stream < STREAMS; stream++) {
+            size_t line = stream * part + i;
 
             stream_line(to + line * KERNEL_LINE, from + line * in, source, output);
         }
-    for (size_t line = part * FRONTS; line < lines; line++)
+    for (size_t line = part * STREAMS; line < lines; line++)
         stream_line(to + line * KERNEL_LINE, from + line * in, source, output);
 }
 

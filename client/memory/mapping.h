@@ -1,7 +1,7 @@
 /*
- * A segment, mapped. The mapping table holds one reference for as long as the daemon keeps the
- * segment, and each open file holds another. The last to let go unmaps it, which is what frees its
- * memory.
+ * One mapped segment. The mapping table holds a reference until the daemon retires the segment, and
+ * each open file holds another. Releasing the last reference unmaps it. The memory of a retired
+ * segment is freed when no process maps it.
  */
 #pragma once
 
@@ -17,9 +17,9 @@ struct mapping {
     uint64_t instance;
     uint32_t id;
     uint32_t mark;
-    _Atomic uint64_t used; /* as far as we know: an open segment grows */
+    _Atomic uint64_t used; /* the highest offset seen in use; an open segment grows */
     _Atomic size_t references;
-    struct mapping *next_retired; /* the mapping table's */
+    struct mapping *next_retired; /* used only by the mapping table */
 };
 
 /* Returns NULL with errno set. The fd stays the caller's. */
@@ -33,5 +33,5 @@ static inline struct mapping *mapping_hold(struct mapping *mapping)
 
 void mapping_release(struct mapping *mapping);
 
-/* Notes that a read was served from it, and that it holds blocks up to `end`. */
+/* Records that a read used this segment, and that the segment has data up to offset `end`. */
 void mapping_touch(struct mapping *mapping, uint64_t end);

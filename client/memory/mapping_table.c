@@ -15,11 +15,12 @@
 static struct {
     pthread_rwlock_t lock;
     uint64_t instance;
-    bool owned; /* the index came with this process's own, live session */
+    bool owned; /* the index belongs to a live session of this process */
     struct index_page *index;
     size_t index_size;
-    struct roster_page *roster; /* keeps its address, because mapping_table_wait() holds no lock */
-    struct mapping **mappings;  /* by id */
+    /* always at one address, because mapping_table_wait() reads it with no lock */
+    struct roster_page *roster;
+    struct mapping **mappings; /* sorted by id */
     size_t count;
     size_t capacity;
 } mapped = {.lock = UNLOCKED};
@@ -29,8 +30,8 @@ static bool is_current(void)
     return mapped.owned && index_page_is_current(mapped.index);
 }
 
-/* Where the segment is in the list, or would go. */
-static size_t rank_of(uint32_t id)
+/* The position of the segment in the list, or where it would be inserted. */
+static size_t position_of(uint32_t id)
 {
     size_t low = 0;
     size_t high = mapped.count;
@@ -48,9 +49,11 @@ static size_t rank_of(uint32_t id)
 
 static struct mapping *mapping_of(uint32_t id)
 {
-    size_t rank = rank_of(id);
+    size_t position = position_of(id);
 
-    return rank < mapped.count && mapped.mappings[rank]->id == id ? mapped.mappings[rank] : NULL;
+    return position < mapped.count && mapped.mappings[position]->id == id
+               ? mapped.mappings[position]
+               : NULL;
 }
 
 static void hold(struct place *place)
@@ -95,7 +98,10 @@ void mapping_table_hold(struct place *place)
     pthread_rwlock_unlock(&mapped.lock);
 }
 
-/* Returns what it took out of the list, to release without the lock: unmapping can be slow. */
+/*
+ * Removes the retired mappings, or all of them, and returns them as a list. The caller releases
+ * them after unlocking, because unmapping can be slow.
+ */
 static struct mapping *unlist(bool all)
 {
     struct mapping *unlisted = NULL;
@@ -127,7 +133,10 @@ static void release_all(struct mapping *mapping)
 
 static int replace_roster(int fd)
 {
-    /* The unmapper sleeps on the old page. Those of other processes wake too, and find nothing. */
+    /*
+     * Wake the unmapper, which sleeps on the old page. This also wakes the unmappers of other
+     * processes, which does no harm.
+     */
     if (mapped.roster)
         syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAKE, INT32_MAX);
 
@@ -193,16 +202,19 @@ static int insert(struct mapping *mapping)
         mapped.capacity = capacity;
     }
 
-    size_t rank = rank_of(mapping->id);
-    for (size_t i = mapped.count++; i > rank; i--)
+    size_t position = position_of(mapping->id);
+    for (size_t i = mapped.count++; i > position; i--)
         mapped.mappings[i] = mapped.mappings[i - 1];
-    mapped.mappings[rank] = mapping;
+    mapped.mappings[position] = mapping;
     return 0;
 }
 
 int mapping_table_add(uint64_t instance, const struct wire_segment *segment, int fd)
 {
-    /* One that is retired after this look wakes the unmapper, whose sweep waits its turn. */
+    /*
+     * If the segment is retired after this check, the unmapper wakes up, waits for the session's
+     * lock, and then releases it.
+     */
     if (instance != mapped.instance || mapping_of(segment->id) ||
         !roster_page_keeps(mapped.roster, segment->id))
         return 0;
@@ -225,7 +237,7 @@ bool mapping_table_is_empty(void)
 
 uint32_t mapping_table_release_retired(void)
 {
-    /* Acquire: the bits that were cleared before this count are seen. */
+    /* Acquire, so that we see every roster bit that was cleared before this count was written. */
     uint32_t retirements = atomic_load_explicit(&mapped.roster->retirements, memory_order_acquire);
     size_t kept = 0;
 
@@ -240,16 +252,19 @@ uint32_t mapping_table_release_retired(void)
     return retirements;
 }
 
-void mapping_table_wait(uint32_t swept, int milliseconds)
+void mapping_table_wait(uint32_t retirements, int milliseconds)
 {
     struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
 
-    syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAIT, swept, &limit);
+    syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAIT, retirements, &limit);
 }
 
 void mapping_table_after_fork(void)
 {
-    /* Readers that held the lock are not in the child. The session has kept writers out. */
+    /*
+     * Threads that held the read lock do not exist in the child. No thread held the write lock,
+     * because fork() took the session's lock.
+     */
     mapped.lock = (pthread_rwlock_t)UNLOCKED;
     mapped.owned = false;
 }

@@ -1,7 +1,8 @@
 /*
- * All that this process has mapped of one daemon: the index, the roster, and the segments that the
- * daemon still keeps. A hot read is a look-up here, under a read lock that is taken for writing
- * only to add or drop a mapping. The session serialises every other use.
+ * Everything that this process has mapped from one daemon: the index, the roster, and the segments
+ * that are not retired. A hot read is a lookup in this table under a read lock. The write lock is
+ * taken only to add or remove a mapping. Callers hold the session's lock for everything except
+ * lookups and waiting.
  */
 #pragma once
 
@@ -10,26 +11,31 @@
 #include "client/memory/mapping.h"
 #include "proto/path.h"
 
-/* Where a record is. Segment ids mean something only to one run of the daemon. */
+/* Where a record is. A segment id is valid only for one instance (one run) of the daemon. */
 struct place {
     uint64_t instance;
     uint64_t location;       /* 0 if unknown */
-    struct mapping *mapping; /* held, or NULL if the segment is not mapped */
+    struct mapping *mapping; /* a reference, or NULL if the segment is not mapped */
 };
 
-/* Takes the pages of a welcome. A new instance retires every segment. Returns -1 with errno set. */
+/*
+ * Maps the index and the roster from the daemon's welcome. If the instance is new, all segments of
+ * the old one are released. Returns -1 with errno set on failure.
+ */
 int mapping_table_install(uint64_t instance, int index_fd, int roster_fd);
 
-/* The index is still good for reading while the daemon is away, but it is no longer current. */
+/* Records that the session has ended. Reads can still use the index until a new one arrives. */
 void mapping_table_mark_outdated(void);
 
 bool mapping_table_is_current(void);
 
-/* False if the daemon has died, or has dropped the index. Unlike mapping_table_is_current(), for
- * anyone. */
+/*
+ * False if the daemon has died or has replaced the index. Unlike mapping_table_is_current(), it
+ * does not require this process to have its own session, so it can be true in a forked child.
+ */
 bool mapping_table_index_is_live(void);
 
-/* Looks a path up, in an index that is no longer current only if `even_if_old`. */
+/* Looks up a path. An index that is no longer current is used only if `even_if_old` is set. */
 struct place mapping_table_find(struct path_hash hash, bool even_if_old);
 
 /* Fills place->mapping if the segment is mapped. */
@@ -40,12 +46,14 @@ int mapping_table_add(uint64_t instance, const struct wire_segment *segment, int
 
 bool mapping_table_is_empty(void);
 
-/* Lets go of the segments that the daemon has retired. Returns the word for mapping_table_wait().
+/*
+ * Releases the segments that the daemon has retired. Returns the count of retirements, for
+ * mapping_table_wait().
  */
 uint32_t mapping_table_release_retired(void);
 
-/* Sleeps until there may be more to sweep. Needs no serialising. */
-void mapping_table_wait(uint32_t swept, int milliseconds);
+/* Sleeps until the daemon retires another segment, or the time is over. It needs no lock. */
+void mapping_table_wait(uint32_t retirements, int milliseconds);
 
-/* In the child. */
+/* Call this in the child after fork(). */
 void mapping_table_after_fork(void);

@@ -5,7 +5,7 @@
 #include "proto/index.h"
 
 static struct report_page *page;
-static _Atomic uint64_t mapped_bytes; /* outlives any one page */
+static _Atomic uint64_t mapped_bytes; /* kept here, so that it can be copied to each new page */
 
 static int replace_page(int flags, int fd)
 {
@@ -41,7 +41,7 @@ void report_touch(uint32_t mark)
 {
     _Atomic uint8_t *touched = &page->touched[mark % REPORT_MARKS];
 
-    /* Read first, so that threads go on sharing the cache line. */
+    /* Write only if it is not set, so that threads do not take the cache line from each other. */
     if (!atomic_load_explicit(touched, memory_order_relaxed))
         atomic_store_explicit(touched, 1, memory_order_relaxed);
 }

@@ -1,6 +1,6 @@
 /*
- * What this process tells the daemon about its reads, through the one page that it may write. The
- * page keeps its address for good, so that writers need no lock while a new session replaces it.
+ * Counters that tell the daemon about this process's reads. They are in the only shared page that a
+ * client can write. A new session maps its page at the same address, so writers need no lock.
  */
 #pragma once
 
@@ -9,10 +9,10 @@
 /* Returns -1 with errno set. The fd stays the caller's. */
 int report_attach(int fd);
 
-/* Goes on in private memory: a forked child must not write its parent's page. */
+/* Replaces the page with private memory, so that a forked child does not write to its parent's. */
 void report_detach(void);
 
-/* These need an earlier report_attach(), as any mapping does. */
+/* Call these only after report_attach(). That is always so once a segment is mapped. */
 void report_hits(uint64_t count);
 void report_touch(uint32_t mark);
 void report_mapped(int64_t change);

@@ -7,7 +7,7 @@
 #include "client/connection/request.h"
 
 enum {
-    MAX_GAP = 1024, /* unwanted bytes that are cheaper to read than to ask around */
+    MAX_GAP = 1024, /* a gap up to this size is cheaper to read than to split the range at */
     MAX_PATH_BYTES = WIRE_MAX_REQUEST / 2,
 };
 
@@ -45,7 +45,10 @@ int fetch_add(struct fetch *fetch, struct file *file, uint64_t offset, uint64_t 
     return 0;
 }
 
-/* Lists the dimensions that go anywhere, by rising stride. */
+/*
+ * Sorts the dimensions by rising stride, without those of length 1 or stride 0. Returns their
+ * count.
+ */
 static uint32_t order_by_stride(struct view *view, struct table_dimension **order)
 {
     uint32_t count = 0;
@@ -74,26 +77,26 @@ int fetch_add_view(struct fetch *fetch, struct file *file, struct view *view, st
     if (view_is_empty(view))
         return 0;
 
-    /* The inner dimensions make one span, up to the first with a wide gap. */
+    /* Merge the inner dimensions into one span, up to the first dimension that has a large gap. */
     uint32_t count = order_by_stride(view, order);
     uint32_t outer = 0;
     int64_t span = view->item_size;
     for (; outer < count && order[outer]->stride - span <= MAX_GAP; outer++)
         span += (order[outer]->length - 1) * order[outer]->stride;
 
-    /* The outer ones are counted through, as on an odometer. */
+    /* Add one span for each combination of indexes in the outer dimensions. */
     for (;;) {
-        uint32_t wheel = outer;
+        uint32_t axis = outer;
 
         if (fetch_add(fetch, file, offset, (uint64_t)span, call) < 0)
             return -ENOMEM;
-        for (; wheel < count && ++position[wheel] == order[wheel]->length; wheel++) {
-            offset -= (uint64_t)((order[wheel]->length - 1) * order[wheel]->stride);
-            position[wheel] = 0;
+        for (; axis < count && ++position[axis] == order[axis]->length; axis++) {
+            offset -= (uint64_t)((order[axis]->length - 1) * order[axis]->stride);
+            position[axis] = 0;
         }
-        if (wheel == count)
+        if (axis == count)
             break;
-        offset += (uint64_t)order[wheel]->stride;
+        offset += (uint64_t)order[axis]->stride;
     }
     for (; outer < count; outer++) {
         order[outer]->stride = span;
@@ -157,8 +160,11 @@ static const char *cause_of(int status)
     return status == -ESTALE ? "the file changed while it was being read" : strerror(-status);
 }
 
-/* Returns 0, -EHOSTDOWN if only waiting is called for, or the failure of a file. */
-static int judge(const struct round *round, const int32_t *statuses, struct call *call)
+/*
+ * Returns the first failure of a file. If the only failures are sources that do not answer, it
+ * returns -EHOSTDOWN, and the caller should retry.
+ */
+static int check_statuses(const struct round *round, const int32_t *statuses, struct call *call)
 {
     int status = 0;
 
@@ -179,13 +185,16 @@ static int judge(const struct round *round, const int32_t *statuses, struct call
     return status;
 }
 
-/* The daemon also says -ESTALE of a file that was evicted in mid-read, and is still the same. */
+/*
+ * The daemon also answers -ESTALE for a file that was evicted during the read but has not changed.
+ * This opens each stale file again and compares the versions.
+ */
 static bool none_has_changed(const struct round *round, const struct call *call)
 {
-    struct call aside = *call;
+    struct call check_call = *call;
 
-    aside.interrupted = NULL;
-    aside.flags |= FC_NO_WAIT;
+    check_call.interrupted = NULL;
+    check_call.flags |= FC_NO_WAIT;
     for (size_t i = 0; i < round->count; i++) {
         struct file *file = round->ranges[i].file;
         struct file now = {.name = file->name};
@@ -194,7 +203,7 @@ static bool none_has_changed(const struct round *round, const struct call *call)
             continue;
 
         bool same =
-            file_open(&now, 0, &aside) == 0 && file_version_equal(now.version, file->version);
+            file_open(&now, 0, &check_call) == 0 && file_version_equal(now.version, file->version);
         file_close(&now);
         if (!same)
             return false;
@@ -214,7 +223,7 @@ static int exchange(const struct round *round, struct request *request, struct c
             return status;
         request_finish(request);
 
-        status = judge(round, statuses->iov_base, call);
+        status = check_statuses(round, statuses->iov_base, call);
         if (status == 0 && request->reply.size != statuses->iov_len + round->bytes)
             return request_malformed(call);
         if (status != -EHOSTDOWN && !(status == -ESTALE && none_has_changed(round, call)))

@@ -1,6 +1,7 @@
 /*
- * Reading through: byte ranges of described files, collected and then copied end to end into one
- * buffer, in as few requests as the protocol's limits allow.
+ * Reads files that are not mapped. Callers add byte ranges, and fetch_run() asks the daemon for
+ * them and stores them one after another in one buffer. It makes as few requests as the protocol's
+ * limits allow.
  */
 #pragma once
 
@@ -23,10 +24,16 @@ struct fetch {
 int fetch_add(struct fetch *fetch, struct file *file, uint64_t offset, uint64_t length,
               struct call *call);
 
-/* Adds a view's elements, leaving out wide gaps, and rewrites the view to lie in the buffer. */
+/*
+ * Adds the ranges that hold a view's elements, and skips large gaps between them. Changes the
+ * view's offset and strides so that they describe the data in the buffer.
+ */
 int fetch_add_view(struct fetch *fetch, struct file *file, struct view *view, struct call *call);
 
-/* Marks each file that cannot be read as `stale`. Returns -ESTALE if the first has changed. */
+/*
+ * Sets `stale` in each file that could not be read. Returns -ESTALE if the first of those files has
+ * changed.
+ */
 int fetch_run(const struct fetch *fetch, char *buffer, struct call *call);
 
 void fetch_clear(struct fetch *fetch);

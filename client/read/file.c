@@ -22,7 +22,10 @@ static void attach_mapping(struct file *file)
     file->bytes = mapping->base + record->bytes_offset;
     file->table = (const struct table *)(mapping->base + record->table_offset);
     mapping_touch(mapping, record->table_offset + file->table->size);
-    /* If it is evicted, what was remembered from before may be a version behind. */
+    /*
+     * Drop the saved description. It may be of an older version, and would be used after an
+     * eviction.
+     */
     if (atomic_load_explicit(&file->name->saved, memory_order_relaxed))
         name_save_description(file->name, NULL);
 }
@@ -73,7 +76,7 @@ const char *file_format(const struct file *file)
     return names[format < sizeof names / sizeof *names ? format : TABLE_UNKNOWN];
 }
 
-static bool is_settled(const struct file *file)
+static bool is_open_or_failed(const struct file *file)
 {
     return file->table || file->failure;
 }
@@ -148,7 +151,7 @@ static int ask_batch(struct file **files, size_t count, uint32_t wire_flags, str
     return status;
 }
 
-/* Asks about each file that has no location. */
+/* Asks the daemon to open each file whose location is not known. */
 static int ask(struct file **files, size_t count, uint32_t wire_flags, struct call *call)
 {
     struct file *batch[OPEN_BATCH];
@@ -192,7 +195,10 @@ static int map_batch(const uint32_t *ids, size_t count, struct call *call)
     return status;
 }
 
-/* Maps each file that has a location. One whose segment is gone loses its location. */
+/*
+ * Maps the segment of each file that has a location. If the segment is gone, the location is
+ * cleared.
+ */
 static int map(struct file **files, size_t count, struct call *call)
 {
     for (size_t next = 0; next < count;) {
@@ -228,8 +234,10 @@ static uint32_t wire_flags_of(unsigned flags, unsigned tries)
            (flags & FILE_PEEK ? WIRE_OPEN_PEEK : 0) | (tries >= TRIES_TO_MAP ? WIRE_OPEN_COPY : 0);
 }
 
-/* Uses up `files`, in which no name comes twice. */
-static int settle(struct file **files, size_t count, unsigned flags, struct call *call)
+/*
+ * Retries until each file is open or has failed. It overwrites the array. No name may appear twice.
+ */
+static int open_with_retries(struct file **files, size_t count, unsigned flags, struct call *call)
 {
     for (unsigned tries = 0; count;) {
         bool away = false;
@@ -245,13 +253,13 @@ static int settle(struct file **files, size_t count, unsigned flags, struct call
         for (size_t i = 0; i < count; i++) {
             struct file *file = files[i];
 
-            vanished |= !is_settled(file);
+            vanished |= !is_open_or_failed(file);
             if (file->failure == -EHOSTDOWN || file->failure == -ESTALE) {
                 away = true;
                 file_report_failure(file, call);
                 file_close(file);
             }
-            if (!is_settled(file))
+            if (!is_open_or_failed(file))
                 files[left++] = file;
         }
         if (vanished && ++tries > TRIES_TO_MAP)
@@ -272,19 +280,18 @@ static int compare_names(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static void share(struct file *file, const struct file *twin)
+static void share(struct file *file, const struct file *original)
 {
-    *file = *twin;
-    file->failure_text = twin->failure_text ? strdup(twin->failure_text) : NULL;
+    *file = *original;
+    file->failure_text = original->failure_text ? strdup(original->failure_text) : NULL;
     if (file->place.mapping)
         mapping_hold(file->place.mapping);
     if (file->description)
         file->description->references++;
 }
 
-/* A batch may draw a clip many times, and the daemon is asked once. */
-static int settle_each_name_once(struct file *files, size_t count, unsigned flags,
-                                 struct call *call)
+/* A batch may contain the same clip many times. The daemon is asked once for each name. */
+static int open_each_name_once(struct file *files, size_t count, unsigned flags, struct call *call)
 {
     struct file **waiting = (struct file **)reallocarray(NULL, count, 2 * sizeof(struct file *));
     size_t waiting_count = 0;
@@ -293,7 +300,7 @@ static int settle_each_name_once(struct file *files, size_t count, unsigned flag
     if (!waiting)
         return call_out_of_memory(call);
     for (size_t i = 0; i < count; i++)
-        if (!is_settled(&files[i]))
+        if (!is_open_or_failed(&files[i]))
             waiting[waiting_count++] = &files[i];
     qsort((void *)waiting, waiting_count, sizeof(struct file *), compare_names);
 
@@ -302,7 +309,7 @@ static int settle_each_name_once(struct file *files, size_t count, unsigned flag
         if (i == 0 || waiting[i]->name != waiting[i - 1]->name)
             distinct[distinct_count++] = waiting[i];
 
-    int status = settle(distinct, distinct_count, flags, call);
+    int status = open_with_retries(distinct, distinct_count, flags, call);
     for (size_t i = 1; i < waiting_count; i++)
         if (waiting[i]->name == waiting[i - 1]->name)
             share(waiting[i], waiting[i - 1]);
@@ -329,17 +336,19 @@ static void open_without_asking(struct file *file, unsigned flags, bool even_if_
 int file_open_many(struct file *files, size_t count, unsigned flags, struct call *call)
 {
     struct session_peer peer;
-    bool all_settled = true;
+    bool all_done = true;
 
-    /* A failure matters only to a miss, which meets it again. */
+    /*
+     * Ignore a failure here. A hit can use the old index, and a miss will try again and report it.
+     */
     if (!mapping_table_is_current())
         session_renew(&peer, call);
     for (size_t i = 0; i < count; i++) {
-        if (!is_settled(&files[i]))
+        if (!is_open_or_failed(&files[i]))
             open_without_asking(&files[i], flags, !(call->flags & FC_NO_WAIT));
-        all_settled &= is_settled(&files[i]);
+        all_done &= is_open_or_failed(&files[i]);
     }
-    return all_settled ? 0 : settle_each_name_once(files, count, flags, call);
+    return all_done ? 0 : open_each_name_once(files, count, flags, call);
 }
 
 int file_open(struct file *file, unsigned flags, struct call *call)

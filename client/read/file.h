@@ -1,10 +1,12 @@
 /*
- * One version of one file. It is mapped, with its bytes and table in a segment that it holds, or it
- * is described: a copy of its table, and its bytes a request away.
+ * One version of one file. An open file is in one of two states:
  *
- * Opening goes index, then what the name remembers, then the daemon, and ends by mapping whichever
- * segments that led to. A segment can be retired in between; then the file is opened again, and in
- * the end is described instead.
+ *   mapped      its bytes and table are in a segment, to which it holds a reference
+ *   described   it has a private copy of its table, and each read is a request to the daemon
+ *
+ * To open a file we try the index, then the description saved in its name, then the daemon. Then we
+ * map any segment that the answer refers to. If that segment was retired in the meantime, the file
+ * is opened again. After a few tries we ask for a description instead.
  */
 #pragma once
 
@@ -12,9 +14,9 @@
 #include "client/memory/mapping_table.h"
 #include "client/read/name.h"
 
-/* Beside FC_WHOLE and FC_CHECK. */
+/* Internal flags, which can be combined with FC_WHOLE and FC_CHECK. */
 enum file_flag {
-    FILE_REUSE_DESCRIPTION = 1 << 16, /* settle for what the name remembers */
+    FILE_REUSE_DESCRIPTION = 1 << 16, /* accept the description that is saved in the name */
     FILE_PEEK = 1 << 17, /* fetch nothing: a file that cannot be mapped fails with -ENODATA */
 };
 
@@ -26,31 +28,35 @@ struct file {
     const char *bytes; /* NULL unless mapped */
     struct place place;
     struct description *description;
+    /* The description is a saved one, and may be out of date. Only a read checks it. */
     bool unverified;
     bool checked;        /* opened with FC_CHECK */
-    _Atomic bool missed; /* opening it took a request */
+    _Atomic bool missed; /* opening it needed a request to the daemon */
     _Atomic bool stale;  /* a read of it has failed, so it needs opening again */
-    int failure;         /* of opening it */
+    int failure;         /* why opening failed: a negative errno, or 0 */
     char *failure_text;
 };
 
-/* The hot path, free of system calls. False if it takes file_open(). */
+/* The hot path, with no system call. Returns false if the file needs file_open(). */
 bool file_find(struct file *file);
 
 /*
- * Opens those of `files` that are not open yet. Each may fail by itself, with `failure` set; what
- * is returned is a failure of them all.
+ * Opens each of `files` that is not open yet. If one file fails, its `failure` is set. An error is
+ * returned only if the whole request failed.
  */
 int file_open_many(struct file *files, size_t count, unsigned flags, struct call *call);
 int file_open(struct file *file, unsigned flags, struct call *call);
 
-/* Back to how it started. */
+/* Closes the file and keeps its name, so that it can be opened again. */
 void file_close(struct file *file);
 
-/* Makes the file's failure the call's, and returns it. */
+/* Copies the file's failure into the call's error, and returns its code. */
 int file_report_failure(const struct file *file, struct call *call);
 
-/* Whether a read is a hit. Call it once for each, because only the first can be the miss. */
+/*
+ * Whether a read counts as a hit. Call it once for each read: only the first read after opening can
+ * be the miss.
+ */
 static inline bool file_is_hit(struct file *file)
 {
     bool missed = atomic_load_explicit(&file->missed, memory_order_relaxed);
@@ -60,7 +66,10 @@ static inline bool file_is_hit(struct file *file)
     return file->bytes && !missed;
 }
 
-/* True if reading that much of a file that is not mapped is reason to cache it first. */
+/*
+ * True if the file is not mapped, and the read is so large that the whole file should be cached
+ * first.
+ */
 static inline bool file_wants_whole(const struct file *file, uint64_t bytes)
 {
     return !file->bytes && bytes && bytes >= file->version->size / 4;

@@ -12,7 +12,7 @@ static int compare_entries(const void *a, const void *b)
     return strcmp(((const struct fc_entry *)a)->name, ((const struct fc_entry *)b)->name);
 }
 
-/* The entries come first in the block, and point into a copy of the reply behind them. */
+/* Makes one block: the entries, and then a copy of the reply, which their names point into. */
 static int decode(const struct link_reply *reply, struct fc_entry **decoded, size_t *decoded_count,
                   struct call *call)
 {

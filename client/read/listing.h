@@ -1,4 +1,4 @@
-/* A directory as the daemon sees it, which works where the source is not mounted. */
+/* Lists a directory through the daemon, so it works even where the source is not mounted. */
 #pragma once
 
 #include "client/call.h"

@@ -9,9 +9,12 @@
 #include "proto/segment.h"
 
 enum {
-    MAX_REMEMBERED_TABLE = 64 << 10,
-    /* Only a new open learns that another user's copy of the file can now be shared. */
-    MEMORY_SECONDS = 30,
+    MAX_SAVED_TABLE = 64 << 10,
+    /*
+     * A saved description expires, because only a new open can find out that another user's cached
+     * copy of the file may now be mapped.
+     */
+    SAVED_SECONDS = 30,
 };
 
 struct description *description_new(const struct file_version *version, const void *table,
@@ -39,7 +42,7 @@ void description_release(struct description *description)
     free(description);
 }
 
-/* Few paths do, and rewriting one byte by byte would be a third of a hot read. */
+/* A quick test. Few paths need normalizing, and it would take a third of the time of a hot read. */
 static bool may_need_normalizing(const char *path, size_t length)
 {
     return path[length - 1] == '/' || strstr(path, "//") || strstr(path, "/.");
@@ -82,12 +85,15 @@ void name_clear(struct name *name)
     free(name->path);
 }
 
-/* An array in the table is read without asking the daemon, so nothing would tell that it is old. */
-static bool is_fit_to_keep(const struct table *table)
+/*
+ * A table that contains array data is not saved. Such an array is read without a request to the
+ * daemon, so nothing would detect that the file has changed.
+ */
+static bool can_be_saved(const struct table *table)
 {
     const struct table_array *arrays = table_at(table, table->arrays);
 
-    if (table->size > MAX_REMEMBERED_TABLE)
+    if (table->size > MAX_SAVED_TABLE)
         return false;
     for (uint32_t i = 0; i < table->array_count; i++)
         if (arrays[i].place == TABLE_IN_TABLE)
@@ -97,7 +103,7 @@ static bool is_fit_to_keep(const struct table *table)
 
 void name_save_description(struct name *name, struct description *description)
 {
-    if (description && is_fit_to_keep(description->table))
+    if (description && can_be_saved(description->table))
         description->references++;
     else
         description = NULL;
@@ -106,11 +112,13 @@ void name_save_description(struct name *name, struct description *description)
 
 struct description *name_saved_description(struct name *name)
 {
-    /* Taken out and put back, which needs no lock: a thread that looks meanwhile asks the daemon.
+    /*
+     * Take the pointer out and put it back, so that no lock is needed. Another thread that finds
+     * NULL in the meantime just asks the daemon.
      */
     struct description *description = atomic_exchange(&name->saved, NULL);
 
-    if (description && clock_now() - description->made_at > MEMORY_SECONDS) {
+    if (description && clock_now() - description->made_at > SAVED_SECONDS) {
         description_release(description);
         return NULL;
     }

@@ -1,7 +1,9 @@
 /*
- * A path, ready to be looked up many times. It holds no segment. For a file that is not mapped it
- * remembers the last description, which spares the next read a round trip: the read itself names
- * the version that it expects, and is refused if there is another.
+ * A path with its hash, for looking it up many times. It holds no reference to a segment.
+ *
+ * For a file that is not mapped, it saves the last description, so that the next read needs no
+ * request to open the file. This is safe because a read request states the version that it expects,
+ * and the daemon refuses it if the file has changed.
  */
 #pragma once
 
@@ -31,13 +33,16 @@ struct name {
     _Atomic(struct description *) saved;
 };
 
-/* Writes a path as the daemon wants it to PATH_MAX bytes, and returns its length. */
+/*
+ * Writes the absolute, normal form of `path` to `resolved`, which has PATH_MAX bytes. Returns its
+ * length.
+ */
 int name_resolve(const char *path, char *resolved, struct error *error);
 
 int name_init(struct name *name, const char *path, struct error *error);
 void name_clear(struct name *name);
 
-/* Replaces what is remembered: by nothing if `description` is NULL or not fit to keep. */
+/* Replaces the saved description. If `description` is NULL or unsafe to reuse, none is saved. */
 void name_save_description(struct name *name, struct description *description);
 
 /* Returns a reference, or NULL. */

@@ -9,7 +9,7 @@ enum {
     MAX_LIVE = 16000, /* a quarter of the default vm.max_map_count */
 };
 
-static const double TIMEOUT_SECONDS = 0.5; /* with a daemon that is there, but stalled */
+static const double TIMEOUT_SECONDS = 0.5; /* for a daemon that is running but does not answer */
 
 static _Atomic unsigned live;
 

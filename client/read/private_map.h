@@ -4,7 +4,7 @@
 #include "client/read/file.h"
 
 enum {
-    PRIVATE_MAX_COPY = 1 << 20 /* bytes that are quicker to copy than to map */
+    PRIVATE_MAX_COPY = 1 << 20 /* up to this size, copying is faster than mapping */
 };
 
 struct private_map {
@@ -12,7 +12,7 @@ struct private_map {
     size_t size;
 };
 
-/* False if a copy is the better way: the bytes are few, or too many maps are live. */
+/* False if the caller should copy instead: the data is small, or too many private maps exist. */
 bool private_map_is_worthwhile(const struct file *file, size_t length);
 
 /*

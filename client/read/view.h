@@ -1,4 +1,7 @@
-/* An array, or a box within one: where its elements are, but not whether they are at hand. */
+/*
+ * The dtype, offset, shape and strides of an array, or of a rectangular part of one. The data
+ * itself may be mapped or not.
+ */
 #pragma once
 
 #include "client/read/file.h"
@@ -12,7 +15,10 @@ struct view {
     struct table_dimension dimensions[TABLE_MAX_DIMENSIONS];
 };
 
-/* A NULL key is the file's only array. Returns NULL if there is none, without saying why. */
+/*
+ * A NULL key means the file's only array. Returns NULL if there is no such array, and sets no
+ * error.
+ */
 const struct table_array *view_lookup(const struct file *file, const char *key);
 
 int view_find(const struct file *file, const char *key, struct view *view, struct call *call);

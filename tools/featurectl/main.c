@@ -26,7 +26,10 @@ static int dispatch(const struct command *command)
         help_show(NULL);
         return output_fail(EXIT_USAGE, "no verb was given");
     }
-    /* The library looks here, and so does whatever `run` starts, from any directory. */
+    /*
+     * The library reads this variable, and so do the processes that `run` starts. The path is made
+     * absolute because they may change directory.
+     */
     if (socket) {
         struct string_list absolute = {0};
 
@@ -46,7 +49,7 @@ static int end_by_signal(int number)
     signal(number, SIG_DFL);
     sigprocmask(SIG_UNBLOCK, &only, NULL);
     raise(number);
-    return EXIT_SIGNAL_BASE + number; /* a container's first process is immune */
+    return EXIT_SIGNAL_BASE + number; /* pid 1 in a container is not ended by the signal */
 }
 
 int main(int argc, char **argv)

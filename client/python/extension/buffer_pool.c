@@ -1,8 +1,8 @@
 /*
- * _core.BufferPool: memory for batches. Faulting in a fresh 35 MB costs several times what filling
- * it does, so memory is reused. A buffer is the base of its ndarray, and so of every view and
- * tensor made from that, and it goes back to the pool only when Python destroys it. The GIL guards
- * it all.
+ * _core.BufferPool: memory for batches. The page faults of a new 35 MB buffer take several times as
+ * long as filling it, so buffers are reused. A buffer is the base object of its ndarray, and so of
+ * every view and tensor made from that array. It returns to the pool only when Python destroys it.
+ * The GIL protects the pool.
  */
 #include "client/python/extension/extension.h"
 
@@ -10,7 +10,7 @@
 
 enum {
     MAX_IDLE = 8,
-    MAX_IDLE_BYTES = 1 << 30, /* beside the newest, whatever its size */
+    MAX_IDLE_BYTES = 1 << 30, /* not counting the newest buffer, which is always kept */
 };
 
 struct memory {
@@ -49,7 +49,10 @@ static struct memory take_idle(struct buffer_pool *pool, size_t at)
     return memory;
 }
 
-/* The newest that fits, since it is likeliest to be in a cache, unless it is far too large. */
+/*
+ * Takes the newest idle buffer that is large enough and not far too large. The newest is the most
+ * likely to be in the CPU cache.
+ */
 static struct memory take_memory(struct buffer_pool *pool, size_t size)
 {
     for (size_t at = pool->count; at-- > 0;)
@@ -84,12 +87,12 @@ static PyObject *take(PyObject *pool, PyObject *arguments)
     if (ndim < 0)
         return NULL;
 
-    /* The ndarray comes first, with no memory: NumPy checks its size for overflow. */
-    PyObject *blank = array_over(dtype, ndim, shape, NULL, shape, false, Py_NewRef(Py_None));
-    if (!blank)
+    /* Make an ndarray without memory first, so that NumPy checks the size for overflow. */
+    PyObject *unbacked = array_over(dtype, ndim, shape, NULL, shape, false, Py_NewRef(Py_None));
+    if (!unbacked)
         return NULL;
-    size_t size = (size_t)PyArray_NBYTES((PyArrayObject *)blank);
-    Py_DECREF(blank);
+    size_t size = (size_t)PyArray_NBYTES((PyArrayObject *)unbacked);
+    Py_DECREF(unbacked);
 
     struct memory memory = take_memory((struct buffer_pool *)pool, size);
     struct buffer *buffer = memory.data ? PyObject_New(struct buffer, &buffer_type) : NULL;
@@ -112,7 +115,7 @@ static void destroy_pool(PyObject *object)
 }
 
 /* NumPy lets an array become writable again only if its base offers a writable buffer. */
-static int lend(PyObject *self, Py_buffer *view, int flags)
+static int get_buffer(PyObject *self, Py_buffer *view, int flags)
 {
     const struct memory *memory = &((struct buffer *)self)->memory;
 
@@ -124,7 +127,7 @@ PyTypeObject buffer_type = {
     .tp_name = "featurecache._core.Buffer",
     .tp_basicsize = sizeof(struct buffer),
     .tp_dealloc = destroy_buffer,
-    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = lend},
+    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = get_buffer},
 };
 
 PyTypeObject buffer_pool_type = {

@@ -68,7 +68,7 @@ PyArray_Descr *dtype_find(const char *text)
         PyObject *key = PyUnicode_FromString(text);
         PyObject *parsed = key ? parse_dtype(text) : NULL;
 
-        /* Another thread may have been first, and may have lent its entry out. */
+        /* Keep an entry that another thread added first, because it may be borrowed already. */
         dtype = parsed ? PyDict_SetDefault(known, key, parsed) : NULL;
         Py_XDECREF(parsed);
         Py_XDECREF(key);

@@ -3,7 +3,7 @@
 
 #include "client/read/view.h"
 
-/* As name_init(), for a str, bytes or os.PathLike. Like all below, it raises when it fails. */
+/* Like name_init(), for a str, bytes or os.PathLike. Every function here raises on failure. */
 int name_from_python(struct name *name, PyObject *path);
 
 /* A str or None, as a new reference to bytes or None. */
@@ -14,10 +14,12 @@ static inline const char *key_text(PyObject *encoded)
     return encoded == Py_None ? NULL : PyBytes_AS_STRING(encoded);
 }
 
-/* A tuple of at most TABLE_MAX_DIMENSIONS numbers that are not negative. Returns how many. */
+/* Reads a tuple of at most TABLE_MAX_DIMENSIONS non-negative integers. Returns their count. */
 int shape_from_python(PyObject *tuple, int64_t *numbers);
 
-/* Borrowed. NULL with no exception for a type that only PyTorch has. */
+/*
+ * Returns a borrowed reference. For a type that only PyTorch has, it returns NULL without raising.
+ */
 PyArray_Descr *dtype_find(const char *text);
 
 /* An ndarray on memory that `owner` keeps alive. It takes over the reference to `owner`. */

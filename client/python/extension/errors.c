@@ -24,7 +24,9 @@ int errors_add_to(PyObject *module)
                "A file that is not mapped changed after it was opened.");
 }
 
-/* The exceptions that are no OSError, and so carry the path in their text. */
+/*
+ * The exceptions that are not OSErrors. They have no `filename`, so their text includes the path.
+ */
 static PyObject *plain_type_of(int status)
 {
     switch (-status) {
@@ -75,7 +77,7 @@ PyObject *errors_make(const struct call *call, int status)
     if (!call->subject)
         return PyObject_CallFunction(os_type_of(status), "iN", -status, sentence(text));
 
-    /* An OSError shows its filename by itself. */
+    /* An OSError prints its filename, so remove the path from the text. */
     size_t length = strlen(call->subject);
     if (strncmp(text, call->subject, length) == 0 && strncmp(text + length, ": ", 2) == 0)
         text += length + 2;

@@ -1,4 +1,6 @@
-/* The library's failures as Python's exceptions, and its waits as Python's interruptible calls. */
+/*
+ * Turns the library's errors into Python exceptions, and lets Python signals interrupt its waits.
+ */
 #pragma once
 
 #include <Python.h>
@@ -15,7 +17,10 @@ PyObject *errors_make(const struct call *call, int status);
 /* Raises it, and returns NULL. */
 PyObject *errors_raise(const struct call *call, int status);
 
-/* A call that runs without the GIL, but takes it back now and then to run signal handlers. */
+/*
+ * A call that runs without the GIL. While it waits, it takes the GIL regularly to run signal
+ * handlers.
+ */
 struct released_call {
     struct call call;
     PyThreadState *thread;

@@ -1,4 +1,4 @@
-/* What the files of featurecache._core share. Include it first, as Python.h asks. */
+/* Shared by all files of featurecache._core. Include it first, because Python.h must come first. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN

@@ -94,7 +94,7 @@ static void close_private_map(PyObject *capsule)
     free(map);
 }
 
-/* Returns NULL with no exception if there is no map to be had. */
+/* Returns NULL without raising if the bytes cannot be mapped. The caller then copies them. */
 static PyObject *map_privately(const struct file *file, const char *shared, uint64_t length)
 {
     struct private_map *map = malloc(sizeof *map);
@@ -115,7 +115,7 @@ static PyObject *map_privately(const struct file *file, const char *shared, uint
 static PyObject *copy_bytes(struct file_object *self, const char *base, uint64_t offset,
                             uint64_t length)
 {
-    /* Handing the GIL over would cost more than a copy this small. */
+    /* Releasing the GIL would take longer than a copy of this size. */
     enum { SMALL = 64 << 10 };
     struct released_call released;
     char *to;
@@ -228,7 +228,10 @@ static PyObject *keys(PyObject *self, PyObject *unused)
     return list;
 }
 
-/* Leaves in `box` the layout that each box has in the result. */
+/*
+ * Fetches the same rectangular part at each offset. Sets `box` to the layout of one part in the
+ * result.
+ */
 static PyObject *fetch_boxes(struct file_object *self, const int64_t *offsets, npy_intp count,
                              struct view *box)
 {

@@ -1,6 +1,7 @@
 /*
- * _core.File: one version of one file. It is also the base of every ndarray on the shared copy, and
- * offers no buffer, so NumPy refuses to make such an array writable.
+ * _core.File: one version of one file. It is also the base object of every ndarray that points into
+ * the shared copy. It does not implement the buffer protocol, so NumPy refuses to make such an
+ * array writable.
  */
 #pragma once
 
@@ -11,8 +12,8 @@
 struct file_object {
     PyObject_HEAD
     struct file file;
-    unsigned flags;       /* its reads wait as its open did */
-    PyObject *name_owner; /* NULL if the name is its own */
+    unsigned flags;       /* from opening; FC_NO_WAIT and FC_NO_START also apply to reads */
+    PyObject *name_owner; /* keeps the name alive; NULL if `own_name` is used */
     struct name own_name;
 };
 
@@ -21,7 +22,7 @@ extern PyTypeObject file_object_type;
 /* A File that is not open yet, for a name that `owner` keeps alive. */
 struct file_object *file_object_new(PyObject *owner, struct name *name);
 
-/* Opens it and returns it, or drops it and raises. Takes NULL. */
+/* Opens the file and returns it. On failure it releases `self` and raises. `self` may be NULL. */
 PyObject *file_object_open(struct file_object *self, unsigned flags);
 
 /* A 1-d ndarray of bytes of the file or of its table: read-only, or private and writable. */

@@ -7,7 +7,7 @@
 #include "proto/tree.h"
 
 enum {
-    LARGE_ARRAY = 1 << 20, /* above this, File.buffer() may spare the copy */
+    LARGE_ARRAY = 1 << 20, /* above this, File.buffer() may map the bytes and not copy them */
     VIEW_ALIGNMENT = 16,   /* suits every dtype */
     WINDOW_SIZE = 256 << 10,
 };
@@ -42,7 +42,7 @@ struct load {
     PyObject **shared;      /* by node; borrowed from `owner` */
     PyObject *owner;
 
-    PyArrayObject *window; /* on a file that is not mapped, so that small parts share a request */
+    PyArrayObject *window; /* read-ahead in an unmapped file, so that small parts share a request */
     uint64_t window_offset;
 };
 
@@ -83,7 +83,10 @@ static PyObject *build_string(struct load *load, const struct tree_node *node)
     return PyByteArray_FromStringAndSize(bytes, node->count);
 }
 
-/* Borrowed. A type that NumPy lacks travels as unsigned integers, to be converted. */
+/*
+ * Returns a borrowed reference. A type that NumPy lacks is built as unsigned integers, and
+ * converted later.
+ */
 static PyArray_Descr *dtype_of(struct load *load, uint32_t layout)
 {
     if (!load->dtypes[layout]) {
@@ -170,7 +173,8 @@ static PyObject *build_scalar(struct load *load, const struct tree_node *node)
 {
     PyObject *array = build_ndarray(load, node);
 
-    if (array && !load->layouts[node->count].item_size) /* an empty string, which got some room */
+    /* NumPy gives an empty string one character */
+    if (array && !load->layouts[node->count].item_size)
         memset(PyArray_DATA((PyArrayObject *)array), 0,
                (size_t)PyArray_NBYTES((PyArrayObject *)array));
     return array ? PyArray_Return((PyArrayObject *)array) : NULL;
@@ -289,7 +293,7 @@ static PyObject *build_from(struct load *load, const struct tree *tree, uint32_t
     return object;
 }
 
-/* A plain .npy has no tree, so it is lent one of a single node. */
+/* A plain .npy has no tree, so this makes a temporary tree with one node. */
 static PyObject *build_bare(struct load *load)
 {
     const struct table_array *array = table_at(load->table, load->table->arrays);

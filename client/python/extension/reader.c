@@ -1,6 +1,6 @@
 /*
- * _core.Reader, the base of Array. Indexing a mapped array is done here, start to finish. Whatever
- * else comes up, an error included, goes to the subclass's _read(), which starts afresh.
+ * _core.Reader, the base class of Array. It indexes a mapped array entirely in C. In every other
+ * case, including an error, it calls the subclass's _read(), which starts the read again.
  */
 #include "client/python/extension/file_object.h"
 
@@ -14,7 +14,7 @@ struct reader {
     PyObject *key;
     PyObject *encoded_key;
     char plain;
-    bool missed; /* opening it took a request, so its first read is no hit */
+    bool missed; /* opening needed a request, so the first read is not a hit */
 };
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)

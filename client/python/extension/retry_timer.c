@@ -1,4 +1,7 @@
-/* _core.RetryTimer gives a retry loop in Python the library's backoff, notice and timeout. */
+/*
+ * _core.RetryTimer gives a retry loop in Python the backoff, the "still waiting" message and the
+ * timeout of client/call.h.
+ */
 #include "client/python/extension/extension.h"
 
 #include "proto/clock.h"

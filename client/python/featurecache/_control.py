@@ -1,4 +1,4 @@
-"""featurectl's verbs. Each returns the daemon's reply, and raises where it exits 1."""
+"""featurectl's verbs. Each returns the daemon's reply, and raises where featurectl exits 1."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _POLL_SECONDS = 1
 
 
 def _offer_bundled_daemon() -> None:
-    """It is inside an installed package, and two levels above one in a build directory."""
+    """bin/ is inside an installed package, or two levels above it in a build directory."""
     package = pathlib.Path(__file__).parent
     for top in (package, package.parent.parent):
         if os.access(program := top / "bin" / "featurecached", os.X_OK):
@@ -38,14 +38,14 @@ def _flatten(targets: Iterable[Targets]) -> list[str]:
     for target in targets:
         for one in [target] if isinstance(target, (str, bytes, os.PathLike)) else target:
             name = os.fsdecode(one)
-            # Any other may be a dataset's name, which only the daemon can tell.
+            # A relative path is sent as it is, because it may be the name of a dataset.
             flat.append(_core.absolute(name) if os.path.isabs(name) or not name else name)
     return flat
 
 
 def _about(targets: Iterable[Targets], required: bool = True) -> Reply:
     names = _flatten(targets)
-    # An empty list must not pass for no argument, which means everything.
+    # No argument can mean "everything". An empty list must not mean that by accident.
     if not names and (required or targets):
         raise ValueError("name at least one file, directory or dataset")
     relative = not all(map(os.path.isabs, names))
@@ -103,8 +103,8 @@ def warm(
 ) -> Reply:
     """Fetches files and directory trees, and returns once they are cached.
 
-    The work goes on if this is interrupted. If not all of it fits, what does is cached, and an
-    OSError with errno ENOSPC says how much.
+    The daemon continues if this call is interrupted. If the files do not all fit, it caches those
+    that do, and an OSError with errno ENOSPC says how much that is.
     """
     about = _about(paths)
     if isinstance(shard, str):
@@ -139,7 +139,7 @@ def warm(
 
 
 def pin(*targets: Targets, ttl: float | str | None = None) -> Reply:
-    """Warms these and keeps them from eviction, for `ttl` or until unpin()."""
+    """Warms the targets and protects them from eviction, for `ttl` or until unpin()."""
     return warm(*targets, pin=True, ttl=ttl)
 
 

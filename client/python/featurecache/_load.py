@@ -1,4 +1,4 @@
-"""load(): the whole object that a file holds. The walk is in C; the rarer types are made here."""
+"""load(): the whole object that a file holds. C builds the common types, and Makers the rest."""
 
 from __future__ import annotations
 
@@ -44,9 +44,9 @@ def _not_in_numpy(name: str) -> TypeError:
 
 
 class Makers:
-    """Each method makes a kind of node from its children, as proto/tree.h lists them."""
+    """Each method builds one kind of node of proto/tree.h from the objects of its children."""
 
-    # Given each array and its dtype's text, if arrays are wanted as something else.
+    # If set, it is called with each array and its dtype's text, and its result replaces the array.
     convert: Callable[[NDArray[Any], str], Any] | None = None
 
     def array_dtype(self, text: str, item_size: int) -> np.dtype[Any]:
@@ -88,7 +88,7 @@ class Makers:
         import torch
 
         tensor = torch.from_numpy(data)
-        # PyTorch cannot resize memory that it borrows, so it gets its own where that is cheap.
+        # PyTorch cannot resize a storage that uses NumPy's memory, so small ones are copied.
         return (tensor.clone() if len(data) <= _SMALL_STORAGE else tensor).untyped_storage()
 
     def tensor(

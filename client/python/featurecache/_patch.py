@@ -1,8 +1,9 @@
 """patch(): routes other libraries' loads through the cache.
 
-Each load is offered to a function of _patch_loads, which returns exactly what the original would,
-or gives up; then the original is called. This module and those it imports need only the standard
-library, since `featurectl run` brings them into every Python process.
+Each load first tries a function of _patch_loads. That function either returns exactly what the
+original would, or raises, and then the original is called. `featurectl run` imports this module in
+every Python process, so it needs only the standard library. _patch_loads needs NumPy, and is
+imported at the first load that may be served.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import functools
 import importlib
 import io
 import os
-import pickle  # noqa: F401 (its hook then covers a program that imports only _pickle)
+import pickle  # noqa: F401 (so that a program that imports only _pickle is patched too)
 import sys
 import threading
 from collections.abc import Callable
@@ -52,10 +53,10 @@ def patch(*paths: str | os.PathLike[str], check: bool = False) -> None:
     """Routes loads of the files under `paths` through the cache, until unpatch().
 
     That is numpy.load, read-only numpy.memmap, pickle.load, torch.load and safetensors' load_file.
-    With no paths it covers the datasets that are warmed or pinned. Results and errors are the
-    original function's, which is called for whatever the cache cannot do, for files that this
-    process has written, and while the daemon is away. With `check`, each load also compares the
-    file's attributes with the cached ones. A second call adds to the first.
+    With no paths it covers the datasets that are warmed or pinned. Results and errors are the same
+    as without the patch. The original function is called for whatever the cache cannot do, for
+    files that this process has written, and while the daemon is unavailable. With `check`, each
+    load also compares the file's attributes with the cached ones. A second call adds more paths.
     """
     names = [os.fsdecode(path) for path in paths]
     roots = state.roots or Roots()
@@ -93,7 +94,7 @@ def _path_of(source: Any) -> str | None:
 
 
 def _may_hold_arrays(source: Any) -> bool:
-    """A guess, which spares a process that loads only plain pickles the import of NumPy."""
+    """A guess, so that a process that loads only plain pickles does not import NumPy."""
     if "numpy" in sys.modules:
         return True
     start = os.pread(source.fileno(), 1 << 16, 0)
@@ -101,7 +102,7 @@ def _may_hold_arrays(source: Any) -> bool:
 
 
 def _import_loads(source: Any) -> str | None:
-    """Returns why that was not done, if it was not."""
+    """Imports _patch_loads if it is needed. Returns None, or the reason for not importing it."""
     if state.loads is None:
         if not _may_hold_arrays(source):
             return "it holds no arrays"
@@ -116,12 +117,12 @@ def _import_loads(source: Any) -> str | None:
     return None if state.loads else "featurecache cannot be imported"
 
 
-def _obstacle(roots: Roots, source: Any, path: str) -> str | None:
-    """Returns why a load is not even offered to the cache."""
-    if not roots.hold(path):
-        if roots.follow and (state.loads or not _import_loads(source)) and roots.look_is_due():
+def _reason_to_skip(roots: Roots, source: Any, path: str) -> str | None:
+    """Returns the reason for not trying the cache, or None."""
+    if not roots.contains(path):
+        if roots.follow and (state.loads or not _import_loads(source)) and roots.update_is_due():
             roots.add(state.loads.warmed_roots())
-        if not (roots.follow and roots.hold(path)):
+        if not (roots.follow and roots.contains(path)):
             return "outside the cached paths"
     if path in state.refused and state.loads.is_still_refused(path):
         return NEEDS_ORIGINAL
@@ -131,7 +132,7 @@ def _obstacle(roots: Roots, source: Any, path: str) -> str | None:
 
 
 def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function], Function]:
-    """Wraps a function whose file is that parameter, for _patch_loads' function of that name."""
+    """Makes a wrapper that tries _patch_loads.<name>. `parameter` is the one with the file."""
 
     def wrap(original: Function) -> Function:
         @functools.wraps(original)
@@ -144,7 +145,7 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
             given = (
                 getattr(source.raw, "name", None) if type(source) is io.BufferedReader else source
             )
-            # The commonest misses, which make no other call.
+            # A fast path for the two most common reasons to call the original.
             if (
                 not report
                 and type(given) is str
@@ -159,14 +160,14 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
             path = reason = None
             try:
                 path = _path_of(source)
-                if path and not (reason := _obstacle(roots, source, path)):
+                if path and not (reason := _reason_to_skip(roots, source, path)):
                     result = getattr(state.loads, name)(path, *args, **kwargs)
                     if report:
                         report.count(None, path)
                     return result
             except Declined as declined:
                 reason = declined.args[0]
-            except Exception as error:  # the original will raise its own, or do better
+            except Exception as error:  # the original either succeeds or raises its own error
                 reason = f"the cache raised {type(error).__name__}"
 
             if not (report and path):
@@ -184,7 +185,7 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
 
 
 def _saver(parameter: str) -> Callable[[Function], Function]:
-    """Wraps a function that writes its second argument from native code, where no audit sees."""
+    """Wraps a function that writes a file from native code, which raises no audit event."""
 
     def wrap(original: Function) -> Function:
         @functools.wraps(original)

@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any
 
 Function = Callable[..., Any]
-# The module to wait for, the dotted names of one function, and what wraps it.
+# The module to wait for, the dotted names of one function, and a function that wraps it.
 Hook = tuple[str, Sequence[str], Callable[[Function], Function]]
 
 
 class Hooks:
-    """While installed it is also a finder on sys.meta_path, which only watches the others."""
+    """While installed, this is on sys.meta_path to see imports. Other finders do the finding."""
 
     def __init__(self, hooks: Iterable[Hook]) -> None:
         self._hooks = list(hooks)
@@ -32,7 +32,7 @@ class Hooks:
             sys.meta_path.remove(self)
         while self._replaced:
             owner, name, original, wrapper = self._replaced.pop()
-            if vars(owner)[name] is wrapper:  # else someone has wrapped it in turn
+            if vars(owner)[name] is wrapper:  # otherwise other code has wrapped our wrapper
                 setattr(owner, name, original)
 
     def _apply(self, module: str) -> None:

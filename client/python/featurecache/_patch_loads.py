@@ -1,7 +1,8 @@
-"""The stand-ins for other libraries' loaders.
+"""The replacements for other libraries' loaders.
 
 Each takes the file's absolute path and then the original's arguments. It returns what the original
-would, or raises, having changed nothing: errors and warnings are always the original's to give.
+would, or it raises without having changed anything. The original is then called, so every error and
+warning that the user sees comes from the original.
 """
 
 from __future__ import annotations
@@ -30,8 +31,8 @@ _ARGUMENTS = "its arguments need the original"
 _UNUSUAL = "the original treats this file specially"
 _NOT_CACHED = "not in the cache"
 
-_MAP_WAITS_FOR = 64 << 20  # a map is lazy, so a larger file is not waited for
-_RETRY_SECONDS = 30  # the longest that the cache is not asked
+_MAX_MEMMAP_FETCH = 64 << 20  # a memmap should open quickly, so it does not wait for a larger file
+_RETRY_SECONDS = 30  # the longest pause before the cache is tried again
 _QUICK_SECONDS = 0.5
 _MAX_HEADER_SIZE = 10000  # np.load's default
 _EMPTY_ZIP = b"PK\5\6" + bytes(18)
@@ -39,11 +40,11 @@ _EMPTY_ZIP = b"PK\5\6" + bytes(18)
 is_refused = _core.is_refused  # for _patch, which does not import the extension
 
 _makers = Makers()
-_unfit: dict[str, float] = {}  # files that the cache had no room for, and when to offer each again
+_unfit: dict[str, float] = {}  # files that did not fit, and when to try each one again
 
 
 class _Outage:
-    """Finding that the daemon is away can be slow, so that takes a small share of the time."""
+    """After a request that failed slowly, makes none for ten times as long (30 s at most)."""
 
     until = 0.0
 
@@ -78,7 +79,7 @@ def _open_once(path: str, flags: int) -> _core.File:
 
 
 def is_still_refused(path: str) -> bool:
-    """The daemon keeps a refusal with the version that it is of."""
+    """Whether the current version is still one that the daemon could not parse."""
     try:
         file = _core.File(path, _core.NO_WAIT)
         if file.mapped and file.refusal:
@@ -104,7 +105,7 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
     flags = _core.CHECK if state.check and not opened else 0
     file = _open_once(path, flags if lazy else flags | _core.WHOLE)
     if lazy and not file.mapped:
-        if file.size > _MAP_WAITS_FOR:
+        if file.size > _MAX_MEMMAP_FETCH:
             raise Declined(_NOT_CACHED)
         file = _open_once(path, _core.WHOLE)
     if not file.mapped:
@@ -112,7 +113,7 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
         raise Declined(_NOT_CACHED)
 
     if formats and (file.refusal or file.format not in formats):
-        if file.refusal and file.format != "unknown" and not state.check:  # raw files are mapped
+        if file.refusal and file.format != "unknown" and not state.check:  # np.memmap reads these
             state.refused.add(path)
         raise Declined(NEEDS_ORIGINAL)
     if state.writes.has_inode(file.version[1]):
@@ -120,13 +121,13 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
     if opened and (source.writable() or source.tell()):
         raise Declined("it is open for writing, or partly read")
     if opened and not _is_same(file, source):
-        _open_once(path, _core.CHECK)  # for the next load
+        _open_once(path, _core.CHECK)  # so that the next load finds the new version
         raise Declined("it has changed since it was cached")
     return file
 
 
 def _build(file: _core.File, source: Any, makers: Makers, trusted: bool = True) -> Any:
-    """Builds a file's tree, and leaves a file object where the original would."""
+    """Builds the file's object. An open file is left at the position the original leaves it."""
     outline = _core.outline(file)
     assert outline
     end, _, inexact, needs_trust = outline
@@ -141,7 +142,7 @@ def _build(file: _core.File, source: Any, makers: Makers, trusted: bool = True) 
 
 
 class _NoMap:
-    """Stands for a memmap's mmap, which programs close or advise to spare descriptors and RAM."""
+    """Replaces a memmap's _mmap. Programs call close() or madvise() on it to save fds and RAM."""
 
     closed = False
 
@@ -191,7 +192,7 @@ def numpy_memmap(
 
     result = _memmap(subtype, file, filename, dtype, offset, shape, order)
     if not result.size or -1 in (shape if isinstance(shape, (tuple, list)) else [shape]):
-        raise Declined(_ARGUMENTS)  # ndarray takes these, and memmap may not
+        raise Declined(_ARGUMENTS)  # ndarray accepts these shapes, but np.memmap may not
     if isinstance(filename, io.IOBase):
         filename.seek(0, os.SEEK_END)
     return result
@@ -203,7 +204,7 @@ class _NoObjects(Makers):
 
 
 class CachedZip:
-    """Takes the place of an NpzFile's ZipFile, which it opens only if something else is asked."""
+    """Replaces an NpzFile's ZipFile. It opens a real one only for uses other than member()."""
 
     def __init__(self, file: _core.File, name: str, count: int) -> None:
         self.name = name
@@ -221,7 +222,7 @@ class CachedZip:
         return _core.build(self._file, makers, True, self._children[key])
 
     def close(self) -> None:
-        """The cached file is let go when the NpzFile drops this."""
+        """Does nothing. The cached file is released when the NpzFile drops this object."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -239,7 +240,7 @@ def _npz(file: _core.File, source: Any, allow_pickle: bool, pickle_kwargs: dict[
     if inexact or isinstance(source, io.IOBase):
         raise Declined(_UNUSUAL if inexact else _ARGUMENTS)
 
-    # NumPy sets up an empty one, whose archive is then exchanged.
+    # Let NumPy build an NpzFile of an empty archive, and then replace the archive.
     npz: Any = np.lib.npyio.NpzFile(
         io.BytesIO(_EMPTY_ZIP), allow_pickle=allow_pickle, pickle_kwargs=pickle_kwargs
     )
@@ -291,7 +292,7 @@ def numpy_load(
     return array
 
 
-class _Placed(Makers):
+class _MapLocationMakers(Makers):
     """Puts each storage where torch.load would."""
 
     def __init__(self, map_location: Any = None) -> None:
@@ -310,7 +311,7 @@ def pickle_load(
     plain = encoding.lower() in ("ascii", "latin1", "latin-1", "iso-8859-1", "utf-8", "utf8")
     if others or not fix_imports or not plain or not isinstance(file, io.IOBase):
         raise Declined(_ARGUMENTS)
-    return _build(_open(path, file, ("pickle",)), file, _Placed())
+    return _build(_open(path, file, ("pickle",)), file, _MapLocationMakers())
 
 
 def torch_load(
@@ -327,7 +328,9 @@ def torch_load(
         raise Declined(_ARGUMENTS)
     if os.getenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD"):
         weights_only = True
-    return _build(_open(path, f, ("torch",)), f, _Placed(map_location), weights_only is False)
+    return _build(
+        _open(path, f, ("torch",)), f, _MapLocationMakers(map_location), weights_only is False
+    )
 
 
 def safetensors_numpy(path: str, filename: Any, **others: Any) -> Any:

@@ -1,7 +1,8 @@
-"""What patch() served and what it passed on, as JSON lines for `featurectl run` to sum.
+"""Counts the loads that patch() served or did not serve, as JSON lines for `featurectl run`.
 
-A process appends one line for each outcome, maps it, and counts in place. So the file stays small,
-and is right however the process ends: DataLoader workers leave by os._exit, or are killed.
+A process appends one line for each kind of outcome, maps that line, and updates the count in place.
+So the file stays small, and it is correct without an exit handler. DataLoader workers run none,
+because they end with os._exit or are killed.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ class _Counter:
 
 
 class Report:
-    """Says nothing once the file cannot be written: a process may outlive its run."""
+    """Ignores a file that cannot be written, since a process may outlive `featurectl run`."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -47,7 +48,7 @@ class Report:
         self._counters: dict[str | None, _Counter | None] = {}
 
     def count(self, reason: str | None, example: str) -> None:
-        """Counts a load that was served, or with a reason one that was passed on."""
+        """Counts one load. `reason` is None if it was served, or else says why it was not."""
         with self._lock:
             if reason not in self._counters:
                 self._counters[reason] = (
@@ -69,5 +70,5 @@ class Report:
 
 
 def _shown(text: str) -> str:
-    """JSON has no place for the bytes of a name that are not UTF-8."""
+    """Escapes the bytes of a name that are not UTF-8, which JSON cannot hold."""
     return os.fsencode(text).decode(errors="backslashreplace")

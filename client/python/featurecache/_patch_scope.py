@@ -22,7 +22,7 @@ _CHANGES = {
     "os.chmod": (0,),
     "shutil.rmtree": (0,),
 }
-# These leave what is in a directory alone. tempfile "opens" one for writing.
+# These events do not change the files inside a directory. (tempfile opens directories to write.)
 _SHALLOW = ("open", "os.chmod")
 
 
@@ -31,7 +31,11 @@ def _spellings(path: str) -> set[str]:
 
 
 def _may_have_dir_fd(event: str, arguments: tuple[Any, ...]) -> bool:
-    """os.open's event, the one with no mode, does not say. The others end with theirs, or -1."""
+    """Whether a relative name in the event may start from a dir_fd, and not the current directory.
+
+    The event of os.open, whose mode is None, does not include its dir_fd. The other events have
+    theirs as the last arguments, with -1 for none.
+    """
     if event == "open":
         return arguments[1] is None
     ends = arguments[-2:] if event in ("os.link", "os.rename") else arguments[-1:]
@@ -39,17 +43,17 @@ def _may_have_dir_fd(event: str, arguments: tuple[Any, ...]) -> bool:
 
 
 class Roots:
-    """Paths that were given, and with `follow` the datasets that are warmed or pinned."""
+    """The paths to serve: those given, and with `follow` the warmed or pinned datasets too."""
 
     def __init__(self) -> None:
         self.follow = False
-        self.outside: set[str] = set()  # directories known to have no such file
+        self.outside: set[str] = set()  # directories that contain no file to serve
         self._paths: set[str] = set()
         self._parents: set[str] = set()
         self._prefixes: tuple[str, ...] = ()
         self._directories: dict[str, bool] = {}
         self._pause = _FIRST_PAUSE
-        self._next_look = 0.0
+        self._next_update = 0.0
 
     def add(self, paths: Iterable[str]) -> None:
         self._paths = self._paths | {name for path in paths for name in _spellings(path)}
@@ -57,8 +61,8 @@ class Roots:
         self._parents = {os.path.dirname(path) for path in self._paths}
         self._directories, self.outside = {}, set()
 
-    def hold(self, path: str) -> bool:
-        """`path` is absolute. Links are resolved once for each directory."""
+    def contains(self, path: str) -> bool:
+        """Whether to serve this absolute path. Links are resolved once for each directory."""
         directory = path.rpartition("/")[0]
         inside = self._directories.get(directory)
         if inside is None:
@@ -72,27 +76,27 @@ class Roots:
                 self.outside.add(directory)
         return inside or path in self._paths
 
-    def look_is_due(self) -> bool:
-        """Whether to ask the daemon for its datasets again, which is done less and less often."""
-        if time.monotonic() < self._next_look:
+    def update_is_due(self) -> bool:
+        """Whether it is time to ask the daemon for its datasets. The interval doubles each time."""
+        if time.monotonic() < self._next_update:
             return False
-        self._next_look = time.monotonic() + self._pause
+        self._next_update = time.monotonic() + self._pause
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return True
 
 
 class Writes:
-    """What this process has changed. The daemon would take a while to notice."""
+    """The files that this process has changed. The daemon may still have their old version."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._trees: set[str] = set()
-        self._leaves: set[str] = set()  # of names that may have been relative to a dir_fd
-        self._inodes: set[int] = set()  # these find a file by its other names
+        self._leaves: set[str] = set()  # base names of paths that may be relative to a dir_fd
+        self._inodes: set[int] = set()  # to recognise a file through a link
         self._watching = False
 
     def watch(self) -> None:
-        """For good: Python cannot remove an audit hook."""
+        """Starts recording changes. It never stops, because an audit hook cannot be removed."""
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
             if event in _CHANGES and (event != "open" or arguments[2] & os.O_ACCMODE):

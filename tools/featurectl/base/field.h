@@ -1,4 +1,7 @@
-/* Fields of JSON objects. One that is missing reads as 0, false or "": a daemon may be older. */
+/*
+ * Reads fields of JSON objects. A missing field reads as 0, false or "", because an older daemon
+ * may not send it.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -11,8 +14,8 @@ double field_real(const json_t *object, const char *key);
 bool field_flag(const json_t *object, const char *key);
 const char *field_text(const json_t *object, const char *key);
 
-/* Adds to a count, which starts at 0. */
+/* Adds to the count at `key`. A missing count is 0. */
 void field_add(json_t *object, const char *key, uint64_t amount);
 
-/* The object at `key`, which starts empty. */
+/* Returns the object at `key`, and creates an empty one if there is none. */
 json_t *field_object(json_t *object, const char *key);

@@ -59,7 +59,7 @@ void output_gap(void)
     output_line("%s", "");
 }
 
-/* How many bytes of `text` go on one line. A word that is too long, a path say, is never cut. */
+/* How many bytes of `text` fit on one line. A single word, such as a long path, is never cut. */
 static int fold(const char *text, int room)
 {
     size_t end = strcspn(text, " ");

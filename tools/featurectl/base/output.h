@@ -1,7 +1,7 @@
 /*
- * Everything that featurectl says. A verb prints lines for people and hands over a document for
- * programs, and --json decides which of the two reaches stdout. Every line is escaped whole on its
- * way out, so no file's name can move the cursor or forge a line.
+ * All output of featurectl. A verb prints lines for people, and also provides a JSON document for
+ * programs. --json decides which of the two goes to stdout. Every line is escaped, so a file name
+ * cannot move the cursor or add a false line.
  */
 #pragma once
 
@@ -10,7 +10,10 @@
 
 #define PRINTF_LIKE(n) __attribute__((format(printf, n, (n) + 1)))
 
-/* A negative status asks to end by that signal, which is how a shell knows to stop its script. */
+/*
+ * A negative status means: end the process with that signal. A shell then knows that it should stop
+ * its script too.
+ */
 enum exit_status {
     EXIT_DONE = 0,
     EXIT_FAILED = 1,
@@ -30,25 +33,28 @@ bool output_is_json(void);
 PRINTF_LIKE(1) void output_line(const char *format, ...);
 void output_gap(void);
 
-/* Ends the output with "..." on what would be its last line, counting from here. */
+/* Allows `count` more lines. The last of them is replaced by "...". */
 void output_limit_lines(size_t count);
 
-/* Prose on stdout, folded at spaces into a column that starts at `indent`, beside `label`. */
+/* Prints `label`, and beside it text that is wrapped at spaces and indented by `indent`. */
 PRINTF_LIKE(3) void output_prose(const char *label, int indent, const char *format, ...);
 
 /* One line on stderr, after the program's name. */
 PRINTF_LIKE(1) void output_note(const char *format, ...);
 
-/* Draws over the terminal's last line on stderr. The next note wipes it, as does "". */
+/* Overwrites the current terminal line on stderr. The next note erases it, and so does "". */
 void output_transient(const char *text);
 
-/* A note that returns `status`. The first one is also the document's "error". */
+/* Prints a note and returns `status`. The first failure also becomes the document's "error". */
 PRINTF_LIKE(2) int output_fail(int status, const char *format, ...);
 
-/* Names a file on stderr, and adds it to `reply`'s "failed" and "failures" as the daemon would. */
+/*
+ * Prints a file's failure on stderr, and adds it to "failed" and "failures" in `reply`, in the
+ * daemon's format.
+ */
 void output_fail_file(json_t *reply, const char *path, int code, const char *cause);
 
-/* Names each of a reply's "failures" on stderr, and returns the exit status that they call for. */
+/* Prints each of a reply's "failures" on stderr. Returns EXIT_FAILED if there were any. */
 int output_failures(const json_t *reply);
 
 /* Keeps a reference to the object that --json prints. */

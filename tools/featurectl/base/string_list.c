@@ -18,7 +18,7 @@ void string_list_add_path(struct string_list *list, const char *path)
 {
     static char cwd[PATH_MAX];
 
-    /* If the directory is gone, this name for it fails later, with the path in the message. */
+    /* If the current directory was deleted, use a path that fails later with a clear message. */
     const char *base = *cwd || getcwd(cwd, sizeof cwd) ? cwd : "/proc/self/cwd";
     char *absolute = alloc_printf("%s/%s", *path == '/' ? "" : base, path);
 
@@ -26,7 +26,7 @@ void string_list_add_path(struct string_list *list, const char *path)
     string_list_add(list, absolute);
 }
 
-/* With "/" before every other byte, what is beneath a path comes straight after it. */
+/* Sorts "/" before every other byte, so that the paths under a directory directly follow it. */
 static int by_tree_order(const void *a, const void *b)
 {
     const unsigned char *first = *(const unsigned char *const *)a;

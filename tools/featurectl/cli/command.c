@@ -61,7 +61,9 @@ static int refuse_option(const struct command *command, const char *typed, uint3
                           command->verb ? "" : "; a verb's own options go after it");
 }
 
-/* Takes options, and operands among them if `mixed`. Leaves `optind` at the first word not taken.
+/*
+ * Parses options. With `mixed` it also accepts operands between them. Leaves `optind` at the first
+ * argument that it did not parse.
  */
 static int take_options(struct command *command, int argc, char **argv, bool mixed)
 {
@@ -123,7 +125,7 @@ static int check_operands(const struct command *command)
     if (single && given->count > 1)
         return command_misuse(command, "%s takes one path, not %zu", verb->name, given->count);
 
-    /* An unset shell variable must not come to mean the current directory. */
+    /* An empty operand is often an unset shell variable. It must not mean the current directory. */
     for (size_t i = 0; verb->count != OPERANDS_COMMAND && i < given->count; i++)
         if (!*given->items[i])
             return command_misuse(command, "%s was given an empty path", verb->name);
@@ -161,7 +163,10 @@ int command_parse(struct command *command, int argc, char **argv)
 
     if (command_option(command, OPTION_JSON))
         output_use_json();
-    /* A mistake may have stopped the parser short of --json, and the caller still expects JSON. */
+    /*
+     * The parser may have stopped at a mistake before it reached --json. The caller still expects
+     * JSON.
+     */
     for (int i = 1; status && i < argc && strcmp(argv[i], "--") != 0; i++)
         if (strcmp(argv[i], "--json") == 0)
             output_use_json();

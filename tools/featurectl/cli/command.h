@@ -57,9 +57,9 @@ enum operand_count {
     OPERANDS_NONE,
     OPERANDS_ONE,
     OPERANDS_OPTIONAL, /* one, or none */
-    OPERANDS_SOME,     /* at least one, unless --all or --from-list stands in */
+    OPERANDS_SOME,     /* at least one, unless --all or --from-list is given */
     OPERANDS_ANY,
-    OPERANDS_COMMAND, /* at least one, and the first ends our options */
+    OPERANDS_COMMAND, /* at least one; all that follows the first belongs to the command */
 };
 
 struct verb {
@@ -71,19 +71,19 @@ struct verb {
     const char *summary;
     const char *details;
     const char *example;
-    const char *known_as; /* what other programs call it, to suggest from: " rm drop " */
+    const char *known_as; /* synonyms for "did you mean", between spaces: " rm drop " */
 };
 
 extern const struct option_spec grammar_options[OPTION_COUNT];
 extern const struct verb grammar_verbs[]; /* the last has no name */
 
-/* Returns an exit status, having said what is wrong. Clear the command either way. */
+/* Prints any mistake, and returns an exit status. Call command_clear() even after a failure. */
 int command_parse(struct command *command, int argc, char **argv);
 void command_clear(struct command *command);
 
 /* An option's value, "" if it takes none, or NULL if it was not given. */
 const char *command_option(const struct command *command, enum option_id option);
 
-/* Says what is wrong and where help is. Returns EXIT_USAGE. */
+/* Prints the mistake and how to get help. Returns EXIT_USAGE. */
 __attribute__((format(printf, 2, 3))) int command_misuse(const struct command *command,
                                                          const char *format, ...);

@@ -85,7 +85,10 @@ static size_t least(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-/* Edits between two short list, where swapping neighbours is one edit and case is none. */
+/*
+ * The edit distance of two short words. Swapping two adjacent letters is one edit, and case is
+ * ignored.
+ */
 static size_t distance(const char *typed, size_t rows, const char *name, size_t columns)
 {
     size_t edits[LONGEST_NAME + 1][LONGEST_NAME + 1] = {0};

@@ -14,7 +14,10 @@ static void fail(const struct file_tree *tree, const char *path, int code, const
         output_fail_file(tree->result, path, code, cause);
 }
 
-/* Only its directory's listing says where a file is. */
+/*
+ * Visits a root that is a file. Its parent is listed, because only a listing says whether a file is
+ * cached.
+ */
 static void visit_alone(const struct file_tree *tree, const char *path,
                         const struct fc_error *refusal)
 {
@@ -36,7 +39,7 @@ static void visit_alone(const struct file_tree *tree, const char *path,
     free(parent);
 }
 
-/* The longest path that the daemon takes bounds the depth. */
+/* The depth of the recursion is limited by the longest path that the daemon accepts. */
 void file_tree_visit(const struct file_tree *tree, const char *root)
 {
     struct fc_entry *entries = NULL;

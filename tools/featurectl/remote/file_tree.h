@@ -1,4 +1,4 @@
-/* The files under a path, in order of name, as the daemon lists them: one request a directory. */
+/* Visits the files under a path in order of name. It asks the daemon to list each directory. */
 #pragma once
 
 #include <featurecache.h>
@@ -8,7 +8,7 @@ struct file_tree {
     void (*visit)(void *context, const char *path, const struct fc_entry *entry);
     void *context;
     bool skips_hidden;
-    json_t *result; /* takes what could not be listed, which is also said; NULL ignores it */
+    json_t *result; /* collects and prints the paths that cannot be listed; NULL ignores them */
 };
 
 /* `root` is an absolute directory or file. Links to directories beneath it are not followed. */

@@ -14,7 +14,7 @@
 #include "tools/featurectl/remote/remote.h"
 
 #define FRAME_SECONDS 0.2
-#define RATE_SECONDS 3.0 /* how far back the rate looks */
+#define RATE_SECONDS 3.0 /* the rate is averaged over about this long */
 
 enum {
     BAR_WIDTH = 20,
@@ -24,7 +24,7 @@ enum {
 
 struct meter {
     bool on_terminal;
-    double seconds; /* the job's own, at the last reading */
+    double seconds; /* the job's running time at the last reading */
     uint64_t fetched_bytes;
     double rate;
     double next_line;
@@ -72,7 +72,10 @@ struct piece job_progress(const json_t *job, double rate)
                          units_time(left / rate).text);
 }
 
-/* Files that were cached already are left out, or they would promise an end that is not near. */
+/*
+ * The rate counts only fetched bytes. Files that were already cached would make the time left look
+ * too short.
+ */
 static void measure(struct meter *meter, const json_t *job)
 {
     double seconds = field_real(job, "seconds");
@@ -97,7 +100,7 @@ static void show(struct meter *meter, const json_t *job)
     struct piece progress = job_progress(job, meter->rate);
 
     if (meter->on_terminal) {
-        /* A line that wrapped could not be drawn over, so a narrow terminal gets less of it. */
+        /* A line that wraps cannot be overwritten, so shorten it for a narrow terminal. */
         struct winsize size = {0};
         ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
         int columns = size.ws_col ? size.ws_col : LAYOUT_COLUMNS;
@@ -107,7 +110,7 @@ static void show(struct meter *meter, const json_t *job)
                                        layout_percent(done, all), columns - bar - 8, progress.text)
                              .text);
     } else if (meter->seconds >= meter->next_line) {
-        /* Often at first, then seldom, so that an hour's warm does not fill a log. */
+        /* The interval grows, so that a warm of an hour does not fill a log. */
         meter->next_line = meter->seconds + (meter->seconds < MOST_SECONDS_BETWEEN_LINES
                                                  ? meter->seconds
                                                  : MOST_SECONDS_BETWEEN_LINES);
@@ -115,8 +118,11 @@ static void show(struct meter *meter, const json_t *job)
     }
 }
 
-/* The daemon would wait out an outage for ever. Returns an exit status. */
-static int mind_outage(struct meter *meter, const char *cause)
+/*
+ * The daemon retries an outage without limit, so the timeout is applied here. Returns an exit
+ * status.
+ */
+static int check_outage(struct meter *meter, const char *cause)
 {
     struct error error;
     double timeout;
@@ -148,7 +154,7 @@ static int follow(json_t **job)
             break;
         measure(&meter, *job);
         show(&meter, *job);
-        status = mind_outage(&meter, field_text(*job, "waiting"));
+        status = check_outage(&meter, field_text(*job, "waiting"));
     }
     output_transient("");
     return interruption ? -interruption : status;
@@ -161,7 +167,9 @@ static void on_signal(int number)
 
 int job_follow(json_t **job)
 {
-    /* The handler is for one use: a second Ctrl-C ends us even if the daemon is not answering. */
+    /*
+     * The handler runs only once, so a second Ctrl-C ends the process even if the daemon is stuck.
+     */
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
     static const int numbers[] = {SIGINT, SIGTERM};
     struct sigaction before[2];

@@ -1,4 +1,7 @@
-/* Following a job in the daemon: a bar on a terminal, and a line now and then through a pipe. */
+/*
+ * Waits for a job in the daemon and shows its progress: as a bar on a terminal, and otherwise as
+ * occasional lines.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -6,7 +9,7 @@
 
 #include "tools/featurectl/base/layout.h"
 
-/* Long enough to hear of a mistyped path, before leaving a job to itself. */
+/* How long to wait for a background job, so that a mistyped path is still reported. */
 #define JOB_FIRST_WAIT_SECONDS 0.1
 
 bool job_has_ended(const json_t *job);
@@ -16,8 +19,8 @@ int job_wait(json_t **job, double seconds);
 
 /*
  * Shows progress on stderr until the job ends. Returns an exit status, which is negative if a
- * signal cut the wait short. After that, or an outage that outlasts FEATURECACHE_TIMEOUT, the job
- * goes on.
+ * signal interrupted the wait. It also stops waiting after an outage longer than
+ * FEATURECACHE_TIMEOUT. In both cases the job continues in the daemon.
  */
 int job_follow(json_t **job);
 

@@ -31,7 +31,7 @@ json_t *remote_new_request(const char *verb)
 {
     char cwd[PATH_MAX];
 
-    /* Without a `cwd` that JSON can hold, names and absolute paths still work. */
+    /* `cwd` is left out if it is unknown or not UTF-8. Names and absolute paths still work. */
     return json_pack("{ss so*}", "verb", verb, "cwd", json_string(getcwd(cwd, sizeof cwd)));
 }
 
@@ -67,7 +67,7 @@ static int exchange(const json_t *request, char **reply, struct fc_error *error)
 
     fc_set_interrupt(is_past, &deadline);
     int result = connection ? 0 : fc_connect(connect_flags, &connection, error);
-    /* Where there is no daemon the refusal comes at once. A slow one means that it is stuck. */
+    /* With no daemon, connecting fails at once. A slow failure means that a daemon is stuck. */
     if (result == -EHOSTDOWN && connect_flags & FC_NO_WAIT && clock_now() - began > 1)
         result = -ETIMEDOUT;
     if (!result)

@@ -6,22 +6,28 @@
 #include "proto/error.h"
 #include "tools/featurectl/base/string_list.h"
 
-/* Until this is called, a missing daemon is an error at once. */
+/*
+ * Lets requests start the user's own daemon and wait for it. By default they fail at once if there
+ * is no daemon.
+ */
 void remote_may_start_daemon(void);
 
 /* Gives up on a reply after this long. */
 void remote_set_timeout(double seconds);
 
-/* A request for `verb`, from the current directory. */
+/* Makes a request for `verb` that includes the current directory, for relative paths. */
 json_t *remote_new_request(const char *verb);
 
-/* Adds each word once to the list at `key`. Returns an exit status, having named any bad word. */
+/*
+ * Adds the strings, without duplicates, to the array at `key`. Prints an error for a string that is
+ * not UTF-8. Returns an exit status.
+ */
 int remote_add_strings(json_t *request, const char *key, const struct string_list *list);
 
-/* Says nothing, and returns a negative errno. */
+/* Prints nothing. Returns 0 or a negative errno. */
 int remote_ask(const json_t *request, json_t **reply, struct error *error);
 
-/* These say what went wrong, and return an exit status. */
+/* These print any error, and return an exit status. */
 int remote_request(const json_t *request, json_t **reply);
 int remote_status(json_t **reply);
 

@@ -1,4 +1,6 @@
-/* ls. Lines go out as directories come in; only --json keeps the whole list. */
+/*
+ * ls. It prints each directory as soon as it is listed. Only --json keeps the whole list in memory.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,7 +35,7 @@ struct listing {
     json_t *entries;
 };
 
-/* A dataset that was picked from its roots, by a glob say, is not all that lies under them. */
+/* A partial dataset, such as one chosen by a glob, has only some of the files under its roots. */
 static bool is_selected(const struct listing *listing, const struct fc_entry *entry)
 {
     const json_t *dataset;
@@ -125,7 +127,9 @@ int verb_ls(const struct command *command)
     json_auto_t *named = json_array();
     struct listing listing = {
         .only_cached = !target, .named = named, .entries = json_object_get(result, "files")};
-    /* A folder that cannot be listed is no failure of someone who did not ask for it. */
+    /*
+     * With no target, a folder that cannot be listed is not an error: the user did not ask for it.
+     */
     struct file_tree tree = {
         .visit = list_file, .context = &listing, .result = target ? result : NULL};
     struct string_list roots = {0};

@@ -16,7 +16,10 @@ enum {
     STOP_POLL_MICROSECONDS = 10000,
 };
 
-/* Sends the verb with its targets, and its flags under their own names. `say` gets the reply. */
+/*
+ * Sends the verb with its targets. Each flag is sent as a key of the same name. `say` prints the
+ * reply.
+ */
 static int carry_out(const struct command *command, void (*say)(const json_t *reply))
 {
     json_auto_t *request = remote_new_request(command->verb->name);
@@ -95,7 +98,10 @@ int verb_refresh(const struct command *command)
     return carry_out(command, say_refreshed);
 }
 
-/* The name guards against a pid from another namespace. A zombie has let go of everything. */
+/*
+ * It checks the process's name too, because the pid may be from another pid namespace. A zombie
+ * counts as stopped, because it has released its memory and its socket.
+ */
 static bool daemon_is_running(uint64_t pid)
 {
     char path[64];

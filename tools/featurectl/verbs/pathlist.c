@@ -11,7 +11,10 @@
 #include "proto/units.h"
 #include "proto/wire.h"
 
-/* What surrounds a path unseen: blanks, a no-break space, a zero-width space, a byte-order mark. */
+/*
+ * Invisible characters to trim from a path: space, tab, no-break space, zero-width space and
+ * byte-order mark.
+ */
 static const char *const paddings[] = {" ", "\t", "\u00a0", "\u200b", "\ufeff"};
 
 static char *trim(char *line)
@@ -50,7 +53,9 @@ static int split(char *text, const char *name, struct string_list *paths, struct
 static int read_stream(FILE *stream, const char *name, struct string_list *paths,
                        struct error *error)
 {
-    /* The paths go to the daemon in one request. Pages that the list does not reach cost nothing.
+    /*
+     * The paths must fit in one request, which limits the size. Unused pages of the buffer take no
+     * memory.
      */
     char *text = alloc_zeroed(WIRE_MAX_REQUEST + 1, 1);
     size_t size = fread(text, 1, WIRE_MAX_REQUEST, stream);

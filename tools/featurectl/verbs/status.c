@@ -19,7 +19,7 @@ enum {
     BAR_WIDTH = 20,
     DATASET_BAR_WIDTH = 12,
     NAME_WIDTH = 29,
-    /* Clients' hits reach the daemon up to 5 s late, so a shorter span would flicker. */
+    /* Clients' hits reach the daemon up to 5 s late, so a rate over fewer seconds would jump. */
     RATE_FRAMES = 5,
 };
 
@@ -188,7 +188,7 @@ static void begin_frame(bool is_first)
     }
 }
 
-/* Goes on through a restart of the daemon, which is when people watch most closely. */
+/* Keeps running while the daemon restarts, so that the restart can be watched. */
 static int watch(json_t *first)
 {
     static char buffer[1 << 16];

@@ -19,7 +19,7 @@ int verb_stop(const struct command *command);
 int verb_status(const struct command *command);
 int verb_clients(const struct command *command);
 
-/* A file each */
+/* Each of these is in the file or folder of its name. */
 int verb_ls(const struct command *command);
 int verb_info(const struct command *command);
 int verb_doctor(const struct command *command);

@@ -1,4 +1,7 @@
-/* doctor: a row for each part of the host, a warning where a run would suffer, then the verdict. */
+/*
+ * doctor prints a row for each part of the host, warns of what would slow a run, and says whether
+ * the data fits.
+ */
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -76,7 +79,7 @@ static void show_gpus(json_t *survey)
         warn(survey, "There are more ranks than GPUs.");
 }
 
-/* Returns the bytes a second of the fastest port, or 0. */
+/* Returns the speed of the fastest port in bytes a second, or 0. */
 static double show_network(const json_t *ports)
 {
     const json_t *port;

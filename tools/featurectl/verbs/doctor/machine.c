@@ -44,7 +44,7 @@ static json_int_t read_number(const char *directory, const char *name)
     return number > 0 ? number : 0;
 }
 
-/* A list of what `describe` makes of each match. It leaves one out by returning NULL. */
+/* Calls `describe` for each match of the glob, and returns the results that are not NULL. */
 static json_t *collect(const char *pattern, json_t *(*describe)(const char *directory))
 {
     json_t *list = json_array();
@@ -78,7 +78,7 @@ static json_t *describe_memory(void)
                      memory.total < (uint64_t)system.totalram * system.mem_unit);
 }
 
-/* A host with containers has a port for each. Only those that lead out of it are of interest. */
+/* Each container adds a virtual port, so show only physical ports and that of the default route. */
 static json_t *describe_port(const char *directory)
 {
     const char *name = strrchr(directory, '/') + 1;
@@ -150,7 +150,7 @@ static void add_disk(json_t *disks, json_t *seen, const struct mntent *mount)
 {
     struct stat place;
 
-    /* A device counts once, and not where a container has one file of it, such as /etc/hosts. */
+    /* Count each device once. Skip mounts of a single file, such as /etc/hosts in a container. */
     if (hasmntopt(mount, "ro") || json_object_get(seen, mount->mnt_fsname) ||
         stat(mount->mnt_dir, &place) < 0 || !S_ISDIR(place.st_mode))
         return;
@@ -158,7 +158,7 @@ static void add_disk(json_t *disks, json_t *seen, const struct mntent *mount)
     json_array_append_new(disks, describe_space(mount->mnt_dir));
 }
 
-/* Remote mounts are described from the table alone, so a dead one cannot hold us up. */
+/* Network mounts are described only from the mount table, so a dead server cannot block this. */
 static void add_mounts(json_t *disks, json_t *remote)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");

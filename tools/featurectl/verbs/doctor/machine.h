@@ -1,5 +1,4 @@
-/* What /proc and /sys say about this host. A fact that they hide reads as 0, or as an empty list.
- */
+/* Describes this host from /proc and /sys. A value that cannot be read is 0, or an empty list. */
 #pragma once
 
 #include <jansson.h>

@@ -21,7 +21,7 @@ struct budget {
     bool has_daemon;
     uint64_t capacity;
     uint64_t spare;     /* the host's RAM that the cache has or could take */
-    uint64_t room;      /* the less of those two, without what is pinned */
+    uint64_t room;      /* the smaller of those two, minus what is pinned */
     uint64_t disk_tier; /* its capacity, or 0 */
 
     uint64_t files;
@@ -29,7 +29,7 @@ struct budget {
     uint64_t fitting;
 };
 
-static uint64_t less(uint64_t from, uint64_t amount)
+static uint64_t subtract_to_zero(uint64_t from, uint64_t amount)
 {
     return from > amount ? from - amount : 0;
 }
@@ -48,7 +48,7 @@ static int read_own_settings(struct budget *budget, uint64_t available)
     if (settings_load(2, arguments, &settings, &error))
         return output_fail(EXIT_FAILED, "your own daemon would not start: %s", error.text);
     budget->capacity = settings.capacity;
-    budget->spare = less(available, settings.reserve);
+    budget->spare = subtract_to_zero(available, settings.reserve);
     budget->room = smaller(budget->capacity, budget->spare);
     settings_clear(&settings);
     return EXIT_DONE;
@@ -73,9 +73,10 @@ static int find_room(json_t *survey, struct budget *budget)
 
     budget->has_daemon = true;
     budget->capacity = field_count(memory, "capacity");
-    budget->spare = less(field_count(memory, "available") + field_count(memory, "used"),
-                         field_count(memory, "reserve"));
-    budget->room = less(smaller(budget->capacity, budget->spare), field_count(memory, "pinned"));
+    budget->spare = subtract_to_zero(field_count(memory, "available") + field_count(memory, "used"),
+                                     field_count(memory, "reserve"));
+    budget->room =
+        subtract_to_zero(smaller(budget->capacity, budget->spare), field_count(memory, "pinned"));
     budget->disk_tier = *field_text(disk, "fault") ? 0 : field_count(disk, "capacity");
     return EXIT_DONE;
 }
@@ -119,7 +120,7 @@ static int measure_by_daemon(const struct string_list *paths, struct budget *bud
     }
     budget->files = field_count(job, "files");
     budget->bytes = field_count(job, "bytes");
-    budget->fitting = less(budget->bytes, field_count(job, "unfit_bytes"));
+    budget->fitting = subtract_to_zero(budget->bytes, field_count(job, "unfit_bytes"));
     return output_failures(job);
 }
 
@@ -137,7 +138,7 @@ static void conclude(json_t *verdict, const char *outcome, json_t *text)
     json_object_update_new(verdict, json_pack("{ss so}", "outcome", outcome, "text", text));
 }
 
-static void judge_fit(json_t *verdict, const struct budget *budget, uint64_t ranks)
+static void explain_fit(json_t *verdict, const struct budget *budget, uint64_t ranks)
 {
     conclude(verdict, "fits",
              json_sprintf("It fits: %s, in a cache of %s.", units_size(budget->bytes).text,
@@ -147,11 +148,11 @@ static void judge_fit(json_t *verdict, const struct budget *budget, uint64_t ran
                "The %s share one copy, where a copy each would take %s. That leaves each about %s "
                "of RAM.",
                layout_count(ranks, "rank").text, units_size(ranks * budget->bytes).text,
-               units_size(less(budget->spare, budget->bytes) / ranks).text);
+               units_size(subtract_to_zero(budget->spare, budget->bytes) / ranks).text);
     advise(verdict, "Next, 'featurectl warm' these paths, or 'featurectl pin' them to keep them.");
 }
 
-/* The disk with the most room, if that is enough with a tenth of it left free. */
+/* The disk with the most free space, if `bytes` fit on it with 10% of the disk left free. */
 static const json_t *disk_for(const json_t *disks, uint64_t bytes)
 {
     const json_t *best = NULL;
@@ -159,17 +160,17 @@ static const json_t *disk_for(const json_t *disks, uint64_t bytes)
     size_t i;
 
     json_array_foreach (disks, i, disk)
-        if (less(field_count(disk, "free"), field_count(disk, "total") / 10) >= bytes &&
+        if (subtract_to_zero(field_count(disk, "free"), field_count(disk, "total") / 10) >= bytes &&
             field_count(disk, "free") > field_count(best, "free"))
             best = disk;
     return best;
 }
 
-static void judge_misfit(json_t *verdict, const struct budget *budget, const json_t *disks)
+static void explain_no_fit(json_t *verdict, const struct budget *budget, const json_t *disks)
 {
-    /* The twentieth is for the unused ends of segments. */
+    /* Add 5% for the unused ends of segments. */
     uint64_t footprint = budget->bytes + budget->bytes / 20 + budget->files * RECORD_BYTES;
-    uint64_t needed = footprint + less(budget->capacity, budget->room);
+    uint64_t needed = footprint + subtract_to_zero(budget->capacity, budget->room);
     bool ram_would_do = budget->capacity < needed && needed <= budget->spare;
     bool has_tier = budget->disk_tier >= budget->bytes;
     const json_t *disk = disk_for(disks, budget->bytes);
@@ -220,9 +221,9 @@ int verdict_reach(json_t *survey, const struct string_list *paths)
     else if (!budget.files)
         conclude(verdict, "fits", json_string("There are no files under these paths."));
     else if (budget.fitting == budget.bytes)
-        judge_fit(verdict, &budget, field_count(survey, "ranks"));
+        explain_fit(verdict, &budget, field_count(survey, "ranks"));
     else
-        judge_misfit(verdict, &budget, json_object_get(survey, "disks"));
+        explain_no_fit(verdict, &budget, json_object_get(survey, "disks"));
 
     json_object_set_new(survey, "data",
                         json_pack("{sI sI sI sI}", "files", (json_int_t)budget.files, "bytes",

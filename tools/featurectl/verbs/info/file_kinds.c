@@ -6,7 +6,10 @@
 #include "daemon/base/alloc.h"
 #include "tools/featurectl/base/field.h"
 
-/* Files that differ at most in their lengths. Which axis is time shows only once all are in. */
+/*
+ * Files that differ only in the lengths of their axes. A group is split into kinds after all files
+ * are added, because only then can the time axes be found.
+ */
 struct file_group {
     json_t *first;     /* as file_kinds_add() got it */
     size_t axis_count; /* of all its arrays together */
@@ -19,7 +22,7 @@ struct file_group {
 };
 
 struct file_kinds {
-    json_t *numbers; /* of the groups, by signature */
+    json_t *numbers; /* the index of each group, by signature */
     struct file_group *groups;
     size_t count;
 };
@@ -115,7 +118,7 @@ static struct file_group *find_group(struct file_kinds *file_kinds, const char *
 
 void file_kinds_add(struct file_kinds *file_kinds, const char *path, json_t *file)
 {
-    /* The order in which a writer happened to store its keys makes no difference to a reader. */
+    /* Sort by key, so that the order of the keys in a file does not affect its kind. */
     sort(json_object_get(file, "arrays"), by_key);
 
     struct file_group *group = find_group(file_kinds, path, file);
@@ -134,7 +137,10 @@ void file_kinds_add(struct file_kinds *file_kinds, const char *path, json_t *fil
         (struct member){alloc_string(path), field_count(file, "size"), lengths};
 }
 
-/* Boyer and Moore's vote finds the only length that can have a majority, and a count checks it. */
+/*
+ * Whether most files have the same length on this axis. The Boyer-Moore majority vote finds the
+ * only candidate, and a second pass counts it.
+ */
 static bool most_agree(const struct file_group *group, size_t axis)
 {
     int64_t leader = 0;
@@ -171,7 +177,7 @@ static bool *find_time_axes(const struct file_group *group)
     return is_time;
 }
 
-/* Stretches a length, or a [least, most], to take in another. */
+/* Extends a length, or a range [least, most], so that it includes `length`. */
 static void widen(json_t *shape, size_t axis, json_int_t length)
 {
     const json_t *known = json_array_get(shape, axis);
@@ -237,7 +243,8 @@ static void split_group(const struct file_group *group, json_t *kinds)
 
 json_t *file_kinds_to_json(const struct file_kinds *file_kinds)
 {
-    json_auto_t *commonest = json_object(); /* its files, by extension */
+    /* by extension, the file count of its most common kind */
+    json_auto_t *commonest = json_object();
     json_t *kinds = json_array();
     json_t *kind;
     size_t i;

@@ -1,7 +1,8 @@
 /*
- * Sorts files into kinds. Files of a kind have the same extension, format, keys and dtypes, and
- * the same shapes except along each array's time axis. That is the first axis, unless most files
- * agree on the first and not on some other, as with features stored as (F, T).
+ * Sorts files into kinds. Files of one kind have the same extension, format, keys and dtypes, and
+ * the same shapes except along each array's time axis. The time axis is the first axis on which no
+ * length is shared by most files. If there is no such axis, it is axis 0. This also handles
+ * features that are stored as (F, T).
  */
 #pragma once
 
@@ -16,9 +17,10 @@ void file_kinds_free(struct file_kinds *file_kinds);
 void file_kinds_add(struct file_kinds *file_kinds, const char *path, json_t *file);
 
 /*
- * Returns the kinds, commonest first. Each has "extension", "format", "files", "bytes", "example"
- * and "arrays", where a length that varies is [least, most]. One that is outnumbered two to one by
- * another of its extension also has "unlike", with the paths of all its files.
+ * Returns the kinds, the most common first. Each has "extension", "format", "files", "bytes",
+ * "example" and "arrays", where a length that varies is [least, most]. If another kind with the
+ * same extension has at least twice as many files, the kind also has "unlike", which lists the
+ * paths of all its files.
  */
 json_t *file_kinds_to_json(const struct file_kinds *file_kinds);
 

@@ -1,4 +1,4 @@
-/* info. Each file is described as JSON first, and people are shown that. */
+/* info. It builds a JSON description of each file, and prints the text for people from that. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,10 +20,10 @@ enum {
     FILES_PER_FRAME = 256,
     MOST_KEY_WIDTH = 40,
     MOST_KINDS_SHOWN = 20,
-    MOST_ARRAYS_SHOWN = 20, /* of a kind; one file's are all shown */
+    MOST_ARRAYS_SHOWN = 20, /* for each kind in a directory; a single file shows all */
 };
 
-/* "<f2" is "float16". What has no such name, as a big-endian type has not, stays as it is. */
+/* Turns "<f2" into "float16". A type with no such name, such as a big-endian one, is unchanged. */
 static json_t *dtype_name(const struct fc_array *array)
 {
     static const char codes[] = "iufc";
@@ -92,7 +92,7 @@ static char *shape_text(const json_t *shape)
     return text;
 }
 
-/* A long key is never cut, because it is there to be copied into code. */
+/* A long key is never cut, because users copy it into their code. */
 static void show_arrays(const json_t *arrays, size_t limit)
 {
     const json_t *array;
@@ -150,8 +150,11 @@ static void add_path(void *context, const char *path, const struct fc_entry *ent
     string_list_add(context, alloc_string(path));
 }
 
-/* A README among the clips is not broken, but an .npy that is full of zeros is. */
-static bool promises_arrays(const char *path)
+/*
+ * A file in an unknown format is broken only if it has one of these extensions. So a README is
+ * fine, but an .npy that is full of zeros is broken.
+ */
+static bool has_array_extension(const char *path)
 {
     static const char *const extensions[] = {".npy", ".npz", ".safetensors", ".pkl",
                                              ".pt",  ".pth", ".pickle"};
@@ -175,7 +178,7 @@ static void add_file(void *context, size_t index, struct fc_file *file,
                                        layout_count(inventory->paths.count, "file").text)
                              .text);
     if (file && describe(file, &description, &error) &&
-        (promises_arrays(path) || strcmp(field_text(description, "format"), "unknown") != 0))
+        (has_array_extension(path) || strcmp(field_text(description, "format"), "unknown") != 0))
         failure = &error;
     if (failure)
         output_fail_file(inventory->result, path, failure->code, failure->text);
@@ -266,7 +269,7 @@ int verb_info(const struct command *command)
     struct fc_file *file;
     struct fc_error error;
 
-    /* Opening would wait for a daemon that is not there. */
+    /* Check for a daemon first, because fc_open() would wait for one. */
     int status = remote_status(&reply);
     if (status)
         return status;

@@ -12,13 +12,13 @@
 #include "daemon/base/alloc.h"
 #include "tools/featurectl/base/output.h"
 
-/* Slurm and torchrun warn of preemption with the user signals. */
+/* Slurm and torchrun send SIGUSR1 or SIGUSR2 to warn of preemption. */
 static const int awaited[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
 
-/* If exec fails, its errno goes down `failure`, which otherwise closes unwritten. */
-static _Noreturn void become(char **argv, const sigset_t *mask, int failure)
+/* If exec fails, its errno is written to the pipe `failure`. Otherwise exec closes the pipe. */
+static _Noreturn void exec_command(char **argv, const sigset_t *mask, int failure)
 {
-    /* SIGKILL is the one signal that we cannot pass on ourselves. */
+    /* We cannot forward SIGKILL, so ask the kernel to kill the child when we die. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, mask, NULL);
     if (output_is_json())
@@ -30,8 +30,9 @@ static _Noreturn void become(char **argv, const sigset_t *mask, int failure)
 }
 
 /*
- * A terminal signals the whole foreground group, so the child has those already, and a second
- * Ctrl-C would cut short its handling of the first. A hang-up goes to the session's leader alone.
+ * A terminal sends its signals to the whole foreground process group, so the child already has
+ * them. Forwarding Ctrl-C would interrupt the child's handler for the first one. The exception is a
+ * hang-up, which only the session leader gets.
  */
 static bool reached_only_us(const siginfo_t *signal)
 {
@@ -66,7 +67,7 @@ static int spawn(const struct string_list *arguments, const sigset_t *mask, pid_
     memcpy(argv, arguments->items, arguments->count * sizeof *argv);
     *child = fork();
     if (*child == 0)
-        become(argv, mask, failure[1]);
+        exec_command(argv, mask, failure[1]);
 
     int cause = *child < 0 ? errno : 0;
     close(failure[1]);
@@ -86,7 +87,10 @@ int child_run(const struct string_list *arguments, bool *started)
     sigemptyset(&signals);
     for (size_t i = 0; i < sizeof awaited / sizeof *awaited; i++)
         sigaddset(&signals, awaited[i]);
-    /* They stay blocked afterwards, so that a late one cannot cost the report or the clean-up. */
+    /*
+     * The signals stay blocked after the child ends, so that a late one cannot stop the summary or
+     * the clean-up.
+     */
     sigprocmask(SIG_BLOCK, &signals, &before);
     signal(SIGCHLD, SIG_DFL);
 

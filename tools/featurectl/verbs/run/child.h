@@ -1,4 +1,4 @@
-/* Running a command as if it had taken our place: it gets our signals, and we take its status. */
+/* Runs a command as a child process, forwards signals to it, and returns its exit status. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,8 +1,8 @@
 /*
- * run. Python imports `sitecustomize` as it starts, so a directory with ours in it, first on
- * PYTHONPATH, reaches every interpreter under the command. FEATURECACHE_RUN tells each what to
- * patch and where to append its report. The cache is only ever a help: whatever goes wrong with
- * the daemon, the command runs.
+ * run. Python imports `sitecustomize` when it starts. So we put a directory with our own module of
+ * that name first on PYTHONPATH, and every interpreter under the command loads it. FEATURECACHE_RUN
+ * tells each one which paths to patch and where to append its report. The command runs even if the
+ * daemon cannot be reached.
  */
 #include <errno.h>
 #include <ftw.h>
@@ -25,7 +25,7 @@ __asm__(".pushsection .rodata\n"
         ".byte 0\n"
         ".popsection");
 
-/* Starts a warm, or a pin that ends when we do. Returns an exit status. */
+/* Starts a warm, or a pin that lasts until this process exits. Returns an exit status. */
 static int start_fetch(const char *path, bool pin, json_t **job)
 {
     json_auto_t *request = json_pack("{ss s[s] sb sb}", "verb", "warm", "targets", path, "pin", pin,
@@ -127,7 +127,10 @@ static int remove_entry(const char *path, const struct stat *stat, int kind, str
 
 static int run_patched(const struct command *command, json_t *settings)
 {
-    /* PYTHONPATH has no way to spell a colon, and the command may change directory. */
+    /*
+     * The directory must be absolute, because the command may change directory. It must not contain
+     * a colon, which separates the entries of PYTHONPATH.
+     */
     const char *base = getenv("TMPDIR");
     char *directory = alloc_printf("%s/featurecache-run-XXXXXX",
                                    base && *base == '/' && !strchr(base, ':') ? base : P_tmpdir);

@@ -1,5 +1,6 @@
 /*
- * The closing words of `run`. Each Python process appends lines to one file, and this sums them:
+ * The summary that `run` prints at the end. Each Python process appends JSON lines to one file, and
+ * this adds them up:
  *
  *   {"served": N}    {"passed": N, "reason": "...", "example": "path"}    {"problem": "..."}
  */

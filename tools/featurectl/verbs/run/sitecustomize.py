@@ -1,6 +1,6 @@
 """Switches featurecache.patch() on in each Python process under `featurectl run`.
 
-Any Python 3 may run this, with or without the package, so it asks little of the language.
+Any Python 3 may run this, with or without the package, so it uses no recent syntax.
 """
 
 import importlib
@@ -37,7 +37,7 @@ def _patch(run: str) -> None:
 
 
 def _run_hidden_sitecustomize() -> None:
-    """Imports the one that Python would have found without this one, and gives it the name."""
+    """Imports the sitecustomize that this one hides, which then replaces it in sys.modules."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     this = sys.modules.pop(__name__)
@@ -51,6 +51,6 @@ def _run_hidden_sitecustomize() -> None:
 try:
     _run_hidden_sitecustomize()  # first, since it may be what puts the package on the path
 finally:
-    # Taken once: under a run within a run, two copies of this file are on the path.
+    # Patch only once. If one `run` starts another, two copies of this file are on the path.
     if "FEATURECACHE_RUN" in os.environ and "featurecache._patch" not in sys.modules:
         _patch(os.environ["FEATURECACHE_RUN"])
