@@ -21,31 +21,14 @@ from typing import Any
 
 from featurecache._patch_hooks import Function, Hooks
 from featurecache._patch_report import Report
-from featurecache._patch_scope import Roots, Writes
-
-NEEDS_ORIGINAL = "its content needs the original"
-WRITTEN = "written by this process"
-
-
-class Declined(Exception):
-    """The cache cannot stand in for this call. The argument says why."""
-
-
-class _State:
-    def __init__(self) -> None:
-        self.roots: Roots | None = None  # None while nothing is patched
-        self.check = False
-        self.writes = Writes()
-        self.refused: set[str] = set()  # files that the daemon could not parse
-        self.report: Report | None = None
-        self.loads: Any = None  # _patch_loads, once imported; False if it cannot be
+from featurecache._patch_scope import Roots
+from featurecache._patch_state import NEEDS_ORIGINAL, WRITTEN, Declined, state
 
 
 class _Thread(threading.local):
     counting = False  # loaders call each other, and only the outermost call counts
 
 
-state = _State()
 _thread = _Thread()
 
 

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from featurecache import _core
 from featurecache._load import Makers, TorchMakers
-from featurecache._patch import NEEDS_ORIGINAL, WRITTEN, Declined, state
+from featurecache._patch_state import NEEDS_ORIGINAL, WRITTEN, Declined, state
 
 T = TypeVar("T")
 

@@ -1,0 +1,28 @@
+"""What _patch and _patch_loads share: the settings of patch(), and how a load is declined."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from featurecache._patch_report import Report
+from featurecache._patch_scope import Roots, Writes
+
+NEEDS_ORIGINAL = "its content needs the original"
+WRITTEN = "written by this process"
+
+
+class Declined(Exception):
+    """The cache cannot serve this call, so the original must. The argument says why."""
+
+
+class _State:
+    def __init__(self) -> None:
+        self.roots: Roots | None = None  # None while nothing is patched
+        self.check = False
+        self.writes = Writes()
+        self.refused: set[str] = set()  # files that the daemon could not parse
+        self.report: Report | None = None
+        self.loads: Any = None  # _patch_loads, once imported; False if it cannot be
+
+
+state = _State()
