@@ -1,3 +1,4 @@
+add_subdirectory(common)
 add_subdirectory(base)
 add_subdirectory(source)
 add_subdirectory(format)
@@ -5,9 +6,6 @@ add_subdirectory(arena)
 add_subdirectory(cache)
 add_subdirectory(server)
 
-add_library(daemon_settings STATIC config.c setting.c settings.c)
-target_link_libraries(daemon_settings PUBLIC daemon_base PRIVATE daemon_source PkgConfig::jansson)
-
 add_executable(featurecached main.c)
-target_link_libraries(featurecached PRIVATE daemon_server daemon_settings)
+target_link_libraries(featurecached PRIVATE daemon_server)
 install(TARGETS featurecached COMPONENT programs)

@@ -9,9 +9,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/client.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/metrics.h"
 #include "daemon/server/server.h"

@@ -8,9 +8,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/base/pool.h"
+#include "daemon/common/alloc.h"
 #include "proto/clock.h"
 #include "proto/index.h"
 

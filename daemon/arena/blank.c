@@ -5,8 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
+#include "daemon/common/alloc.h"
 
 enum { MAX_NUMA_NODES = 1024 };
 

@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "daemon/arena/disk_ledger.h"
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/common/alloc.h"
 #include "proto/clock.h"
 #include "proto/units.h"
 

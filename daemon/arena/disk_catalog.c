@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "daemon/arena/checksum.h"
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/clock.h"
 
 #define PREFIX "featurecache-"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/statvfs.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/clock.h"
 
 static const int64_t IDLE_NS = 3600 * 1000000000LL;

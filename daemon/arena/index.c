@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 enum {
     FIRST_SLOT_COUNT = 4096,

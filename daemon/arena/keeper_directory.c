@@ -15,8 +15,8 @@
 #include <unistd.h>
 
 #include "daemon/arena/keeper.h"
-#include "daemon/base/alloc.h"
 #include "daemon/base/list.h"
+#include "daemon/common/alloc.h"
 
 static const char STATE[] = "featurecache-state";
 static const char NEW_STATE[] = "featurecache-state.new";

@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "daemon/arena/keeper.h"
-#include "daemon/base/alloc.h"
 #include "daemon/base/list.h"
 #include "daemon/base/log.h"
+#include "daemon/common/alloc.h"
 
 #define STATE_PREFIX "featurecache-state-"
 

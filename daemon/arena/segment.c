@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "daemon/arena/blank.h"
-#include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
+#include "daemon/common/alloc.h"
 #include "proto/table.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/text.h"
 
 static const char *label(int priority)

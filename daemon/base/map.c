@@ -5,7 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 uint64_t map_hash(const void *key, size_t size, uint64_t seed)
 {

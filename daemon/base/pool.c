@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/cpus.h"
 
 /* Enough that the loop takes a CPU from a worker at once. On Linux, each thread has its own. */

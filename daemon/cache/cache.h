@@ -15,7 +15,7 @@
 #include "daemon/base/heap.h"
 #include "daemon/base/map.h"
 #include "daemon/cache/pace.h"
-#include "daemon/settings.h"
+#include "daemon/common/settings.h"
 #include "proto/index.h"
 
 /* Bucket i counts reads from a source that took at most LATENCY_BASE * 2^i; the last, the rest. */

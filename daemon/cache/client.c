@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 /* A report is a hint. This keeps a wild one from overflowing the sum. */
 static const uint64_t MAX_NEW_HITS = 1ULL << 36;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 enum { PIECE_SIZE = 1 << 20 };
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/client.h"
+#include "daemon/common/alloc.h"
 
 enum {
     MAX_ROOTS = 64, /* past this, their common directory stands for them */

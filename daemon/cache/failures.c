@@ -1,6 +1,6 @@
 #include "daemon/cache/failures.h"
 
-#include "daemon/base/json.h"
+#include "daemon/common/json.h"
 #include "proto/error.h"
 
 enum { MAX_NAMED = 1000 };

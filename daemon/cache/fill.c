@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "daemon/arena/disk.h"
-#include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/lane.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/spill.h"
 #include "daemon/cache/suspect.h"
+#include "daemon/common/alloc.h"
 
 static struct cache *cache_of(const struct fill *fill)
 {

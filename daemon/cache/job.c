@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/json.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 
 enum { MAX_RUNNING_PER_USER = 1024 };
 

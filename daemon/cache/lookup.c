@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/sweep.h"
+#include "daemon/common/alloc.h"
 
 int lookup_failure(const struct source_entry *entry, const char **reason)
 {

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/share.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/sweep.h"
+#include "daemon/common/alloc.h"
 
 static uint64_t hash_for(const struct principal *principal, const char *path, size_t length)
 {

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "daemon/arena/segment.h"
-#include "daemon/base/alloc.h"
-#include "daemon/base/json.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/room.h"
 #include "daemon/cache/warm.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 #include "proto/units.h"
 
 static const double CHECK_SECONDS = 0.5;

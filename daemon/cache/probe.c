@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/fetch.h"
 #include "daemon/cache/parse.h"
 #include "daemon/cache/transit.h"
+#include "daemon/common/alloc.h"
 
 enum {
     HEAD_SIZE = 512,

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/lane.h"
+#include "daemon/common/alloc.h"
 
 struct survivor {
     struct repack *repack;

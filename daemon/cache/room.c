@@ -1,9 +1,9 @@
 #include "daemon/cache/room.h"
 
-#include "daemon/base/host.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/repack.h"
+#include "daemon/common/host.h"
 #include "proto/units.h"
 
 /* A miss spares a dataset that has paused, for a checkpoint say. A warm was asked for by name. */

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/json.h"
 #include "daemon/cache/name.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 
 static void add_key(struct selection *selection, struct target *target, const char *text)
 {

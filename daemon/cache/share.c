@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/repack.h"
+#include "daemon/common/alloc.h"
 
 /* A dataset with many shelves closes one early only if it is this quiet, or they would be tiny. */
 enum { FEW_SHELVES = 64 };

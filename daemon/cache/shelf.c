@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/repack.h"
 #include "daemon/cache/share.h"
+#include "daemon/common/alloc.h"
 
 enum {
     MIN_LIMIT = 2 << 20,

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/fetch.h"
 #include "daemon/cache/suspect.h"
+#include "daemon/common/alloc.h"
 
 enum {
     MAX_SPILLS = 32,

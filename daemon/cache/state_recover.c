@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/state.h"
 #include "daemon/cache/suspect.h"
 #include "daemon/cache/warm.h"
+#include "daemon/common/alloc.h"
 #include "proto/table.h"
 #include "proto/units.h"
 

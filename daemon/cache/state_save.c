@@ -1,12 +1,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/json.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/pin.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/state.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 
 /* The time between saves, as a multiple of the time that one takes. */
 static const double SAVE_SPACING = 50;

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/compare.h"
+#include "daemon/common/alloc.h"
 
 enum {
     FRESH_SECONDS = 2,

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/fetch.h"
+#include "daemon/common/alloc.h"
 
 enum { PIECE_SIZE = 8 << 20 };
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/lookup.h"
 #include "daemon/cache/name.h"
+#include "daemon/common/alloc.h"
 
 enum {
     MAX_ACTIVE = 16,

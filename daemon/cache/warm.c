@@ -5,8 +5,6 @@
 #include <string.h>
 
 #include "daemon/arena/disk.h"
-#include "daemon/base/alloc.h"
-#include "daemon/base/json.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/name.h"
@@ -14,6 +12,8 @@
 #include "daemon/cache/state.h"
 #include "daemon/cache/walk.h"
 #include "daemon/cache/warm_options.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 
 enum {
     WINDOW_FILES = 1024,

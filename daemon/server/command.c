@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/state.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 
 /* A request larger than this is parsed on a worker. */

@@ -1,9 +1,9 @@
 /* A control request on its way through a verb (docs/protocol.md). */
 #pragma once
 
-#include "daemon/base/json.h"
 #include "daemon/cache/failures.h"
 #include "daemon/cache/job.h"
+#include "daemon/common/json.h"
 #include "daemon/server/peer.h"
 
 struct command {

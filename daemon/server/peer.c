@@ -12,8 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/pin.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/server.h"
 

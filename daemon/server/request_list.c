@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "daemon/arena/disk.h"
-#include "daemon/base/alloc.h"
 #include "daemon/cache/name.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 
 struct listing {

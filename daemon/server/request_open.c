@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/fill.h"
 #include "daemon/cache/lookup.h"
 #include "daemon/cache/probe.h"
 #include "daemon/cache/share.h"
 #include "daemon/cache/state.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "proto/table.h"
 

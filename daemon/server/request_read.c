@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/fetch.h"
 #include "daemon/cache/fill.h"
 #include "daemon/cache/lookup.h"
 #include "daemon/cache/transit.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "proto/buffer.h"
 

@@ -9,10 +9,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/job.h"
 #include "daemon/cache/transit.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/peer.h"
 #include "proto/units.h"
 

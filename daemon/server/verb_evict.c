@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "daemon/arena/disk.h"
-#include "daemon/base/alloc.h"
 #include "daemon/cache/pin.h"
 #include "daemon/cache/repack.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 #include "daemon/server/server.h"
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/warm.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
 static const double MAX_WAIT_SECONDS = 30;

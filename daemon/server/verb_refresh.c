@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/pin.h"
 #include "daemon/cache/suspect.h"
 #include "daemon/cache/sweep.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
 enum { MAX_IN_FLIGHT = 32 };

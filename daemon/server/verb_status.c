@@ -1,7 +1,7 @@
 /* The node at a glance. Another user's dataset is shown only if the caller may read its roots. */
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 #include "daemon/server/status.h"
 

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/cache/compare.h"
 #include "daemon/cache/name.h"
+#include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
 enum { MAX_IN_FLIGHT = 32 };

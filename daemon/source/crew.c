@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/common/alloc.h"
 
 enum { IDLE_SECONDS = 30 };
 

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/credentials.h"
 #include "daemon/source/crew.h"
 #include "daemon/source/kernel.h"

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/common/alloc.h"
 
 void health_init(struct health *health, const char *name)
 {

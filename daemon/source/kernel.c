@@ -12,8 +12,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/ring.h"
+#include "daemon/common/alloc.h"
 
 enum { LEASE_PAUSE_US = 10000 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/base/map.h"
+#include "daemon/common/source_spec.h"
 #include "daemon/source/source.h"
-#include "daemon/source/spec.h"
 
 enum mount_class {
     MOUNT_REMOTE, /* anything not known to be one of the others */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 bool node_is_version(const struct node *node, const struct file_version *version)
 {

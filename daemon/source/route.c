@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/directory.h"
 #include "daemon/source/nfs/backend.h"
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/crew.h"
 #include "proto/clock.h"
 #include "proto/path.h"
@@ -15,7 +15,7 @@
 static const double SEEK_SECONDS = 1;
 
 struct prefix {
-    struct spec spec;
+    struct source_spec spec;
     char *real;         /* with links resolved, once that has worked */
     struct source *url; /* NULL for a directory */
     struct seek *seek;
@@ -295,7 +295,7 @@ void router_stop(struct router *router)
 static int add_prefix(struct router *router, const char *text, struct error *error)
 {
     struct prefix *prefix = &router->prefixes[router->prefix_count];
-    int status = spec_parse(text, &prefix->spec, error);
+    int status = source_spec_parse(text, &prefix->spec, error);
 
     if (status)
         return status;
@@ -305,7 +305,7 @@ static int add_prefix(struct router *router, const char *text, struct error *err
             continue;
         if (other->url || prefix->spec.export.host)
             return error_set(error, -EINVAL, "two sources have the prefix %s", other->spec.prefix);
-        spec_clear(&router->prefixes[--router->prefix_count].spec);
+        source_spec_clear(&router->prefixes[--router->prefix_count].spec);
         return 0;
     }
     if (prefix->spec.export.host) {
@@ -359,7 +359,7 @@ void router_free(struct router *router)
         free(slot);
     }
     for (size_t i = 0; i < router->prefix_count; i++) {
-        spec_clear(&router->prefixes[i].spec);
+        source_spec_clear(&router->prefixes[i].spec);
         free(router->prefixes[i].real);
     }
     if (router->mount_watch >= 0)

@@ -114,9 +114,6 @@ struct sources_options {
 
 struct sources;
 
-/* Judges a spec by its text alone. */
-int source_spec_check(const char *spec, struct error *error);
-
 /* Does not wait for any server. */
 int sources_new(struct event_base *loop, struct inbox *inbox, const struct sources_options *options,
                 struct sources **sources, struct error *error);

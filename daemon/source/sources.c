@@ -7,8 +7,8 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/base/ring.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/source.h"
 #include "daemon/source/walk.h"
 

@@ -1,7 +1,7 @@
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
-#include "daemon/base/host.h"
+#include "daemon/common/host.h"
 #include "tests/c/scratch.h"
 #include "tests/c/suite.h"
 

@@ -1,7 +1,7 @@
 #include <errno.h>
 
-#include "daemon/base/host.h"
-#include "daemon/settings.h"
+#include "daemon/common/host.h"
+#include "daemon/common/settings.h"
 #include "proto/wire.h"
 #include "tests/c/scratch.h"
 #include "tests/c/suite.h"

@@ -1,7 +1,7 @@
 /* What the sources layer makes of text: specs, URLs and mountinfo. */
 #include <errno.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/mounts.h"
 #include "tests/c/suite.h"
 
@@ -20,16 +20,16 @@ static const struct {
 
 START_TEST(specs_are_read)
 {
-    struct spec spec;
+    struct source_spec spec;
     struct error error;
 
-    ck_assert_int_eq(spec_parse(specs[_i].text, &spec, &error), 0);
+    ck_assert_int_eq(source_spec_parse(specs[_i].text, &spec, &error), 0);
     ck_assert_str_eq(spec.prefix, specs[_i].prefix);
     ck_assert_pstr_eq(spec.export.host, specs[_i].host);
     ck_assert_pstr_eq(spec.export.path, specs[_i].path);
     ck_assert_int_eq(spec.export.nfs_port, specs[_i].nfs_port);
     ck_assert_int_eq(spec.export.mount_port, specs[_i].mount_port);
-    spec_clear(&spec);
+    source_spec_clear(&spec);
 }
 END_TEST
 

@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/source.h"
 #include "tests/c/sandbox.h"
 #include "tests/c/scratch.h"

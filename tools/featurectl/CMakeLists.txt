@@ -7,7 +7,7 @@ add_executable(featurectl
   verbs/run/child.c verbs/run/run.c verbs/run/run_summary.c
   remote/file_tree.c remote/job.c remote/remote.c
   base/field.c base/layout.c base/output.c base/string_list.c)
-target_link_libraries(featurectl PRIVATE featurecache_static daemon_settings PkgConfig::jansson)
+target_link_libraries(featurectl PRIVATE featurecache_static daemon_common PkgConfig::jansson)
 
 set(sitecustomize ${CMAKE_CURRENT_SOURCE_DIR}/verbs/run/sitecustomize.py)
 set_source_files_properties(verbs/run/run.c PROPERTIES OBJECT_DEPENDS ${sitecustomize}

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 enum {
     MOST_RESTARTS = 8 /* of a find or a listing whose subject keeps changing */

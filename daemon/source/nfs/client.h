@@ -5,10 +5,10 @@
  */
 #pragma once
 
+#include "daemon/common/source_spec.h"
 #include "daemon/source/health.h"
 #include "daemon/source/nfs/call.h"
 #include "daemon/source/runner.h"
-#include "daemon/source/spec.h"
 
 enum {
     NFS_THREADS = 5 /* the first carries no reads */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "daemon/source/nfs/compat.h"
 #include "proto/clock.h"
 

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 enum {
     PORTMAPPER_PORT = 111,

@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "daemon/common/source_spec.h"
 #include "daemon/source/crew.h"
 #include "daemon/source/nfs/connection.h"
-#include "daemon/source/spec.h"
 
 enum { HANDSHAKE_MOST_ADDRESSES = 4 };
 

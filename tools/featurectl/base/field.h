@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "daemon/base/json.h"
+#include "daemon/common/json.h"
 
 uint64_t field_count(const json_t *object, const char *key);
 double field_real(const json_t *object, const char *key);

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/text.h"
 #include "proto/units.h"
 

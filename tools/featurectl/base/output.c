@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/text.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/layout.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/path.h"
 
 void string_list_add(struct string_list *list, char *string)

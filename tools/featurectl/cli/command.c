@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/error.h"
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/cli/help.h"

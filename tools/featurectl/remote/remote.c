@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/json.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 #include "proto/clock.h"
 #include "proto/units.h"
 #include "tools/featurectl/base/output.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/path.h"
 #include "proto/units.h"
 #include "tools/featurectl/base/field.h"

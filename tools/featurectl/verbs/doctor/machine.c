@@ -9,8 +9,8 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/host.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/host.h"
 #include "proto/cpus.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/verbs/doctor/probe.h"

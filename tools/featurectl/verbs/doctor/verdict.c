@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "daemon/settings.h"
+#include "daemon/common/settings.h"
 #include "proto/clock.h"
 #include "proto/units.h"
 #include "tools/featurectl/base/field.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "tools/featurectl/base/field.h"
 
 /*

@@ -6,7 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/units.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/layout.h"

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "tools/featurectl/base/output.h"
 
 /* Slurm and torchrun send SIGUSR1 or SIGUSR2 to warn of preemption. */

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/remote/job.h"

@@ -3,7 +3,7 @@
  * its own limit. Only the file LRU lists count as reclaimable: the "cache" and "file" figures
  * include shared memory, which is what the arena is made of.
  */
-#include "daemon/base/host.h"
+#include "daemon/common/host.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +13,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/path.h"
 
 enum { TEXT_SIZE = 8192 };

@@ -3,7 +3,7 @@
  * file, the environment and the flags are applied in that order, each replacing what came before,
  * so a bad value is found even where something overrides it.
  */
-#include "daemon/settings.h"
+#include "daemon/common/settings.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -15,10 +15,10 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/host.h"
-#include "daemon/config.h"
-#include "daemon/setting.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/config.h"
+#include "daemon/common/host.h"
+#include "daemon/common/setting.h"
 #include "proto/wire.h"
 
 #define SYSTEM_CONFIG "/etc/featurecache/featurecache.json"

@@ -1,7 +1,7 @@
 /* One row of the table in settings.c, and how each kind of value is read from text. */
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/common/settings.h"
 
 enum setting_kind {
     SETTING_SIZE,        /* uint64_t */

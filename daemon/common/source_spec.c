@@ -1,13 +1,13 @@
-#include "daemon/source/spec.h"
+#include "daemon/common/source_spec.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/source/source.h"
+#include "daemon/common/alloc.h"
 #include "proto/path.h"
 
 enum {
@@ -119,7 +119,7 @@ static char *find_separator(char *text)
     return NULL;
 }
 
-static int parse(struct spec *spec, struct error *error)
+static int parse(struct source_spec *spec, struct error *error)
 {
     char *separator = find_separator(spec->prefix);
 
@@ -144,12 +144,12 @@ static int parse(struct spec *spec, struct error *error)
     return 0;
 }
 
-int spec_parse(const char *text, struct spec *spec, struct error *error)
+int source_spec_parse(const char *text, struct source_spec *spec, struct error *error)
 {
-    *spec = (struct spec){.prefix = alloc_string(text)};
+    *spec = (struct source_spec){.prefix = alloc_string(text)};
     if (parse(spec, error) == 0)
         return 0;
-    spec_clear(spec);
+    source_spec_clear(spec);
     return error_set(error, error->code, "source '%.400s': %s", text, error->text);
 }
 
@@ -161,7 +161,7 @@ void nfs_export_clear(struct nfs_export *export)
     *export = (struct nfs_export){0};
 }
 
-void spec_clear(struct spec *spec)
+void source_spec_clear(struct source_spec *spec)
 {
     free(spec->prefix);
     spec->prefix = NULL;
@@ -170,9 +170,9 @@ void spec_clear(struct spec *spec)
 
 int source_spec_check(const char *spec, struct error *error)
 {
-    struct spec parsed;
-    int status = spec_parse(spec, &parsed, error);
+    struct source_spec parsed;
+    int status = source_spec_parse(spec, &parsed, error);
 
-    spec_clear(&parsed);
+    source_spec_clear(&parsed);
     return status;
 }

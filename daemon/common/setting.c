@@ -1,4 +1,4 @@
-#include "daemon/setting.h"
+#include "daemon/common/setting.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -6,9 +6,9 @@
 #include <strings.h>
 #include <sys/un.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/base/host.h"
-#include "daemon/source/source.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/host.h"
+#include "daemon/common/source_spec.h"
 #include "proto/path.h"
 #include "proto/units.h"
 

@@ -1,8 +1,8 @@
-#include "daemon/base/json.h"
+#include "daemon/common/json.h"
 
 #include <stdlib.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 #include "proto/text.h"
 
 json_t *json_build(const char *format, ...)

@@ -1,4 +1,4 @@
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -17,10 +17,13 @@ struct nfs_export {
 
 void nfs_export_clear(struct nfs_export *export);
 
-struct spec {
+struct source_spec {
     char *prefix; /* in normal form */
     struct nfs_export export;
 };
 
-int spec_parse(const char *text, struct spec *spec, struct error *error);
-void spec_clear(struct spec *spec);
+int source_spec_parse(const char *text, struct source_spec *spec, struct error *error);
+void source_spec_clear(struct source_spec *spec);
+
+/* Checks only the text. It contacts no server and looks at no directory. */
+int source_spec_check(const char *spec, struct error *error);

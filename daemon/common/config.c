@@ -1,4 +1,4 @@
-#include "daemon/config.h"
+#include "daemon/common/config.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#include "daemon/common/alloc.h"
 
 enum {
     CONFIG_VERSION = 1,
