@@ -3,6 +3,7 @@ add_subdirectory(base)
 add_subdirectory(source)
 add_subdirectory(format)
 add_subdirectory(arena)
+add_subdirectory(disk)
 add_subdirectory(cache)
 add_subdirectory(server)
 

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "daemon/arena/blank.h"
-#include "daemon/arena/disk.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/job.h"
@@ -19,6 +18,7 @@
 #include "daemon/cache/suspect.h"
 #include "daemon/cache/sweep.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
 
 static const struct timeval TICK = {.tv_usec = 100000};
 static const double SCAN_SECONDS = 1;

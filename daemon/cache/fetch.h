@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "daemon/arena/disk.h"
 #include "daemon/cache/file.h"
+#include "daemon/disk/disk.h"
 
 struct fetch {
     const struct ticket *ticket;

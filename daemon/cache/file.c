@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/arena/disk.h"
 #include "daemon/cache/fill.h"
 #include "daemon/cache/name.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
 #include "proto/table.h"
 
 /* What a plain array's table takes, which is the guess until a file has been parsed. */

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/arena/disk.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/lane.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/spill.h"
 #include "daemon/cache/suspect.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
 
 static struct cache *cache_of(const struct fill *fill)
 {

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/arena/disk.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/name.h"
@@ -14,6 +13,7 @@
 #include "daemon/cache/warm_options.h"
 #include "daemon/common/alloc.h"
 #include "daemon/common/json.h"
+#include "daemon/disk/disk.h"
 
 enum {
     WINDOW_FILES = 1024,

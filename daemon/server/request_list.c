@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/arena/disk.h"
 #include "daemon/cache/name.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
 #include "daemon/server/requests.h"
 
 struct listing {

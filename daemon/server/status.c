@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "daemon/arena/disk.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/sweep.h"
+#include "daemon/disk/disk.h"
 
 static json_t *describe_memory(const struct cache *cache)
 {

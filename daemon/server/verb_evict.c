@@ -3,10 +3,10 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-#include "daemon/arena/disk.h"
 #include "daemon/cache/pin.h"
 #include "daemon/cache/repack.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
 #include "daemon/server/command.h"
 #include "daemon/server/server.h"
 

@@ -6,8 +6,8 @@
 #include <sys/mount.h>
 #include <sys/statvfs.h>
 
-#include "daemon/arena/disk.h"
-#include "daemon/arena/disk_catalog.h"
+#include "daemon/disk/disk.h"
+#include "daemon/disk/disk_catalog.h"
 #include "tests/c/sandbox.h"
 #include "tests/c/scratch.h"
 #include "tests/c/suite.h"

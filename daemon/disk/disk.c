@@ -1,11 +1,11 @@
 /*
- * The loop thread keeps the ledger. Workers do all that touches the disk: readers in one pool, so
- * that a row never queues behind a write, and writers in another.
+ * The loop thread keeps the inventory. Workers do all that touches the disk: readers in one pool,
+ * so that a row never queues behind a write, and writers in another.
  *
  * A copy's serial number is never reused, so a deletion that is still queued cannot hit a later
  * copy of the same file, and a read that fails cannot condemn one.
  */
-#include "daemon/arena/disk.h"
+#include "daemon/disk/disk.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -13,9 +13,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "daemon/arena/disk_ledger.h"
 #include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/disk_inventory.h"
 #include "proto/clock.h"
 #include "proto/units.h"
 
@@ -32,7 +32,7 @@ struct disk {
     struct inbox *inbox;
     struct pool *readers;
     struct pool *writers;
-    struct disk_ledger ledger;
+    struct disk_inventory inventory;
     uint64_t read_bytes;
     uint64_t damaged;
 
@@ -92,7 +92,7 @@ static void turn_off(struct disk *disk, int status, const char *action)
 
 bool disk_has(const struct disk *disk, const struct file_version *version)
 {
-    return disk && !disk->off && disk_ledger_find(&disk->ledger, version);
+    return disk && !disk->off && disk_inventory_find(&disk->inventory, version);
 }
 
 static void read_file(struct task *task)
@@ -100,19 +100,19 @@ static void read_file(struct task *task)
     struct reading *reading = container_of(task, struct reading, task);
     struct disk_read *request = reading->request;
 
-    request->status = disk_file_read(reading->disk->ledger.directory, &reading->file,
+    request->status = disk_file_read(reading->disk->inventory.directory, &reading->file,
                                      request->offset, request->length, request->buffer);
 }
 
 static void judge_read(struct disk *disk, const struct disk_file *file, int status)
 {
-    struct disk_entry *entry = disk_ledger_find(&disk->ledger, &file->version);
+    struct disk_entry *entry = disk_inventory_find(&disk->inventory, &file->version);
 
     if (is_shortage(status) || !entry || entry->file.serial != file->serial)
         return;
     log_warning("the disk copy of %s is dropped: %s", entry->path,
                 status == -EBADMSG ? "it is damaged" : strerror(-status));
-    disk_ledger_drop(&disk->ledger, entry);
+    disk_inventory_drop(&disk->inventory, entry);
     if (status == -EBADMSG)
         disk->damaged++;
     else if (status != -ENOENT && ++disk->failed_reads >= MOST_FAILED_READS)
@@ -138,7 +138,7 @@ static void finish_read(struct task *task)
 void disk_read(struct disk *disk, struct disk_read *request)
 {
     struct reading *reading = alloc_one(struct reading);
-    struct disk_entry *entry = disk_ledger_find(&disk->ledger, request->version);
+    struct disk_entry *entry = disk_inventory_find(&disk->inventory, request->version);
     uint64_t size = request->version->size;
 
     *reading = (struct reading){{.run = read_file, .done = finish_read}, disk, request, {0}};
@@ -148,7 +148,7 @@ void disk_read(struct disk *disk, struct disk_read *request)
         return;
     }
     reading->file = entry->file;
-    disk_ledger_touch(&disk->ledger, entry);
+    disk_inventory_touch(&disk->inventory, entry);
     pool_submit_as(disk->readers, &reading->task, request->is_bulk);
 }
 
@@ -160,7 +160,7 @@ struct disk_copy *disk_copy_begin(struct disk *disk, const struct file_version *
     if (!disk || disk->off || clock_now() < disk->paused_until)
         return NULL;
 
-    struct disk_entry *entry = disk_ledger_admit(&disk->ledger, version, path, owner);
+    struct disk_entry *entry = disk_inventory_admit(&disk->inventory, version, path, owner);
     if (!entry)
         return NULL;
 
@@ -174,12 +174,12 @@ static void write_piece(struct task *task)
 {
     struct disk_copy *copy = container_of(task, struct disk_copy, task);
     const struct disk_file *file = &copy->entry->file;
-    int directory = copy->disk->ledger.directory;
+    int directory = copy->disk->inventory.directory;
 
     if (!copy->created) {
         copy->status = disk_file_create(directory, file);
         copy->created = true;
-        disk_ledger_settle(&copy->disk->ledger, copy->entry);
+        disk_inventory_settle(&copy->disk->inventory, copy->entry);
     }
     if (!copy->status)
         copy->status = disk_file_append(directory, file, &copy->progress, copy->request->bytes,
@@ -200,8 +200,8 @@ static void finish_piece(struct task *task)
         if (!is_shortage(copy->status) && copy->status != -EFBIG)
             turn_off(disk, copy->status, "write a copy");
     } else if (copy->progress.written == copy->entry->file.version.size) {
-        disk_ledger_publish(&disk->ledger, copy->entry);
-        disk_ledger_touch(&disk->ledger, copy->entry);
+        disk_inventory_publish(&disk->inventory, copy->entry);
+        disk_inventory_touch(&disk->inventory, copy->entry);
         copy->entry = NULL;
         if (!disk->off && clock_now() >= disk->paused_until)
             disk->fault.code = 0;
@@ -225,8 +225,8 @@ void disk_copy_end(struct disk_copy *copy)
 {
     if (copy && copy->entry) {
         if (!copy->created)
-            disk_ledger_settle(&copy->disk->ledger, copy->entry);
-        disk_ledger_drop(&copy->disk->ledger, copy->entry);
+            disk_inventory_settle(&copy->disk->inventory, copy->entry);
+        disk_inventory_drop(&copy->disk->inventory, copy->entry);
     }
     free(copy);
 }
@@ -234,13 +234,13 @@ void disk_copy_end(struct disk_copy *copy)
 void disk_remove(struct disk *disk, const struct file_version *version)
 {
     if (disk)
-        disk_ledger_drop(&disk->ledger, disk_ledger_find(&disk->ledger, version));
+        disk_inventory_drop(&disk->inventory, disk_inventory_find(&disk->inventory, version));
 }
 
 uint64_t disk_remove_if(struct disk *disk,
                         bool (*chosen)(void *context, const char *path, uid_t owner), void *context)
 {
-    return disk ? disk_ledger_drop_if(&disk->ledger, chosen, context) : 0;
+    return disk ? disk_inventory_drop_if(&disk->inventory, chosen, context) : 0;
 }
 
 /* Opening and closing. */
@@ -249,28 +249,29 @@ static int read_limits(struct disk *disk, const struct disk_options *options, st
 {
     struct statvfs space;
 
-    if (fstatvfs(disk->ledger.directory, &space) != 0)
+    if (fstatvfs(disk->inventory.directory, &space) != 0)
         return error_from_errno(error, "cannot measure %s", options->directory);
 
     uint64_t size = space.f_blocks * space.f_frsize;
-    disk->ledger.capacity = size;
+    disk->inventory.capacity = size;
     if (options->capacity &&
-        units_parse_size(options->capacity, size, &disk->ledger.capacity, error))
+        units_parse_size(options->capacity, size, &disk->inventory.capacity, error))
         return error->code;
-    return options->reserve ? units_parse_size(options->reserve, size, &disk->ledger.reserve, error)
-                            : 0;
+    return options->reserve
+               ? units_parse_size(options->reserve, size, &disk->inventory.reserve, error)
+               : 0;
 }
 
 static int start(struct disk *disk, const struct disk_options *options, struct error *error)
 {
-    disk->ledger.directory = disk_catalog_open(options->directory, error);
-    if (disk->ledger.directory < 0 || read_limits(disk, options, error) ||
+    disk->inventory.directory = disk_catalog_open(options->directory, error);
+    if (disk->inventory.directory < 0 || read_limits(disk, options, error) ||
         pool_new(READERS, disk->inbox, &disk->readers, error) ||
         pool_new(WRITERS, disk->inbox, &disk->writers, error))
         return error->code;
-    disk->ledger.deleters = disk->writers;
+    disk->inventory.deleters = disk->writers;
 
-    int status = disk_ledger_load(&disk->ledger);
+    int status = disk_inventory_load(&disk->inventory);
     if (status)
         error_set(error, status, "cannot read the catalog in %s: %s", options->directory,
                   strerror(-status));
@@ -283,7 +284,7 @@ int disk_open(struct inbox *inbox, const struct disk_options *options, struct di
     struct disk *new = alloc_one(struct disk);
 
     new->inbox = inbox;
-    list_init(&new->ledger.copies);
+    list_init(&new->inventory.copies);
 
     int status = start(new, options, &new->fault);
     new->off = status != 0;
@@ -304,13 +305,13 @@ void disk_close(struct disk *disk)
         return;
     pool_free(disk->readers);
     pool_free(disk->writers);
-    if (disk->ledger.deleters)
+    if (disk->inventory.deleters)
         inbox_drain(disk->inbox);
     if (!disk->off)
-        disk_catalog_rewrite(disk->ledger.directory, &disk->ledger.copies);
-    disk_ledger_clear(&disk->ledger);
-    if (disk->ledger.directory >= 0)
-        close(disk->ledger.directory);
+        disk_catalog_rewrite(disk->inventory.directory, &disk->inventory.copies);
+    disk_inventory_clear(&disk->inventory);
+    if (disk->inventory.directory >= 0)
+        close(disk->inventory.directory);
     free(disk);
 }
 
@@ -320,9 +321,9 @@ struct disk_report disk_report(const struct disk *disk)
         return (struct disk_report){0};
     return (struct disk_report){
         .fault = disk->fault.code ? disk->fault.text : NULL,
-        .capacity = disk->ledger.capacity,
-        .used = disk->ledger.used,
-        .files = disk->ledger.files,
+        .capacity = disk->inventory.capacity,
+        .used = disk->inventory.used,
+        .files = disk->inventory.files,
         .read_bytes = disk->read_bytes,
         .damaged = disk->damaged,
     };

@@ -1,4 +1,4 @@
-#include "daemon/arena/disk_catalog.h"
+#include "daemon/disk/disk_catalog.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/arena/checksum.h"
 #include "daemon/common/alloc.h"
+#include "daemon/disk/checksum.h"
 #include "proto/clock.h"
 
 #define PREFIX "featurecache-"

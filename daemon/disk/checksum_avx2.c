@@ -1,5 +1,5 @@
 /* xxHash picks its vectors when it is compiled, so this file is compiled for AVX2. */
-#include "daemon/arena/checksum.h"
+#include "daemon/disk/checksum.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

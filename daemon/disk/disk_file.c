@@ -1,4 +1,4 @@
-#include "daemon/arena/disk_file.h"
+#include "daemon/disk/disk_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/arena/checksum.h"
 #include "daemon/base/ring.h"
+#include "daemon/disk/checksum.h"
 
 enum {
     WINDOW_SIZE = 8 << 20, /* in flight at once */

@@ -1,4 +1,4 @@
-#include "daemon/arena/checksum.h"
+#include "daemon/disk/checksum.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

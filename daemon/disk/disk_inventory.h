@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "daemon/arena/disk_catalog.h"
 #include "daemon/base/pool.h"
+#include "daemon/disk/disk_catalog.h"
 
-struct disk_ledger {
+struct disk_inventory {
     /* Set once. */
     int directory;
     struct pool *deleters;
@@ -26,29 +26,30 @@ struct disk_ledger {
 };
 
 /* Takes over what an earlier run left, and trims it to the capacity. It blocks. */
-int disk_ledger_load(struct disk_ledger *ledger);
+int disk_inventory_load(struct disk_inventory *inventory);
 
 /* Forgets every copy, and deletes none. */
-void disk_ledger_clear(struct disk_ledger *ledger);
+void disk_inventory_clear(struct disk_inventory *inventory);
 
 /* The whole copy of this version, or NULL. */
-struct disk_entry *disk_ledger_find(const struct disk_ledger *ledger,
-                                    const struct file_version *version);
+struct disk_entry *disk_inventory_find(const struct disk_inventory *inventory,
+                                       const struct file_version *version);
 
-void disk_ledger_touch(struct disk_ledger *ledger, struct disk_entry *entry);
+void disk_inventory_touch(struct disk_inventory *inventory, struct disk_entry *entry);
 
 /* An entry to write, or NULL, as disk_copy_begin() describes. It is then published or dropped. */
-struct disk_entry *disk_ledger_admit(struct disk_ledger *ledger, const struct file_version *version,
-                                     const char *path, uid_t owner);
+struct disk_entry *disk_inventory_admit(struct disk_inventory *inventory,
+                                        const struct file_version *version, const char *path,
+                                        uid_t owner);
 
 /* From any thread, once for each admitted entry: its file has taken its space, or never will. */
-void disk_ledger_settle(struct disk_ledger *ledger, const struct disk_entry *entry);
+void disk_inventory_settle(struct disk_inventory *inventory, const struct disk_entry *entry);
 
-void disk_ledger_publish(struct disk_ledger *ledger, struct disk_entry *entry);
+void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry *entry);
 
 /* Takes NULL. */
-void disk_ledger_drop(struct disk_ledger *ledger, struct disk_entry *entry);
+void disk_inventory_drop(struct disk_inventory *inventory, struct disk_entry *entry);
 
-uint64_t disk_ledger_drop_if(struct disk_ledger *ledger,
-                             bool (*chosen)(void *context, const char *path, uid_t owner),
-                             void *context);
+uint64_t disk_inventory_drop_if(struct disk_inventory *inventory,
+                                bool (*chosen)(void *context, const char *path, uid_t owner),
+                                void *context);

@@ -10,9 +10,9 @@
 
 #include <sys/types.h>
 
-#include "daemon/arena/disk_file.h"
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
+#include "daemon/disk/disk_file.h"
 #include "proto/error.h"
 
 struct disk_entry {

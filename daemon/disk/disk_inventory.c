@@ -1,0 +1,231 @@
+#include "daemon/disk/disk_inventory.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <sys/statvfs.h>
+
+#include "daemon/common/alloc.h"
+#include "proto/clock.h"
+
+static const int64_t IDLE_NS = 3600 * 1000000000LL;
+
+struct deletion {
+    struct task task;
+    struct disk_inventory *inventory;
+    struct list entries;
+};
+
+static int64_t space_of(const struct disk_entry *entry)
+{
+    return (int64_t)disk_file_size(entry->file.version.size);
+}
+
+static uint64_t hash_of(const struct file_id *id)
+{
+    return map_hash(id, sizeof *id, 0);
+}
+
+/* The one whole copy of that file, whatever its version, or one being written of this version. */
+static struct disk_entry *find(const struct disk_inventory *inventory,
+                               const struct file_version *version, bool whole)
+{
+    for (struct map_link *link = map_first(&inventory->by_id, hash_of(&version->id)); link;
+         link = map_next(link)) {
+        struct disk_entry *entry = container_of(link, struct disk_entry, by_id);
+
+        if (entry->whole == whole && file_id_equal(&entry->file.version.id, &version->id) &&
+            (whole || file_version_equal(&entry->file.version, version)))
+            return entry;
+    }
+    return NULL;
+}
+
+struct disk_entry *disk_inventory_find(const struct disk_inventory *inventory,
+                                       const struct file_version *version)
+{
+    struct disk_entry *entry = find(inventory, version, true);
+
+    return entry && file_version_equal(&entry->file.version, version) ? entry : NULL;
+}
+
+static void delete_files(struct task *task)
+{
+    struct deletion *deletion = container_of(task, struct deletion, task);
+
+    for (struct disk_entry *entry;
+         (entry = list_pop(&deletion->entries, struct disk_entry, link));) {
+        disk_file_delete(deletion->inventory->directory, entry->file.serial);
+        deletion->inventory->pending_space -= space_of(entry);
+        free(entry);
+    }
+}
+
+static void free_deletion(struct task *task)
+{
+    free(container_of(task, struct deletion, task));
+}
+
+/* Takes the entries, whose space has been added to `pending_space`. */
+static void delete_later(struct disk_inventory *inventory, struct list *entries)
+{
+    if (list_is_empty(entries))
+        return;
+
+    struct deletion *deletion = alloc_one(struct deletion);
+    deletion->task = (struct task){.run = delete_files, .done = free_deletion};
+    deletion->inventory = inventory;
+    list_init(&deletion->entries);
+    list_splice(&deletion->entries, entries);
+    pool_submit(inventory->deleters, &deletion->task);
+}
+
+static void condemn(struct disk_inventory *inventory, struct disk_entry *entry,
+                    struct list *condemned)
+{
+    if (entry->whole) {
+        inventory->used -= (uint64_t)space_of(entry);
+        inventory->files--;
+    } else {
+        inventory->writing -= (uint64_t)space_of(entry);
+    }
+    inventory->pending_space += space_of(entry);
+    map_remove(&inventory->by_id, &entry->by_id);
+    list_remove(&entry->link);
+    list_append(condemned, &entry->link);
+}
+
+void disk_inventory_drop(struct disk_inventory *inventory, struct disk_entry *entry)
+{
+    struct list condemned;
+
+    list_init(&condemned);
+    if (entry)
+        condemn(inventory, entry, &condemned);
+    delete_later(inventory, &condemned);
+}
+
+uint64_t disk_inventory_drop_if(struct disk_inventory *inventory,
+                                bool (*chosen)(void *context, const char *path, uid_t owner),
+                                void *context)
+{
+    struct list condemned;
+    uint64_t bytes = 0;
+
+    list_init(&condemned);
+    list_for_each (entry, &inventory->copies, struct disk_entry, link) {
+        if (chosen(context, entry->path, entry->owner)) {
+            bytes += entry->file.version.size;
+            condemn(inventory, entry, &condemned);
+        }
+    }
+    delete_later(inventory, &condemned);
+    return bytes;
+}
+
+void disk_inventory_touch(struct disk_inventory *inventory, struct disk_entry *entry)
+{
+    entry->used_ns = clock_wall_ns();
+    list_remove(&entry->link);
+    list_append(&inventory->copies, &entry->link);
+}
+
+void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry *entry)
+{
+    disk_inventory_drop(inventory, find(inventory, &entry->file.version, true));
+    entry->whole = true;
+    list_append(&inventory->copies, &entry->link);
+    inventory->writing -= (uint64_t)space_of(entry);
+    inventory->used += (uint64_t)space_of(entry);
+    inventory->files++;
+}
+
+/* How much more may be stored. Negative when there is already too much. */
+static int64_t room(const struct disk_inventory *inventory)
+{
+    int64_t allowed = (int64_t)(inventory->capacity - inventory->used - inventory->writing);
+    struct statvfs space;
+
+    /* A local file system answers from its counters, without touching the disk. */
+    if (fstatvfs(inventory->directory, &space) != 0)
+        return 0;
+
+    int64_t free_space =
+        (int64_t)(space.f_bavail * space.f_frsize - inventory->reserve) + inventory->pending_space;
+    return free_space < allowed ? free_space : allowed;
+}
+
+/* Returns how much of `wanted` it could not free from copies last used before `before_ns`. */
+static int64_t free_oldest(struct disk_inventory *inventory, int64_t wanted, int64_t before_ns)
+{
+    struct list condemned;
+
+    list_init(&condemned);
+    list_for_each (entry, &inventory->copies, struct disk_entry, link) {
+        if (wanted <= 0 || entry->used_ns >= before_ns)
+            break;
+        wanted -= space_of(entry);
+        condemn(inventory, entry, &condemned);
+    }
+    delete_later(inventory, &condemned);
+    return wanted;
+}
+
+static void enter(struct disk_inventory *inventory, struct disk_entry *entry)
+{
+    map_insert(&inventory->by_id, &entry->by_id, hash_of(&entry->file.version.id));
+    inventory->writing += (uint64_t)space_of(entry);
+}
+
+struct disk_entry *disk_inventory_admit(struct disk_inventory *inventory,
+                                        const struct file_version *version, const char *path,
+                                        uid_t owner)
+{
+    if (disk_inventory_find(inventory, version) || find(inventory, version, false))
+        return NULL;
+    disk_inventory_drop(inventory, find(inventory, version, true));
+    if (version->size > inventory->capacity)
+        return NULL;
+
+    int64_t lacking = (int64_t)disk_file_size(version->size) - room(inventory);
+    if (lacking > (int64_t)inventory->used ||
+        free_oldest(inventory, lacking, clock_wall_ns() - IDLE_NS) > 0)
+        return NULL;
+
+    struct disk_entry *entry =
+        disk_entry_new(&(struct disk_file){inventory->next_serial++, *version}, path, owner);
+    enter(inventory, entry);
+    inventory->pending_space -= space_of(entry);
+    return entry;
+}
+
+void disk_inventory_settle(struct disk_inventory *inventory, const struct disk_entry *entry)
+{
+    inventory->pending_space += space_of(entry);
+}
+
+int disk_inventory_load(struct disk_inventory *inventory)
+{
+    struct list found, leftovers;
+
+    list_init(&found);
+    list_init(&leftovers);
+    int status =
+        disk_catalog_load(inventory->directory, &found, &leftovers, &inventory->next_serial);
+    for (struct disk_entry *entry; (entry = list_pop(&found, struct disk_entry, link));) {
+        enter(inventory, entry);
+        disk_inventory_publish(inventory, entry);
+    }
+    delete_later(inventory, &leftovers);
+    free_oldest(inventory, (int64_t)(inventory->used - inventory->capacity), INT64_MAX);
+    return status;
+}
+
+void disk_inventory_clear(struct disk_inventory *inventory)
+{
+    assert(!inventory->writing);
+    for (struct disk_entry *entry;
+         (entry = list_pop(&inventory->copies, struct disk_entry, link));) {
+        map_remove(&inventory->by_id, &entry->by_id);
+        free(entry);
+    }
+}
