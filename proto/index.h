@@ -32,14 +32,14 @@ struct index_page {
         pthread_mutex_t mutex;
         _Atomic uint32_t word;
         char size[64];
-    } keeper;
+    } liveness;
     uint64_t slot_mask;
     struct index_slot slots[];
 };
 
 static inline bool index_page_is_current(const struct index_page *page)
 {
-    return atomic_load_explicit(&page->keeper.word, memory_order_acquire) & FUTEX_TID_MASK;
+    return atomic_load_explicit(&page->liveness.word, memory_order_acquire) & FUTEX_TID_MASK;
 }
 
 /* The position of the slot that holds `hash`, or of the empty one where it would go. */

@@ -1,3 +1,4 @@
 add_library(daemon_arena STATIC
-  arena.c blank.c index.c keeper.c keeper_directory.c keeper_memfd.c segment.c shm.c)
+  arena.c index.c segment.c segment_store.c segment_store_directory.c segment_store_memfd.c shm.c
+  spare_segment.c)
 target_link_libraries(daemon_arena PUBLIC daemon_base PkgConfig::libsystemd)

@@ -22,7 +22,7 @@ static const double RELEASE_SECONDS = 2;
 /* The watch fires just before the kernel frees the pages, which takes up to a tenth of a second. */
 static const double FREEING_SECONDS = 0.3;
 
-struct remains {
+struct held_segment {
     struct list link;
     int watch;
     uint64_t bytes;
@@ -52,11 +52,11 @@ static void on_segment_freed(evutil_socket_t inotify, short events, void *argume
 
     if (read(inotify, &event, sizeof event) <= 0)
         return;
-    list_for_each (remains, &arena->remains, struct remains, link) {
-        if (remains->watch == event.wd) {
-            count_freed(arena, remains->bytes);
-            list_remove(&remains->link);
-            free(remains);
+    list_for_each (held, &arena->held_segments, struct held_segment, link) {
+        if (held->watch == event.wd) {
+            count_freed(arena, held->bytes);
+            list_remove(&held->link);
+            free(held);
             break;
         }
     }
@@ -98,35 +98,36 @@ static void start_watching(struct arena *arena, struct event_base *loop)
 }
 
 int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox,
-               const char *directory, struct legacy *legacy, struct error *error)
+               const char *directory, struct stored_fds *stored, struct error *error)
 {
-    list_init(&arena->remains);
+    list_init(&arena->held_segments);
     if (shm_create("featurecache-roster", sizeof(struct roster_page), SHM_DAEMON_WRITES,
                    &arena->roster, error) < 0 ||
         pool_new(PAGE_WORKERS, inbox, &arena->pages, error) < 0)
         return error->code;
     start_watching(arena, loop);
     if (directory)
-        return keeper_open_directory(directory, &arena->keeper, legacy, error);
-    arena->keeper = keeper_open_memfd(legacy);
+        return segment_store_open_directory(directory, &arena->store, stored, error);
+    arena->store = segment_store_open_memfd(stored);
     return 0;
 }
 
 void arena_close(struct arena *arena)
 {
-    if (!arena->remains.next)
+    if (!arena->held_segments.next)
         return;
     pool_free(arena->pages);
-    for (struct remains *remains; (remains = list_pop(&arena->remains, struct remains, link));)
-        free(remains);
+    for (struct held_segment *held;
+         (held = list_pop(&arena->held_segments, struct held_segment, link));)
+        free(held);
     if (arena->watcher) {
         int inotify = event_get_fd(arena->watcher);
 
         event_free(arena->watcher);
         close(inotify);
     }
-    if (arena->keeper)
-        arena->keeper->free(arena->keeper);
+    if (arena->store)
+        arena->store->free(arena->store);
     shm_clear(&arena->roster);
 }
 
@@ -135,12 +136,13 @@ uint64_t arena_releasing(const struct arena *arena)
     double since = clock_now() - RELEASE_SECONDS;
     uint64_t bytes = 0;
 
-    for (struct list *at = arena->remains.previous; at != &arena->remains; at = at->previous) {
-        const struct remains *remains = container_of(at, struct remains, link);
+    for (struct list *at = arena->held_segments.previous; at != &arena->held_segments;
+         at = at->previous) {
+        const struct held_segment *held = container_of(at, struct held_segment, link);
 
-        if (remains->retired_at < since)
+        if (held->retired_at < since)
             break;
-        bytes += remains->bytes;
+        bytes += held->bytes;
     }
     return bytes;
 }
@@ -150,7 +152,7 @@ uint64_t arena_just_freed(const struct arena *arena)
     return clock_now() - arena->freed_at < FREEING_SECONDS ? arena->just_freed : 0;
 }
 
-void arena_enrol(struct arena *arena, uint32_t id)
+void arena_mark_live(struct arena *arena, uint32_t id)
 {
     struct roster_page *roster = arena->roster.base;
 
@@ -161,7 +163,7 @@ void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
 {
     struct roster_page *roster = arena->roster.base;
 
-    if (arena->leaving)
+    if (arena->shutting_down)
         return;
 
     int watch = arena->watcher ? watch_for_end(event_get_fd(arena->watcher), fd) : -1;
@@ -169,13 +171,13 @@ void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
     if (watch < 0) {
         count_freed(arena, bytes);
     } else {
-        struct remains *remains = alloc_one(struct remains);
+        struct held_segment *held = alloc_one(struct held_segment);
 
-        *remains = (struct remains){.watch = watch, .bytes = bytes, .retired_at = clock_now()};
-        list_append(&arena->remains, &remains->link);
+        *held = (struct held_segment){.watch = watch, .bytes = bytes, .retired_at = clock_now()};
+        list_append(&arena->held_segments, &held->link);
     }
 
-    arena->keeper->forget(arena->keeper, id);
+    arena->store->remove(arena->store, id);
     roster->kept[id % ROSTER_BITS / 64] &= ~(1ULL << id % 64);
     roster->retirements++;
     syscall(SYS_futex, &roster->retirements, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);

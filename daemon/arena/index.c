@@ -25,9 +25,9 @@ static int create(struct index *index, uint64_t slot_count, struct error *error)
     pthread_mutexattr_init(&robust);
     pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&page->keeper.mutex, &robust);
+    pthread_mutex_init(&page->liveness.mutex, &robust);
     /* Nobody else can take it. Trying says so to tools that watch the order of locks. */
-    if (pthread_mutex_trylock(&page->keeper.mutex) != 0)
+    if (pthread_mutex_trylock(&page->liveness.mutex) != 0)
         abort();
     return 0;
 }
@@ -45,7 +45,7 @@ void index_close(struct index *index)
         index_close(index->successor);
     free(index->successor);
     if (page)
-        pthread_mutex_unlock(&page->keeper.mutex);
+        pthread_mutex_unlock(&page->liveness.mutex);
     shm_clear(&index->shm);
     *index = (struct index){0};
 }

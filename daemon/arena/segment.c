@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/arena/blank.h"
+#include "daemon/arena/spare_segment.h"
 #include "daemon/base/pool.h"
 #include "daemon/common/alloc.h"
 #include "proto/table.h"
@@ -18,7 +18,7 @@ enum {
     /* A file of this size starts on a disk block, so that the disk tier can read straight in. */
     DIRECT_FILE_SIZE = 256 << 10,
     DIRECT_ALIGNMENT = 4096,
-    SLIGHT_SIZE = 32 << 10, /* takes less time to fault in than to hand to a worker */
+    PREFAULT_SIZE = 32 << 10, /* takes less time to fault in than to hand to a worker */
 };
 
 static uint64_t page_size(void)
@@ -31,7 +31,7 @@ uint64_t segment_charge(const struct segment *segment)
     return roundup(segment->end, page_size());
 }
 
-uint64_t segment_slack(void)
+uint64_t segment_overhead(void)
 {
     return SEGMENT_ALIGNMENT + page_size();
 }
@@ -54,7 +54,7 @@ static struct segment *segment_new(struct arena *arena, uint32_t id, const struc
     segment->id = id;
     segment->references = 1;
     arena->segment_count++;
-    arena_enrol(arena, id);
+    arena_mark_live(arena, id);
     return segment;
 }
 
@@ -67,7 +67,7 @@ static void extend(struct segment *segment, uint64_t end)
 
 bool segment_prepare(struct arena *arena, uint64_t size)
 {
-    return blank_is_ready(arena, roundup(size + SEGMENT_ALIGNMENT, SEGMENT_HUGE_PAGE));
+    return spare_segment_is_ready(arena, roundup(size + SEGMENT_ALIGNMENT, SEGMENT_HUGE_PAGE));
 }
 
 int segment_create(struct arena *arena, struct segment **segment, struct error *error)
@@ -75,7 +75,7 @@ int segment_create(struct arena *arena, struct segment **segment, struct error *
     struct shm shm;
     uint32_t id;
 
-    if (blank_take(arena, &id, &shm, error) < 0)
+    if (spare_segment_take(arena, &id, &shm, error) < 0)
         return error->code;
 
     struct segment *new = segment_new(arena, id, &shm);
@@ -169,19 +169,20 @@ void segment_unref(struct segment *segment)
     pool_submit(segment->arena->pages, &segment->task);
 }
 
-static void run_settle(struct task *task)
+static void run_drop_page_tables(struct task *task)
 {
     drop_page_tables(container_of(task, struct segment, task));
 }
 
-static void on_settled(struct task *task)
+static void on_page_tables_dropped(struct task *task)
 {
     segment_unref(container_of(task, struct segment, task));
 }
 
-void segment_settle(struct segment *segment)
+void segment_finish_writing(struct segment *segment)
 {
-    segment_ref(segment)->task = (struct task){.run = run_settle, .done = on_settled};
+    segment_ref(segment)->task =
+        (struct task){.run = run_drop_page_tables, .done = on_page_tables_dropped};
     pool_submit(segment->arena->pages, &segment->task);
 }
 
@@ -210,16 +211,16 @@ static uint64_t first_huge_page(uint64_t offset)
 }
 
 /* A block that completes a huge page goes to a worker, which collapses it. */
-bool segment_is_slight(uint64_t offset, uint64_t length)
+bool segment_is_prefaulted(uint64_t offset, uint64_t length)
 {
-    return length <= SLIGHT_SIZE && offset + length < first_huge_page(offset) + SEGMENT_HUGE_PAGE;
+    return length <= PREFAULT_SIZE && offset + length < first_huge_page(offset) + SEGMENT_HUGE_PAGE;
 }
 
 /* Appends a block whose head ends at `head_end` and whose contents end at `end`. */
 static void *reserve(struct segment *segment, enum block_kind kind, uint64_t head_end, uint64_t end)
 {
     uint64_t offset = segment->end;
-    uint64_t needed = segment_is_slight(head_end, end - head_end) ? end : head_end;
+    uint64_t needed = segment_is_prefaulted(head_end, end - head_end) ? end : head_end;
 
     end = roundup(end, SEGMENT_ALIGNMENT);
     if (end > segment->shm.size ||
@@ -286,7 +287,7 @@ int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
     return fault_in(segment, offset, end);
 }
 
-bool segment_record_is_sound(const struct segment *segment, uint64_t offset)
+bool segment_record_is_valid(const struct segment *segment, uint64_t offset)
 {
     const struct record *record = segment_at(segment, offset);
     uint64_t path = offset + offsetof(struct record, path);

@@ -50,7 +50,7 @@ uint64_t segment_record_bound(const char *path, uint64_t file_size);
 uint64_t segment_table_bound(uint64_t table_size);
 
 /* What the charge can exceed those bounds by: a segment's header, and the rest of a page. */
-uint64_t segment_slack(void);
+uint64_t segment_overhead(void);
 
 /* Each returns the offset of the record or table, or 0 if there is no space or no memory. */
 uint64_t segment_reserve_record(struct segment *segment, const char *path,
@@ -58,16 +58,16 @@ uint64_t segment_reserve_record(struct segment *segment, const char *path,
 uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size);
 
 /* Whether a record's bytes, or a table, are so few that reserving them gave them their memory. */
-bool segment_is_slight(uint64_t offset, uint64_t length);
+bool segment_is_prefaulted(uint64_t offset, uint64_t length);
 
 /* On a worker: gives reserved bytes their memory, in huge pages where it can. 0 or -ENOSPC. */
 int segment_populate(struct segment *segment, uint64_t offset, uint64_t length);
 
 /* Nothing more will be written, so the daemon's page tables can go. */
-void segment_settle(struct segment *segment);
+void segment_finish_writing(struct segment *segment);
 
 /* The offset of the next record after the one at `offset` (0 to start), or 0. */
 uint64_t segment_next_record(const struct segment *segment, uint64_t offset);
 
 /* Whether an inherited record was committed, and lies within its segment. */
-bool segment_record_is_sound(const struct segment *segment, uint64_t offset);
+bool segment_record_is_valid(const struct segment *segment, uint64_t offset);

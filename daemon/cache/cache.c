@@ -4,7 +4,7 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-#include "daemon/arena/blank.h"
+#include "daemon/arena/spare_segment.h"
 #include "daemon/base/pool.h"
 #include "daemon/cache/client.h"
 #include "daemon/cache/job.h"
@@ -46,9 +46,9 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     jobs_tick(cache);
     spills_tick(cache);
     suspects_tick(cache);
-    /* A blank that has been through a pump, and is still here, is wanted by no fill. */
+    /* A spare segment that has been through a pump, and is still here, is wanted by no fill. */
     if (!cache->pump_posted)
-        blank_discard(&cache->arena);
+        spare_segment_discard(&cache->arena);
     lanes_pump(cache);
     if (cache->stopping)
         return;
@@ -91,14 +91,14 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
     const struct sources_options sources = {(const char *const *)settings->sources.items,
                                             settings->sources.count, settings->connections};
     const struct pool_shape parsers = {.name = "parse", .threads = PARSE_THREADS};
-    struct legacy legacy;
+    struct stored_fds stored;
 
     if (sources_new(loop, cache->inbox, &sources, &cache->sources, error) < 0 ||
         pool_new(parsers, cache->inbox, &cache->parsers, error) < 0 ||
         (settings->disk && disk_open(cache->inbox, &disk, &cache->disk, error) < 0) ||
-        arena_open(&cache->arena, loop, cache->inbox, settings->arena_dir, &legacy, error) < 0)
+        arena_open(&cache->arena, loop, cache->inbox, settings->arena_dir, &stored, error) < 0)
         return error->code;
-    return state_recover(cache, &legacy, error);
+    return state_recover(cache, &stored, error);
 }
 
 int cache_new(struct event_base *loop, struct inbox *inbox, const struct settings *settings,
@@ -140,7 +140,7 @@ void cache_stop(struct cache *cache)
     /* One that never started must leave the last daemon's state as it found it. */
     if (evtimer_pending(cache->ticker, NULL))
         state_save(cache);
-    cache->stopping = cache->arena.leaving = true;
+    cache->stopping = cache->arena.shutting_down = true;
     if (cache->sources)
         sources_stop(cache->sources);
     list_for_each (pin, &cache->pins, struct pin, link)
@@ -159,7 +159,7 @@ void cache_stop(struct cache *cache)
 bool cache_is_quiet(const struct cache *cache)
 {
     return list_is_empty(&cache->principals) && !cache->arena.segment_count &&
-           !cache->arena.blank && !cache->repack && !cache->pump_posted && !cache->heap.is_trimming;
+           !cache->arena.spare && !cache->repack && !cache->pump_posted && !cache->heap.is_trimming;
 }
 
 void cache_free(struct cache *cache)

@@ -24,7 +24,7 @@ static uint64_t size_of(const struct fill *fill)
 
 uint64_t fill_weight(const struct fill *fill)
 {
-    return MIN(size_of(fill) + segment_slack(), TRANSFER_WINDOW);
+    return MIN(size_of(fill) + segment_overhead(), TRANSFER_WINDOW);
 }
 
 struct fill_waiter *fill_waiters_quickest(const struct list *waiters)
@@ -117,7 +117,7 @@ static void run_commit(struct task *task)
     struct segment *segment = fill->shelf->segment;
     const struct table *table = fill->parse.result.table;
 
-    if (!segment_is_slight(fill->table_offset, table->size) &&
+    if (!segment_is_prefaulted(fill->table_offset, table->size) &&
         segment_populate(segment, fill->table_offset, table->size) < 0)
         return;
     memcpy(segment_at(segment, fill->table_offset), table, table->size);
@@ -170,7 +170,7 @@ void fill_place_table(struct fill *fill)
     fill->state = FILL_WORKING;
     fill->commit.run = run_commit;
     fill->commit.done = on_committed;
-    if (segment_is_slight(fill->table_offset, size)) {
+    if (segment_is_prefaulted(fill->table_offset, size)) {
         run_commit(&fill->commit);
         inbox_post(cache->inbox, &fill->commit);
     } else {

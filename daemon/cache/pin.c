@@ -90,7 +90,7 @@ int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *e
     uint64_t after = (uint64_t)cache->tally.pinned_footprint;
 
     bool is_resident = cache->tally.pinned_files == cache->tally.pinned_resident_files;
-    if (after > before && after + segment_slack() > limit && !is_resident) {
+    if (after > before && after + segment_overhead() > limit && !is_resident) {
         add_pins(files, count, -1);
         add_pins(pin->files, pin->file_count, 1);
         free_files(files, count);

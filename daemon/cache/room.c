@@ -87,8 +87,8 @@ static uint64_t evictable(const struct cache *cache, const struct dataset *asker
 
     list_for_each (dataset, &cache->datasets, struct dataset, link)
         if (is_fair_game(dataset, asker, idle))
-            bytes +=
-                (uint64_t)dataset->tally.loose_footprint + dataset->shelf_count * segment_slack();
+            bytes += (uint64_t)dataset->tally.loose_footprint +
+                     dataset->shelf_count * segment_overhead();
     return bytes;
 }
 
@@ -106,7 +106,7 @@ enum room_answer room_ask(const struct file *file, uint64_t bytes, enum room_cla
     struct cache *cache = file->cache;
     uint64_t limit = room_limit(cache);
 
-    bytes += segment_slack();
+    bytes += segment_overhead();
     if (bytes > limit)
         return ROOM_NEVER;
     limit -= bytes;
@@ -181,6 +181,6 @@ void room_tick(struct cache *cache)
     cache->ceiling = MAX(occupied + cache->available, reserve) - reserve;
     cache->ceiling =
         MIN(cache->ceiling,
-            MAX(cache->arena.used, occupied + cache->arena.keeper->room(cache->arena.keeper)));
+            MAX(cache->arena.used, occupied + cache->arena.store->free_space(cache->arena.store)));
     shed(cache);
 }

@@ -92,7 +92,7 @@ void shelf_unref(struct shelf *shelf)
 void shelf_close(struct shelf *shelf)
 {
     if (shelf->is_open && !shelf->fills)
-        segment_settle(shelf->segment);
+        segment_finish_writing(shelf->segment);
     shelf->is_open = false;
 }
 
@@ -176,7 +176,7 @@ void shelf_end_fill(struct shelf *shelf)
 {
     shelf->filled_at = clock_now();
     if (--shelf->fills == 0 && !shelf->is_open)
-        segment_settle(shelf->segment);
+        segment_finish_writing(shelf->segment);
     shelf_unref(shelf);
 }
 

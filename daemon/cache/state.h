@@ -1,6 +1,6 @@
 /*
  * What a restart needs and the segments do not say: whose they are, their datasets, their dead
- * records, and the pins. It is one JSON document, which the keeper holds.
+ * records, and the pins. It is one JSON document, which the segment store holds.
  */
 #pragma once
 
@@ -15,4 +15,4 @@ void state_save(struct cache *cache);
 void state_save_soon(struct cache *cache);
 
 /* Takes over what an earlier daemon left. Fails, and changes nothing kept, if that is too new. */
-int state_recover(struct cache *cache, struct legacy *legacy, struct error *error);
+int state_recover(struct cache *cache, struct stored_fds *stored, struct error *error);

@@ -19,14 +19,14 @@
 
 struct inheritance {
     struct cache *cache;
-    struct legacy *legacy;     /* its segments sorted by id */
+    struct stored_fds *stored; /* its segments sorted by id */
     struct segment **segments; /* in that order; NULL if damaged, or once it is on a shelf */
 };
 
 static int by_id(const void *a, const void *b)
 {
-    const struct legacy_segment *left = a;
-    const struct legacy_segment *right = b;
+    const struct stored_segment *left = a;
+    const struct stored_segment *right = b;
 
     return (left->id > right->id) - (left->id < right->id);
 }
@@ -110,7 +110,7 @@ static void recover_files(struct shelf *shelf, const json_t *dead_list)
         const struct block *block = segment_at(shelf->segment, offset);
 
         shelf->record_count++;
-        if (!segment_record_is_sound(shelf->segment, offset) ||
+        if (!segment_record_is_valid(shelf->segment, offset) ||
             bsearch(&offset, dead, dead_count, sizeof *dead, by_value))
             shelf_bury(shelf, offset, block->length);
         else
@@ -122,11 +122,11 @@ static void recover_files(struct shelf *shelf, const json_t *dead_list)
 static void recover_shelf(struct inheritance *inheritance, struct dataset *dataset,
                           const json_t *description)
 {
-    const struct legacy *legacy = inheritance->legacy;
-    struct legacy_segment key = {.id = (uint32_t)integer(description, "id")};
-    const struct legacy_segment *found =
-        bsearch(&key, legacy->segments, legacy->segment_count, sizeof key, by_id);
-    struct segment **segment = found ? &inheritance->segments[found - legacy->segments] : NULL;
+    const struct stored_fds *stored = inheritance->stored;
+    struct stored_segment key = {.id = (uint32_t)integer(description, "id")};
+    const struct stored_segment *found =
+        bsearch(&key, stored->segments, stored->segment_count, sizeof key, by_id);
+    struct segment **segment = found ? &inheritance->segments[found - stored->segments] : NULL;
     struct principal *owner =
         read_principal(inheritance->cache, json_object_get(description, "owner"));
 
@@ -134,7 +134,7 @@ static void recover_shelf(struct inheritance *inheritance, struct dataset *datas
         struct shelf *shelf = shelf_new(*segment, dataset, owner);
 
         recover_files(shelf, json_object_get(description, "dead"));
-        segment_settle(*segment);
+        segment_finish_writing(*segment);
         shelf_unref(shelf);
         *segment = NULL;
     }
@@ -147,7 +147,7 @@ static void recover_dataset(struct inheritance *inheritance, const json_t *descr
     const json_t *roots = json_object_get(description, "roots");
     const json_t *shelves = json_object_get(description, "segments");
 
-    if (!name || !inheritance->legacy->segment_count)
+    if (!name || !inheritance->stored->segment_count)
         return;
 
     struct dataset *dataset =
@@ -205,41 +205,41 @@ static int read_state(int fd, json_t **state, struct error *error)
 
 static int adopt_segments(struct inheritance *inheritance, struct error *error)
 {
-    struct legacy *legacy = inheritance->legacy;
+    struct stored_fds *stored = inheritance->stored;
     struct arena *arena = &inheritance->cache->arena;
 
-    if (legacy->segment_count)
-        qsort(legacy->segments, legacy->segment_count, sizeof *legacy->segments, by_id);
-    for (size_t i = 0; i < legacy->segment_count; i++) {
-        const struct legacy_segment *left = &legacy->segments[i];
+    if (stored->segment_count)
+        qsort(stored->segments, stored->segment_count, sizeof *stored->segments, by_id);
+    for (size_t i = 0; i < stored->segment_count; i++) {
+        const struct stored_segment *left = &stored->segments[i];
         int status = segment_adopt(arena, left->id, left->fd, &inheritance->segments[i], error);
 
         arena->last_id = left->id;
         if (status < 0 && status != -EBADMSG)
             return status;
     }
-    for (size_t i = 0; i < legacy->segment_count; i++)
+    for (size_t i = 0; i < stored->segment_count; i++)
         if (!inheritance->segments[i])
-            arena->keeper->forget(arena->keeper, legacy->segments[i].id);
+            arena->store->remove(arena->store, stored->segments[i].id);
     return 0;
 }
 
-int state_recover(struct cache *cache, struct legacy *legacy, struct error *error)
+int state_recover(struct cache *cache, struct stored_fds *stored, struct error *error)
 {
-    struct inheritance inheritance = {cache, legacy,
-                                      alloc_zeroed(legacy->segment_count, sizeof(void *))};
+    struct inheritance inheritance = {cache, stored,
+                                      alloc_zeroed(stored->segment_count, sizeof(void *))};
     json_t *state = NULL;
-    int status = read_state(legacy->state_fd, &state, error);
+    int status = read_state(stored->state_fd, &state, error);
 
     if (status == 0)
         status = adopt_segments(&inheritance, error);
-    cache->arena.leaving = status < 0;
+    cache->arena.shutting_down = status < 0;
 
     const json_t *datasets = status == 0 ? json_object_get(state, "datasets") : NULL;
     const json_t *pins = status == 0 ? json_object_get(state, "pins") : NULL;
     for (size_t i = 0; i < json_array_size(datasets); i++)
         recover_dataset(&inheritance, json_array_get(datasets, i));
-    for (size_t i = 0; i < legacy->segment_count; i++)
+    for (size_t i = 0; i < stored->segment_count; i++)
         if (inheritance.segments[i])
             segment_retire(inheritance.segments[i]);
     for (size_t i = 0; i < json_array_size(pins); i++)
@@ -250,6 +250,6 @@ int state_recover(struct cache *cache, struct legacy *legacy, struct error *erro
 
     json_decref(state);
     free(inheritance.segments);
-    free(legacy->segments);
+    free(stored->segments);
     return status;
 }

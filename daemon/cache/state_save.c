@@ -66,16 +66,16 @@ static json_t *describe(const struct cache *cache)
 
 void state_save(struct cache *cache)
 {
-    struct keeper *keeper = cache->arena.keeper;
+    struct segment_store *store = cache->arena.store;
     double started_at = clock_now();
     struct error error;
 
-    if (!cache->state_changed || cache->stopping || !keeper->save)
+    if (!cache->state_changed || cache->stopping || !store->save)
         return;
 
     json_t *state = describe(cache);
     char *text = alloc_check(json_dumps(state, JSON_COMPACT));
-    cache->state_changed = keeper->save(keeper, text, strlen(text), &error) < 0;
+    cache->state_changed = store->save(store, text, strlen(text), &error) < 0;
     free(text);
     json_decref(state);
     cache->state_next_save = started_at + (clock_now() - started_at) * SAVE_SPACING;

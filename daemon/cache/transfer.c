@@ -98,7 +98,7 @@ static void ask_for_piece(struct transfer *transfer, uint64_t length)
     };
     transfer->asked += length;
     transfer->in_flight += length;
-    if (!transfer->memory && segment_is_slight(transfer->offset, size_of(transfer)))
+    if (!transfer->memory && segment_is_prefaulted(transfer->offset, size_of(transfer)))
         inbox_post(cache_of(transfer)->inbox, &piece->task);
     else
         pool_submit_as(cache_of(transfer)->arena.pages, &piece->task, !*transfer->is_urgent);

@@ -14,7 +14,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "daemon/arena/keeper.h"
+#include "daemon/arena/segment_store.h"
 #include "daemon/base/list.h"
 #include "daemon/common/alloc.h"
 
@@ -22,37 +22,38 @@ static const char STATE[] = "featurecache-state";
 static const char NEW_STATE[] = "featurecache-state.new";
 
 /* Left free on the tmpfs, so that the state can be saved when the segments have filled it. */
-enum { STATE_ROOM = 256 << 10 };
+enum { STATE_RESERVE = 256 << 10 };
 
-struct directory_keeper {
-    struct keeper keeper;
+struct directory_store {
+    struct segment_store store;
     int directory; /* locked */
 };
 
-static int directory_of(struct keeper *keeper)
+static int directory_of(struct segment_store *store)
 {
-    return container_of(keeper, struct directory_keeper, keeper)->directory;
+    return container_of(store, struct directory_store, store)->directory;
 }
 
-static int open_in(struct keeper *keeper, const char *name, int flags)
+static int open_in(struct segment_store *store, const char *name, int flags)
 {
-    return openat(directory_of(keeper), name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
+    return openat(directory_of(store), name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
 }
 
-static void forget(struct keeper *keeper, uint32_t id)
+static void remove_segment(struct segment_store *store, uint32_t id)
 {
-    unlinkat(directory_of(keeper), keeper_name(id).text, 0);
+    unlinkat(directory_of(store), segment_store_name(id).text, 0);
 }
 
-static int create(struct keeper *keeper, uint32_t id, uint64_t size, struct shm *shm,
+static int create(struct segment_store *store, uint32_t id, uint64_t size, struct shm *shm,
                   struct error *error)
 {
-    int fd = open_in(keeper, keeper_name(id).text, O_RDWR | O_CREAT | O_EXCL);
+    int fd = open_in(store, segment_store_name(id).text, O_RDWR | O_CREAT | O_EXCL);
 
     if (fd < 0)
         return error_from_errno(error, "cannot create a segment in arena_dir");
     if (shm_map(fd, size, PROT_READ | PROT_WRITE, shm, error) == 0) {
-        int reader = ftruncate(fd, (off_t)size) ? -1 : open_in(keeper, keeper_name(id).text, 0);
+        int reader =
+            ftruncate(fd, (off_t)size) ? -1 : open_in(store, segment_store_name(id).text, 0);
 
         if (reader >= 0) {
             close(fd);
@@ -62,17 +63,17 @@ static int create(struct keeper *keeper, uint32_t id, uint64_t size, struct shm 
         error_from_errno(error, "cannot size and reopen a segment in arena_dir");
         shm_clear(shm);
     }
-    forget(keeper, id);
+    remove_segment(store, id);
     return error->code;
 }
 
-static int save(struct keeper *keeper, const char *state, size_t size, struct error *error)
+static int save(struct segment_store *store, const char *state, size_t size, struct error *error)
 {
-    int at = directory_of(keeper);
+    int at = directory_of(store);
     int status = 0;
 
     unlinkat(at, NEW_STATE, 0);
-    int fd = open_in(keeper, NEW_STATE, O_WRONLY | O_CREAT | O_EXCL);
+    int fd = open_in(store, NEW_STATE, O_WRONLY | O_CREAT | O_EXCL);
     if (fd < 0)
         return error_from_errno(error, "cannot save the state in arena_dir");
     errno = ENOSPC; /* what a short write means */
@@ -82,22 +83,22 @@ static int save(struct keeper *keeper, const char *state, size_t size, struct er
     return status;
 }
 
-static uint64_t room(struct keeper *keeper)
+static uint64_t free_space(struct segment_store *store)
 {
     struct statfs space;
 
     /* A tmpfs with no size limit reports no blocks at all. */
-    if (fstatfs(directory_of(keeper), &space) < 0 || !space.f_blocks)
+    if (fstatfs(directory_of(store), &space) < 0 || !space.f_blocks)
         return INT64_MAX;
 
     uint64_t bytes = space.f_bavail * (uint64_t)space.f_bsize;
-    return bytes > STATE_ROOM ? bytes - STATE_ROOM : 0;
+    return bytes > STATE_RESERVE ? bytes - STATE_RESERVE : 0;
 }
 
-static void free_keeper(struct keeper *keeper)
+static void free_store(struct segment_store *store)
 {
-    close(directory_of(keeper));
-    free(container_of(keeper, struct directory_keeper, keeper));
+    close(directory_of(store));
+    free(container_of(store, struct directory_store, store));
 }
 
 static int check_directory(int fd, const char *path, struct error *error)
@@ -120,9 +121,9 @@ static int check_directory(int fd, const char *path, struct error *error)
 }
 
 /* The directory may be one that everybody writes to, so a file is believed only if it is ours. */
-static int open_own(struct keeper *keeper, const char *name)
+static int open_own(struct segment_store *store, const char *name)
 {
-    int fd = open_in(keeper, name, O_RDONLY | O_NONBLOCK);
+    int fd = open_in(store, name, O_RDONLY | O_NONBLOCK);
     struct stat status;
 
     if (fd < 0 || (fstat(fd, &status) == 0 && status.st_uid == geteuid()))
@@ -131,8 +132,8 @@ static int open_own(struct keeper *keeper, const char *name)
     return -1;
 }
 
-int keeper_open_directory(const char *path, struct keeper **keeper, struct legacy *legacy,
-                          struct error *error)
+int segment_store_open_directory(const char *path, struct segment_store **store,
+                                 struct stored_fds *stored, struct error *error)
 {
     bool exists = mkdir(path, 0700) == 0 || errno == EEXIST;
     int directory = exists ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
@@ -141,22 +142,23 @@ int keeper_open_directory(const char *path, struct keeper **keeper, struct legac
     if (directory < 0)
         return error_from_errno(error, "cannot open arena_dir %s", path);
 
-    struct directory_keeper *self = alloc_one(struct directory_keeper);
-    *self = (struct directory_keeper){{create, forget, save, room, free_keeper}, directory};
-    *keeper = &self->keeper;
+    struct directory_store *self = alloc_one(struct directory_store);
+    *self =
+        (struct directory_store){{create, remove_segment, save, free_space, free_store}, directory};
+    *store = &self->store;
     if (check_directory(directory, path, error) < 0)
         return error->code;
 
     int count = scandirat(directory, ".", &entries, NULL, NULL);
     if (count < 0)
         return error_from_errno(error, "cannot list arena_dir %s", path);
-    *legacy = (struct legacy){.state_fd = open_own(*keeper, STATE)};
+    *stored = (struct stored_fds){.state_fd = open_own(*store, STATE)};
     for (int i = 0; i < count; i++) {
-        uint32_t id = keeper_parse_name(entries[i]->d_name);
-        int fd = id ? open_own(*keeper, entries[i]->d_name) : -1;
+        uint32_t id = segment_store_parse_name(entries[i]->d_name);
+        int fd = id ? open_own(*store, entries[i]->d_name) : -1;
 
         if (fd >= 0)
-            legacy_add(legacy, id, fd);
+            stored_fds_add(stored, id, fd);
         free(entries[i]);
     }
     free(entries);

@@ -1,0 +1,52 @@
+/*
+ * A segment store makes segments, and holds them and one blob of state while no daemon runs.
+ * Without systemd or a directory it holds nothing, and the next daemon starts empty.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/arena/shm.h"
+
+/* What the last daemon left. Whoever receives it owns the fds and the memory. */
+struct stored_fds {
+    int state_fd; /* or -1 */
+    struct stored_segment {
+        uint32_t id;
+        int fd;
+    } *segments;
+    size_t segment_count;
+};
+
+struct segment_store {
+    /* Called on a worker. The fd in `shm` is fit for clients. */
+    int (*create)(struct segment_store *store, uint32_t id, uint64_t size, struct shm *shm,
+                  struct error *error);
+    void (*remove)(struct segment_store *store, uint32_t id);
+
+    /* A crash leaves the old state or the new. NULL if nothing would be kept. */
+    int (*save)(struct segment_store *store, const char *state, size_t size, struct error *error);
+
+    /* How many more bytes the segments could take. */
+    uint64_t (*free_space)(struct segment_store *store);
+    void (*free)(struct segment_store *store);
+};
+
+/* Sealed memfds, in systemd's fd store if there is one. */
+struct segment_store *segment_store_open_memfd(struct stored_fds *stored);
+
+/* Files on a tmpfs. If it sets `store`, that is to be freed, even after a failure. */
+int segment_store_open_directory(const char *path, struct segment_store **store,
+                                 struct stored_fds *stored, struct error *error);
+
+/* Each segment store calls a segment by this name. */
+struct segment_store_name {
+    char text[32];
+};
+
+struct segment_store_name segment_store_name(uint32_t id);
+
+/* The id in a segment's name, or 0 for any other name. */
+uint32_t segment_store_parse_name(const char *name);
+
+void stored_fds_add(struct stored_fds *stored, uint32_t id, int fd);
