@@ -14,7 +14,7 @@
 #include "proto/clock.h"
 #include "proto/index.h"
 
-static const struct pool_shape PAGE_WORKERS = {.name = "pages", .threads = 4};
+static const struct pool_options PAGE_WORKERS = {.name = "pages", .threads = 4};
 
 /* A client's unmapper needs milliseconds. What is still mapped after this long has a view on it. */
 static const double RELEASE_SECONDS = 2;

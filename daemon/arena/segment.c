@@ -166,7 +166,7 @@ void segment_unref(struct segment *segment)
     if (!segment || --segment->references)
         return;
     segment->task = (struct task){.run = run_close, .done = on_closed};
-    pool_submit(segment->arena->pages, &segment->task);
+    pool_submit(segment->arena->pages, &segment->task, PRIORITY_URGENT);
 }
 
 static void run_drop_page_tables(struct task *task)
@@ -183,7 +183,7 @@ void segment_finish_writing(struct segment *segment)
 {
     segment_ref(segment)->task =
         (struct task){.run = run_drop_page_tables, .done = on_page_tables_dropped};
-    pool_submit(segment->arena->pages, &segment->task);
+    pool_submit(segment->arena->pages, &segment->task, PRIORITY_URGENT);
 }
 
 static uint64_t bytes_alignment(uint64_t file_size)

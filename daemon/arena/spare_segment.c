@@ -58,7 +58,7 @@ bool spare_segment_is_ready(struct arena *arena, uint64_t size)
         arena->spare->arena = arena;
         arena->spare->id = ++arena->last_id;
         arena->spare->size = size;
-        pool_submit(arena->pages, &arena->spare->task);
+        pool_submit(arena->pages, &arena->spare->task, PRIORITY_URGENT);
     }
     return arena->spare->is_ready;
 }

@@ -41,5 +41,5 @@ void heap_tick(struct heap *heap, struct pool *pool, bool is_busy)
     heap->trim_at = now + WHILE_IDLE_SECONDS;
     heap->is_trimming = true;
     heap->trim = (struct task){.run = run_trim, .done = on_trimmed};
-    pool_submit(pool, &heap->trim);
+    pool_submit(pool, &heap->trim, PRIORITY_URGENT);
 }

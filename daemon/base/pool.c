@@ -15,13 +15,12 @@ struct pool {
     struct inbox *inbox;
     pthread_t *threads;
     unsigned thread_count;
-    unsigned bulk_threads;
+    unsigned background_threads;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct list tasks;
-    struct list bulk_tasks;
-    unsigned bulk_running;
+    struct list queues[PRIORITY_COUNT];
+    unsigned background_running;
     unsigned sleepers;
     bool waking; /* one of them is on its way */
     bool ending;
@@ -30,11 +29,14 @@ struct pool {
 /* The queue that a free thread should take from, or NULL. */
 static struct list *next_queue(struct pool *pool)
 {
-    bool has_bulk = !list_is_empty(&pool->bulk_tasks) && pool->bulk_running < pool->bulk_threads;
+    struct list *urgent = &pool->queues[PRIORITY_URGENT];
+    struct list *background = &pool->queues[PRIORITY_BACKGROUND];
+    bool background_may_start =
+        !list_is_empty(background) && pool->background_running < pool->background_threads;
 
-    if (list_is_empty(&pool->tasks))
-        return has_bulk ? &pool->bulk_tasks : NULL;
-    return has_bulk && !pool->bulk_running ? &pool->bulk_tasks : &pool->tasks;
+    if (list_is_empty(urgent))
+        return background_may_start ? background : NULL;
+    return background_may_start && !pool->background_running ? background : urgent;
 }
 
 /*
@@ -51,13 +53,13 @@ static void unlock_and_wake(struct pool *pool)
         pthread_cond_signal(&pool->changed);
 }
 
-/* `is_bulk` comes in for the thread's last task, and goes out for this one. */
-static struct task *next_task(struct pool *pool, bool *is_bulk)
+/* `priority` comes in for the thread's last task, and goes out for this one. */
+static struct task *next_task(struct pool *pool, enum priority *priority)
 {
     struct list *queue;
 
     pthread_mutex_lock(&pool->lock);
-    pool->bulk_running -= *is_bulk;
+    pool->background_running -= *priority == PRIORITY_BACKGROUND;
     while (!(queue = next_queue(pool)) && !pool->ending) {
         pool->sleepers++;
         pthread_cond_wait(&pool->changed, &pool->lock);
@@ -65,13 +67,13 @@ static struct task *next_task(struct pool *pool, bool *is_bulk)
         pool->waking = false;
     }
     struct task *task = queue ? list_pop(queue, struct task, link) : NULL;
-    *is_bulk = queue == &pool->bulk_tasks;
-    pool->bulk_running += *is_bulk;
+    *priority = queue == &pool->queues[PRIORITY_BACKGROUND] ? PRIORITY_BACKGROUND : PRIORITY_URGENT;
+    pool->background_running += *priority == PRIORITY_BACKGROUND;
     unlock_and_wake(pool);
     return task;
 }
 
-void pool_give_way(void)
+void pool_renice_thread(void)
 {
     (void)!nice(NICENESS);
 }
@@ -79,36 +81,38 @@ void pool_give_way(void)
 static void *work(void *argument)
 {
     struct pool *pool = argument;
-    bool is_bulk = false;
+    enum priority priority = PRIORITY_URGENT;
 
-    pool_give_way();
-    for (struct task *task; (task = next_task(pool, &is_bulk));) {
+    pool_renice_thread();
+    for (struct task *task; (task = next_task(pool, &priority));) {
         task->run(task);
         inbox_post(pool->inbox, task);
     }
     return NULL;
 }
 
-int pool_new(struct pool_shape shape, struct inbox *inbox, struct pool **pool, struct error *error)
+int pool_new(struct pool_options options, struct inbox *inbox, struct pool **pool,
+             struct error *error)
 {
     struct pool *new = alloc_one(struct pool);
 
     new->inbox = inbox;
-    new->threads = alloc_zeroed(shape.threads, sizeof *new->threads);
-    new->bulk_threads = shape.bulk_threads ? shape.bulk_threads : cpus_usable();
+    new->threads = alloc_zeroed(options.threads, sizeof *new->threads);
+    new->background_threads =
+        options.background_threads ? options.background_threads : cpus_usable();
     pthread_mutex_init(&new->lock, NULL);
     pthread_cond_init(&new->changed, NULL);
-    list_init(&new->tasks);
-    list_init(&new->bulk_tasks);
-    for (; new->thread_count < shape.threads; new->thread_count++) {
+    list_init(&new->queues[PRIORITY_URGENT]);
+    list_init(&new->queues[PRIORITY_BACKGROUND]);
+    for (; new->thread_count < options.threads; new->thread_count++) {
         int cause = pthread_create(&new->threads[new->thread_count], NULL, work, new);
 
         if (cause) {
             pool_free(new);
-            return error_set(error, -cause, "cannot start a %s thread: %s", shape.name,
+            return error_set(error, -cause, "cannot start a %s thread: %s", options.name,
                              strerror(cause));
         }
-        pthread_setname_np(new->threads[new->thread_count], shape.name);
+        pthread_setname_np(new->threads[new->thread_count], options.name);
     }
     *pool = new;
     return 0;
@@ -128,14 +132,9 @@ void pool_free(struct pool *pool)
     free(pool);
 }
 
-void pool_submit_as(struct pool *pool, struct task *task, bool is_bulk)
+void pool_submit(struct pool *pool, struct task *task, enum priority priority)
 {
     pthread_mutex_lock(&pool->lock);
-    list_append(is_bulk ? &pool->bulk_tasks : &pool->tasks, &task->link);
+    list_append(&pool->queues[priority], &task->link);
     unlock_and_wake(pool);
-}
-
-void pool_submit(struct pool *pool, struct task *task)
-{
-    pool_submit_as(pool, task, false);
 }

@@ -8,23 +8,24 @@
 #pragma once
 
 #include "daemon/base/inbox.h"
+#include "daemon/base/priority.h"
 
 struct pool;
 
-struct pool_shape {
+struct pool_options {
     const char *name; /* for top and perf: 15 characters at most */
     unsigned threads;
-    unsigned bulk_threads; /* how many of them may run bulk tasks; 0 for one per CPU */
+    unsigned background_threads; /* how many of them may run bulk tasks; 0 for one per CPU */
 };
 
-int pool_new(struct pool_shape shape, struct inbox *inbox, struct pool **pool, struct error *error);
+int pool_new(struct pool_options options, struct inbox *inbox, struct pool **pool,
+             struct error *error);
 
 /* Runs every task that was submitted, then ends the threads. */
 void pool_free(struct pool *pool);
 
-/* Both from any thread. */
-void pool_submit(struct pool *pool, struct task *task);
-void pool_submit_as(struct pool *pool, struct task *task, bool is_bulk);
+/* From any thread. */
+void pool_submit(struct pool *pool, struct task *task, enum priority priority);
 
 /* For any thread that does heavy work: lets the loop have a CPU before it does. */
-void pool_give_way(void);
+void pool_renice_thread(void);

@@ -71,11 +71,21 @@ static void on_arena_changed(struct arena *arena)
 static void init_lists(struct cache *cache)
 {
     struct list *lists[] = {
-        &cache->principals,    &cache->clients,          &cache->datasets,
-        &cache->hungry,        &cache->lanes[0].waiting, &cache->lanes[1].waiting,
-        &cache->parsed,        &cache->transit_queue,    &cache->spill_queue,
-        &cache->paused_spills, &cache->repack_queue,     &cache->sweep_queue,
-        &cache->suspects,      &cache->suspect_waiters,  &cache->jobs,
+        &cache->principals,
+        &cache->clients,
+        &cache->datasets,
+        &cache->hungry,
+        &cache->lanes[PRIORITY_BACKGROUND].waiting,
+        &cache->lanes[PRIORITY_URGENT].waiting,
+        &cache->parsed,
+        &cache->transit_queue,
+        &cache->spill_queue,
+        &cache->paused_spills,
+        &cache->repack_queue,
+        &cache->sweep_queue,
+        &cache->suspects,
+        &cache->suspect_waiters,
+        &cache->jobs,
         &cache->pins,
     };
 
@@ -90,7 +100,7 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
                                       settings->disk_reserve};
     const struct sources_options sources = {(const char *const *)settings->sources.items,
                                             settings->sources.count, settings->connections};
-    const struct pool_shape parsers = {.name = "parse", .threads = PARSE_THREADS};
+    const struct pool_options parsers = {.name = "parse", .threads = PARSE_THREADS};
     struct stored_fds stored;
 
     if (sources_new(loop, cache->inbox, &sources, &cache->sources, error) < 0 ||

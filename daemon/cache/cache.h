@@ -85,7 +85,7 @@ struct cache {
         struct list waiting;
         uint64_t bytes;
         unsigned count;
-    } lanes[2];         /* background, then urgent */
+    } lanes[PRIORITY_COUNT];
     struct list hungry; /* fills that have pieces still to ask for */
     struct list parsed; /* fills whose tables wait for room */
     uint64_t promised;  /* a guess at the tables of the fills in flight */

@@ -68,7 +68,7 @@ static void read_source(struct fetch *fetch)
         .offset = fetch->offset,
         .length = fetch->length,
         .buffer = fetch->buffer,
-        .urgent = fetch->urgent,
+        .priority = fetch->priority,
         .patience = PATIENCE_LONG,
         .done = on_source_read,
     };
@@ -93,7 +93,7 @@ static void read_disk(struct fetch *fetch)
         .length = fetch->length,
         .buffer = fetch->buffer,
         .done = on_disk_read,
-        .is_bulk = !fetch->urgent,
+        .priority = fetch->priority,
     };
     disk_read(cache_of(fetch)->disk, &fetch->disk);
 }
@@ -113,7 +113,7 @@ static void read_ram(struct fetch *fetch)
     fetch->ram.task = (struct task){.run = run_copy, .done = on_copied};
     fetch->ram.segment = segment;
     fetch->ram.from = segment_at(segment, file_record(file)->bytes_offset + fetch->offset);
-    pool_submit_as(cache_of(fetch)->arena.pages, &fetch->ram.task, !fetch->urgent);
+    pool_submit(cache_of(fetch)->arena.pages, &fetch->ram.task, fetch->priority);
 }
 
 void fetch_start(struct fetch *fetch)

@@ -10,7 +10,7 @@ struct fetch {
     uint64_t offset;
     uint64_t length;
     void *buffer;
-    bool urgent;
+    enum priority priority;
     bool source_only;
     void (*done)(struct fetch *fetch); /* never inside the call */
 

@@ -174,7 +174,7 @@ void fill_place_table(struct fill *fill)
         run_commit(&fill->commit);
         inbox_post(cache->inbox, &fill->commit);
     } else {
-        pool_submit(cache->arena.pages, &fill->commit);
+        pool_submit(cache->arena.pages, &fill->commit, PRIORITY_URGENT);
     }
 }
 
@@ -196,7 +196,7 @@ static void begin_parse(struct fill *fill)
     list_remove(&fill->link);
     fill->state = FILL_WORKING;
     fill->parse.done = on_parsed;
-    fill->parse.is_bulk = !fill->is_urgent;
+    fill->parse.priority = fill->priority;
     parse_whole(cache_of(fill), &fill->parse,
                 segment_at(fill->shelf->segment, fill->record->bytes_offset), size_of(fill));
 }
@@ -204,7 +204,7 @@ static void begin_parse(struct fill *fill)
 void fill_wake_clients(struct fill *fill, int status)
 {
     list_for_each (waiter, &fill->waiters, struct fill_waiter, waiter.task.link) {
-        if (waiter->is_urgent) {
+        if (waiter->priority == PRIORITY_URGENT) {
             list_remove(&waiter->waiter.task.link);
             waiter_wake(cache_of(fill)->inbox, &waiter->waiter, status);
         }
@@ -246,7 +246,7 @@ struct paces fill_paces(const struct fill *fill)
     const struct fill_waiter *waiter = fill_waiters_quickest(&fill->waiters);
     struct cache *cache = cache_of(fill);
 
-    if (fill->is_urgent || disk_has(cache->disk, &fill->ticket.file->at.version))
+    if (fill->priority == PRIORITY_URGENT || disk_has(cache->disk, &fill->ticket.file->at.version))
         return (struct paces){0};
     return (struct paces){&cache->pace, waiter ? waiter->pace : NULL};
 }
@@ -276,7 +276,7 @@ void fill_begin(struct fill *fill)
         .segment = fill->shelf->segment,
         .offset = fill->record->bytes_offset,
         .memory = fill->memory,
-        .is_urgent = &fill->is_urgent,
+        .priority = &fill->priority,
         .arrived = on_piece,
     };
     transfer_begin(&fill->transfer);
@@ -313,8 +313,9 @@ void fill_request(const struct ticket *ticket, struct fill_waiter *waiter)
     struct fill *fill = fill_get(ticket);
     list_append(&fill->waiters, &waiter->waiter.task.link);
     fill->claim = MAX(fill->claim, waiter->claim);
-    if (waiter->is_urgent && !fill->is_urgent) {
-        fill->is_urgent = fill->is_wanted_anyway = true;
+    if (waiter->priority == PRIORITY_URGENT && fill->priority == PRIORITY_BACKGROUND) {
+        fill->priority = PRIORITY_URGENT;
+        fill->is_wanted_anyway = true;
         if (fill->state == FILL_WAITING)
             lane_join(fill);
         lanes_pump(cache);
@@ -332,7 +333,7 @@ void fill_from_memory(const struct ticket *ticket, void *bytes, struct fill_wait
     struct fill *fill = fill_get(ticket);
 
     fill->memory = bytes;
-    fill->is_urgent = true;
+    fill->priority = PRIORITY_URGENT;
     waiter->claim = ROOM_FOR_REPACK;
     lane_join(fill);
     fill_request(ticket, waiter);

@@ -27,7 +27,7 @@ struct fill {
     int status;
     struct list waiters;
     enum room_claim claim;
-    bool is_urgent;
+    enum priority priority;
     bool is_wanted_anyway; /* by fill_behind() */
     void *memory;          /* from fill_from_memory() */
 
@@ -46,10 +46,10 @@ struct fill {
 struct fill_waiter {
     struct waiter waiter;
     enum room_claim claim;
-    bool is_urgent;    /* a client is blocked: it goes first, and is woken by an outage too */
-    bool is_abandoned; /* set it, then call fill_reconsider() */
-    struct pace *pace; /* or NULL */
-    uint64_t *fetched; /* or NULL; grows as pieces arrive */
+    enum priority priority; /* an urgent waiter is woken by an outage too */
+    bool is_abandoned;      /* set it, then call fill_reconsider() */
+    struct pace *pace;      /* or NULL */
+    uint64_t *fetched;      /* or NULL; grows as pieces arrive */
 };
 
 /* The one whose pace the work follows, or NULL if all are abandoned. */

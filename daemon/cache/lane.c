@@ -12,7 +12,7 @@ enum {
 void lane_join(struct fill *fill)
 {
     struct cache *cache = fill->ticket.as->cache;
-    struct list *waiting = &cache->lanes[fill->is_urgent].waiting;
+    struct list *waiting = &cache->lanes[fill->priority].waiting;
 
     fill->state = FILL_WAITING;
     list_remove(&fill->link);
@@ -41,7 +41,7 @@ static bool admit(struct cache *cache, struct fill_lane *lane, struct fill *fill
         (answer == ROOM_NOW && cache->promised && !fill->memory &&
          cache->arena.used + cache->promised + file->footprint > room_limit(cache)))
         return false;
-    if (fill->is_urgent)
+    if (fill->priority == PRIORITY_URGENT)
         cache->refused_at = 0;
     if (answer == ROOM_NEVER) {
         fill_refuse(fill);
@@ -62,14 +62,14 @@ static bool admit(struct cache *cache, struct fill_lane *lane, struct fill *fill
  */
 static bool step_aside(struct cache *cache, struct fill *fill)
 {
-    if (!fill->is_urgent || fill->memory)
+    if (fill->priority == PRIORITY_BACKGROUND || fill->memory)
         return false;
     if (cache->refused_at == 0)
         cache->refused_at = clock_now();
     if (clock_now() - cache->refused_at < PATIENCE_SHORT)
         return false;
     fill_wake_clients(fill, -ENOSPC);
-    fill->is_urgent = false;
+    fill->priority = PRIORITY_BACKGROUND;
     lane_join(fill);
     return true;
 }
@@ -96,8 +96,8 @@ static void pump(struct task *task)
         fill_place_table(fill);
     list_for_each (fill, &cache->hungry, struct fill, link)
         fill_feed(fill);
-    pump_lane(cache, &cache->lanes[true]);
-    pump_lane(cache, &cache->lanes[false]);
+    pump_lane(cache, &cache->lanes[PRIORITY_URGENT]);
+    pump_lane(cache, &cache->lanes[PRIORITY_BACKGROUND]);
 }
 
 void lanes_pump(struct cache *cache)

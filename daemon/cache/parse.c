@@ -28,7 +28,7 @@ void parse_start(struct cache *cache, struct parse *parse)
     parse->input.max_table_size = parse_memory_limit(cache);
     parse->result = (struct format_result){0};
     parse->task = (struct task){.run = run, .done = on_run};
-    pool_submit_as(cache->parsers, &parse->task, parse->is_bulk);
+    pool_submit(cache->parsers, &parse->task, parse->priority);
 }
 
 void parse_whole(struct cache *cache, struct parse *parse, const void *bytes, uint64_t size)

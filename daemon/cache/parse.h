@@ -10,7 +10,7 @@ enum { PARSE_THREADS = 8 };
 struct parse {
     struct format_input input; /* but for `max_table_size`, which is set here */
     void (*done)(struct parse *parse);
-    bool is_bulk; /* no client is waiting for it */
+    enum priority priority;
 
     int status; /* as from format_parse() */
     struct format_result result;

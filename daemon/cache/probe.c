@@ -87,6 +87,7 @@ static void on_fetched(struct fetch *fetch)
         return;
     }
     attempt->parse.done = on_parsed;
+    attempt->parse.priority = PRIORITY_URGENT;
     attempt->parse.input = (struct format_input){
         .bytes = attempt->bytes,
         .size = file_size(file_of(attempt)),
@@ -114,7 +115,7 @@ static void add_piece(struct attempt *attempt, uint64_t from, uint64_t to)
                   .offset = from,
                   .length = to - from,
                   .buffer = attempt->bytes + from,
-                  .urgent = true,
+                  .priority = PRIORITY_URGENT,
                   .done = on_fetched},
     };
 }

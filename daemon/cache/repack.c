@@ -131,7 +131,7 @@ void repack_next(struct cache *cache)
             .size = file_size(file),
         };
     cache->repack = repack;
-    pool_submit(cache->arena.pages, &repack->copying);
+    pool_submit(cache->arena.pages, &repack->copying, PRIORITY_URGENT);
 }
 
 void repack_wait(struct cache *cache, struct waiter *waiter)

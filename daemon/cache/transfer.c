@@ -76,7 +76,7 @@ static void on_populated(struct task *task)
 
     transfer->unfilled -= piece->fetch.length;
     cache_of(transfer)->unfilled -= piece->fetch.length;
-    piece->fetch.urgent = *transfer->is_urgent;
+    piece->fetch.priority = *transfer->priority;
     if (transfer->is_abandoned || transfer->memory || piece->fetch.status < 0)
         on_fetched(&piece->fetch);
     else
@@ -101,7 +101,7 @@ static void ask_for_piece(struct transfer *transfer, uint64_t length)
     if (!transfer->memory && segment_is_prefaulted(transfer->offset, size_of(transfer)))
         inbox_post(cache_of(transfer)->inbox, &piece->task);
     else
-        pool_submit_as(cache_of(transfer)->arena.pages, &piece->task, !*transfer->is_urgent);
+        pool_submit(cache_of(transfer)->arena.pages, &piece->task, *transfer->priority);
 }
 
 bool transfer_is_all_asked(const struct transfer *transfer)

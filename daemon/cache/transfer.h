@@ -13,9 +13,9 @@ enum { TRANSFER_WINDOW = 64 << 20 };
 struct transfer {
     const struct ticket *ticket;
     struct segment *segment;
-    uint64_t offset;       /* where the bytes go in the segment */
-    const void *memory;    /* a copy of the file to take them from, or NULL */
-    const bool *is_urgent; /* which may change on the way */
+    uint64_t offset;               /* where the bytes go in the segment */
+    const void *memory;            /* a copy of the file to take them from, or NULL */
+    const enum priority *priority; /* which may change on the way */
     /* For each piece that is back. One with -EHOSTDOWN stays in flight. May end the transfer. */
     void (*arrived)(struct transfer *transfer, uint64_t length, int status);
 

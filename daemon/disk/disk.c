@@ -25,8 +25,9 @@ enum {
 };
 
 /* With all of a warm's pieces at the disk at once, it and the CPUs would only take turns. */
-static const struct pool_shape READERS = {.name = "disk-read", .threads = 16, .bulk_threads = 6};
-static const struct pool_shape WRITERS = {.name = "disk-write", .threads = 4};
+static const struct pool_options READERS = {
+    .name = "disk-read", .threads = 16, .background_threads = 6};
+static const struct pool_options WRITERS = {.name = "disk-write", .threads = 4};
 
 struct disk {
     struct inbox *inbox;
@@ -149,7 +150,7 @@ void disk_read(struct disk *disk, struct disk_read *request)
     }
     reading->file = entry->file;
     disk_inventory_touch(&disk->inventory, entry);
-    pool_submit_as(disk->readers, &reading->task, request->is_bulk);
+    pool_submit(disk->readers, &reading->task, request->priority);
 }
 
 /* Writing. */
@@ -218,7 +219,7 @@ void disk_copy_append(struct disk_copy *copy, struct disk_write *request)
             request->length <= copy->entry->file.version.size - copy->progress.written));
     copy->request = request;
     copy->task = (struct task){.run = write_piece, .done = finish_piece};
-    pool_submit(copy->disk->writers, &copy->task);
+    pool_submit(copy->disk->writers, &copy->task, PRIORITY_URGENT);
 }
 
 void disk_copy_end(struct disk_copy *copy)

@@ -16,6 +16,7 @@
 #include <sys/types.h>
 
 #include "daemon/base/inbox.h"
+#include "daemon/base/priority.h"
 #include "proto/version.h"
 
 struct disk;
@@ -42,7 +43,7 @@ struct disk_read {
     uint64_t length;
     void *buffer;
     void (*done)(struct disk_read *request);
-    bool is_bulk; /* no client is waiting for it */
+    enum priority priority;
 
     int status; /* on any failure the buffer holds rubbish, and the source is the place to go */
 };

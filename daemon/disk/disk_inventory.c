@@ -76,7 +76,7 @@ static void delete_later(struct disk_inventory *inventory, struct list *entries)
     deletion->inventory = inventory;
     list_init(&deletion->entries);
     list_splice(&deletion->entries, entries);
-    pool_submit(inventory->deleters, &deletion->task);
+    pool_submit(inventory->deleters, &deletion->task, PRIORITY_URGENT);
 }
 
 static void condemn(struct disk_inventory *inventory, struct disk_entry *entry,

@@ -140,7 +140,7 @@ void request_control(struct peer *peer)
     command->as = peer->client->principal;
     command->parsing = (struct task){.run = run_parse, .done = on_parsed};
     if (peer->header.size > SMALL_REQUEST) {
-        pool_submit(peer->cache->parsers, &command->parsing);
+        pool_submit(peer->cache->parsers, &command->parsing, PRIORITY_URGENT);
     } else {
         run_parse(&command->parsing);
         on_parsed(&command->parsing);

@@ -200,7 +200,8 @@ static void on_found(struct lookup *lookup)
 
         item->open = open;
         item->found = &lookup->results[i];
-        item->waiter = (struct fill_waiter){.waiter.task.done = on_woken, .is_urgent = true};
+        item->waiter =
+            (struct fill_waiter){.waiter.task.done = on_woken, .priority = PRIORITY_URGENT};
         if (item->found->status < 0)
             open->unfinished--;
         else

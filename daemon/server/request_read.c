@@ -126,11 +126,12 @@ static void start_range(struct range *range, char *buffer)
         .offset = range->asked->offset,
         .length = range->asked->length,
         .buffer = buffer,
-        .urgent = true,
+        .priority = PRIORITY_URGENT,
         .done = on_fetched,
     };
     if (fill_is_imminent(file)) {
-        range->waiter = (struct fill_waiter){.waiter.task.done = on_filled, .is_urgent = true};
+        range->waiter =
+            (struct fill_waiter){.waiter.task.done = on_filled, .priority = PRIORITY_URGENT};
         fill_request(&found->ticket, &range->waiter);
     } else {
         fetch_start(&range->fetch);

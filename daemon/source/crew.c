@@ -17,7 +17,7 @@ struct crew {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct list queues[2]; /* by urgency */
+    struct list queues[PRIORITY_COUNT];
     size_t queued;
     unsigned turn;
     unsigned threads;
@@ -46,10 +46,10 @@ static struct errand *next_errand(struct crew *crew)
     if (!crew->queued)
         return NULL;
 
-    bool urgent = ++crew->turn % 4 != 0;
-    if (list_is_empty(&crew->queues[urgent]))
-        urgent = !urgent;
-    struct errand *errand = list_pop(&crew->queues[urgent], struct errand, task.link);
+    enum priority priority = ++crew->turn % 4 != 0 ? PRIORITY_URGENT : PRIORITY_BACKGROUND;
+    if (list_is_empty(&crew->queues[priority]))
+        priority = priority == PRIORITY_URGENT ? PRIORITY_BACKGROUND : PRIORITY_URGENT;
+    struct errand *errand = list_pop(&crew->queues[priority], struct errand, task.link);
     errand->queued = false;
     crew->queued--;
     return errand;
@@ -95,8 +95,8 @@ struct crew *crew_new(const char *name, unsigned most_threads, struct inbox *inb
     crew->inbox = inbox;
     pthread_mutex_init(&crew->lock, NULL);
     pthread_cond_init(&crew->changed, NULL);
-    list_init(&crew->queues[false]);
-    list_init(&crew->queues[true]);
+    list_init(&crew->queues[PRIORITY_BACKGROUND]);
+    list_init(&crew->queues[PRIORITY_URGENT]);
     return crew;
 }
 
@@ -127,7 +127,7 @@ void crew_submit(struct crew *crew, struct errand *errand)
     errand->task.done = on_return;
     errand->queued = true;
     pthread_mutex_lock(&crew->lock);
-    list_append(&crew->queues[errand->urgent], &errand->task.link);
+    list_append(&crew->queues[errand->priority], &errand->task.link);
     if (++crew->queued > crew->threads - crew->busy && crew->threads < crew->most_threads)
         add_thread(crew);
     pthread_cond_signal(&crew->changed);

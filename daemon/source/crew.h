@@ -6,12 +6,13 @@
 #pragma once
 
 #include "daemon/base/inbox.h"
+#include "daemon/base/priority.h"
 
 struct errand {
     void (*run)(struct errand *errand);     /* on one of the crew's threads */
     void (*done)(struct errand *errand);    /* by the inbox, unless it was abandoned */
     void (*discard)(struct errand *errand); /* frees it, last of all, on any thread */
-    bool urgent;                            /* takes three turns in four */
+    enum priority priority;
 
     struct task task;
     bool queued;

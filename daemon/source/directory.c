@@ -192,7 +192,7 @@ static void submit(struct backend *backend, struct query *query)
     if (query->kind == QUERY_READ) {
         job->read = *query->read;
         job->version = query->read->file->version;
-        job->errand.urgent = query->read->urgent;
+        job->errand.priority = query->read->priority;
     }
     list_append(&job->lane->jobs, &job->link);
     crew_submit(job->lane->crew, &job->errand);

@@ -10,7 +10,7 @@ static void *run(void *argument)
 {
     struct runner *runner = argument;
 
-    pool_give_way();
+    pool_renice_thread();
     event_base_dispatch(runner->loop);
     return NULL;
 }

@@ -17,6 +17,7 @@
 #include <sys/types.h>
 
 #include "daemon/base/inbox.h"
+#include "daemon/base/priority.h"
 #include "proto/version.h"
 
 struct identity {
@@ -99,7 +100,7 @@ struct source_read {
     uint64_t offset;
     uint64_t length;
     void *buffer;
-    bool urgent; /* someone waits: it goes first, but leaves the others a quarter of the slots */
+    enum priority priority;
     double patience;
     void (*done)(struct source_read *request);
 

@@ -123,7 +123,8 @@ static bool has(uint64_t inode, uint64_t size)
 
 static int fetch(struct file_version version, uint64_t offset, uint64_t length, char *buffer)
 {
-    struct disk_read request = {&version, offset, length, buffer, on_read, .status = 1};
+    struct disk_read request = {&version, offset,          length,     buffer,
+                                on_read,  PRIORITY_URGENT, .status = 1};
 
     memset(buffer, 0x55, length + 1);
     disk_read(disk, &request);

@@ -33,14 +33,15 @@ static void on_done(struct task *task)
     done_count++;
 }
 
-static void begin(unsigned threads, unsigned bulk_threads)
+static void begin(unsigned threads, unsigned background_threads)
 {
     struct error error;
 
     loop = event_base_new();
     ck_assert_int_eq(inbox_new(loop, &inbox, &error), 0);
     ck_assert_int_eq(
-        pool_new((struct pool_shape){"test", threads, bulk_threads}, inbox, &pool, &error), 0);
+        pool_new((struct pool_options){"test", threads, background_threads}, inbox, &pool, &error),
+        0);
     for (int i = 0; i < COUNT(jobs); i++) {
         jobs[i].task = (struct task){.run = run, .done = on_done};
         sem_init(&jobs[i].started, 0, 0);
@@ -60,10 +61,10 @@ static int end(void)
     return done_count;
 }
 
-static void submit(int first, int count, bool is_bulk)
+static void submit(int first, int count, enum priority priority)
 {
     for (int i = first; i < first + count; i++)
-        pool_submit_as(pool, &jobs[i].task, is_bulk);
+        pool_submit(pool, &jobs[i].task, priority);
 }
 
 static void expect_start(int job, int count_so_far)
@@ -72,13 +73,13 @@ static void expect_start(int job, int count_so_far)
     ck_assert_int_eq(start_count, count_so_far);
 }
 
-START_TEST(bulk_leaves_threads_for_the_rest)
+START_TEST(background_tasks_leave_threads_for_urgent_ones)
 {
     begin(4, 2);
-    submit(0, 6, true);
+    submit(0, 6, PRIORITY_BACKGROUND);
     sem_wait(&jobs[0].started);
     expect_start(1, 2);
-    submit(6, 1, false);
+    submit(6, 1, PRIORITY_URGENT);
     expect_start(6, 3);
     sem_post(&jobs[0].let_go);
     expect_start(2, 4);
@@ -86,13 +87,13 @@ START_TEST(bulk_leaves_threads_for_the_rest)
 }
 END_TEST
 
-START_TEST(the_rest_goes_first_but_one_bulk_task_always_runs)
+START_TEST(urgent_tasks_go_first_but_one_background_task_always_runs)
 {
     begin(2, 2);
-    submit(0, 4, true);
+    submit(0, 4, PRIORITY_BACKGROUND);
     sem_wait(&jobs[0].started);
     expect_start(1, 2);
-    submit(4, 2, false);
+    submit(4, 2, PRIORITY_URGENT);
     sem_post(&jobs[0].let_go);
     expect_start(4, 3);
     sem_post(&jobs[1].let_go);
@@ -106,8 +107,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("pool");
     TCase *tests = tcase_create("pool");
 
-    tcase_add_test(tests, bulk_leaves_threads_for_the_rest);
-    tcase_add_test(tests, the_rest_goes_first_but_one_bulk_task_always_runs);
+    tcase_add_test(tests, background_tasks_leave_threads_for_urgent_ones);
+    tcase_add_test(tests, urgent_tasks_go_first_but_one_background_task_always_runs);
     suite_add_tcase(suite, tests);
     return suite;
 }

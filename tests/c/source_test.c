@@ -138,8 +138,8 @@ static const struct source_list *list(const struct identity *as, const char *pat
 
 static int fetch(const struct source_entry *entry, uint64_t offset, uint64_t length, void *buffer)
 {
-    struct source_read request = {&me,    entry->path, &entry->file, offset,  length,
-                                  buffer, true,        patience,     on_read, 0};
+    struct source_read request = {&me,    entry->path,     &entry->file, offset,  length,
+                                  buffer, PRIORITY_URGENT, patience,     on_read, 0};
 
     sources_read(sources, &request);
     await();

@@ -207,7 +207,7 @@ static void start_transfer(struct nfs_client *client, struct query *query)
         request->call.object = *read->file;
         request->call.procedure = CALL_GETATTR;
         if (read->length) {
-            request->lane = read->urgent ? LANE_URGENT : LANE_BACKGROUND;
+            request->lane = read->priority == PRIORITY_URGENT ? LANE_URGENT : LANE_BACKGROUND;
             request->call.procedure = CALL_READ;
             request->call.offset = read->offset + i * size;
             request->call.count = (uint32_t)MIN(read->length - i * size, size);
