@@ -69,7 +69,7 @@ static void read_source(struct fetch *fetch)
         .length = fetch->length,
         .buffer = fetch->buffer,
         .priority = fetch->priority,
-        .patience = PATIENCE_LONG,
+        .timeout = PATIENCE_LONG,
         .done = on_source_read,
     };
     sources_read(cache_of(fetch)->sources, &fetch->source);

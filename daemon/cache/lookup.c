@@ -96,7 +96,7 @@ void lookup_start(struct lookup *lookup)
         .as = &lookup->as->identity,
         .paths = lookup->asked,
         .count = asked,
-        .patience = patience,
+        .timeout = patience,
         .done = on_resolved,
     };
     sources_resolve(cache->sources, &lookup->resolve);

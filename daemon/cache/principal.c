@@ -36,7 +36,7 @@ struct principal *principal_of_process(struct cache *cache, const struct identit
                                        struct mount_table *mounts)
 {
     struct principal *principal =
-        principal_get(cache, identity, mounts ? mount_table_view(mounts) : 0);
+        principal_get(cache, identity, mounts ? mount_table_id(mounts) : 0);
 
     mount_table_free(principal->mounts);
     principal->mounts = mounts;
@@ -100,8 +100,9 @@ void principal_vet(const struct principal *principal, const char *asked, struct 
     const struct sources *sources = principal->cache->sources;
 
     if (entry->status < 0 || !principal->mounts ||
-        (sources_agree(sources, principal->mounts, entry->path) &&
-         (strcmp(asked, entry->path) == 0 || sources_agree(sources, principal->mounts, asked))))
+        (sources_see_same_file(sources, principal->mounts, entry->path) &&
+         (strcmp(asked, entry->path) == 0 ||
+          sources_see_same_file(sources, principal->mounts, asked))))
         return;
     entry->status = -EXDEV;
     free(entry->reason);

@@ -145,7 +145,7 @@ void selection_resolve(struct selection *selection, void (*done)(struct selectio
         .as = &selection->as->identity,
         .paths = selection->paths,
         .count = selection->count,
-        .patience = PATIENCE_SHORT,
+        .timeout = PATIENCE_SHORT,
         .done = on_resolved,
     };
     sources_resolve(selection->as->cache->sources, &selection->resolve);

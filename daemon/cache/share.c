@@ -158,7 +158,7 @@ static struct grant *begin_check(struct shelf *shelf, struct principal *principa
         .paths = (const char *const *)grant->paths,
         .count = count,
         .check_names = true, /* a record holds its path */
-        .patience = PATIENCE_SHORT,
+        .timeout = PATIENCE_SHORT,
         .done = on_resolved,
     };
     sources_resolve(principal->cache->sources, &grant->resolve);

@@ -107,7 +107,7 @@ static void look_up_unconfirmed(struct task *task)
         .as = &sweep->folder->principal->identity,
         .paths = (const char *const *)sweep->paths,
         .count = count,
-        .patience = sweep->patience,
+        .timeout = sweep->patience,
         .done = on_resolved,
     };
     sources_resolve(cache_of(sweep->folder)->sources, &sweep->resolve);
@@ -162,7 +162,7 @@ void sweep_folder(struct folder *folder, double patience, struct sweep_check *ch
     sweep->list = (struct source_list){
         .as = &folder->principal->identity,
         .path = folder->path,
-        .patience = patience,
+        .timeout = patience,
         .done = on_listed,
     };
     sources_list(cache->sources, &sweep->list);

@@ -212,7 +212,7 @@ static void start_step(struct step *step)
             .as = &as->identity,
             .path = step->paths[0],
             .check_access = true,
-            .patience = PATIENCE_LONG,
+            .timeout = PATIENCE_LONG,
             .done = on_listed,
         };
         sources_list(as->cache->sources, &step->list);
@@ -221,7 +221,7 @@ static void start_step(struct step *step)
             .as = &as->identity,
             .paths = (const char *const *)step->paths,
             .count = step->path_count,
-            .patience = PATIENCE_LONG,
+            .timeout = PATIENCE_LONG,
             .done = on_resolved,
         };
         sources_resolve(as->cache->sources, &step->resolve);

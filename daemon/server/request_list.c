@@ -131,7 +131,7 @@ void request_list(struct peer *peer)
     listing->list = (struct source_list){
         .as = &as->identity,
         .path = path,
-        .patience = folder_is_complete(folder_find(as, path)) ? PATIENCE_SHORT : PATIENCE_LONG,
+        .timeout = folder_is_complete(folder_find(as, path)) ? PATIENCE_SHORT : PATIENCE_LONG,
         .done = on_listed,
     };
     sources_list(peer->cache->sources, &listing->list);

@@ -93,7 +93,7 @@ void verb_status(struct command *command)
 
     survey->resolve.as = &command->as->identity;
     survey->resolve.paths = survey->roots;
-    survey->resolve.patience = PATIENCE_SHORT;
+    survey->resolve.timeout = PATIENCE_SHORT;
     survey->resolve.done = on_resolved;
     if (survey->resolve.count)
         sources_resolve(command->cache->sources, &survey->resolve);

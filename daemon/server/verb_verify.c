@@ -97,7 +97,7 @@ static void begin_item(struct verify *verify, const struct name *name)
         .as = &item->compare.ticket.as->identity,
         .paths = &item->path,
         .count = 1,
-        .patience = PATIENCE_LONG,
+        .timeout = PATIENCE_LONG,
         .done = on_resolved,
     };
     verify->in_flight++;

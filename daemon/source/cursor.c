@@ -217,7 +217,7 @@ static struct step *get_step(struct cursor *cursor, const struct node *known)
     *step = (struct step){
         .query = {.kind = QUERY_FIND,
                   .as = party->as,
-                  .patience = party->patience,
+                  .timeout = party->timeout,
                   .path = path,
                   .check = cursor->source->served &&
                            (shared ? cursor->end >= party->listed_from : cursor->check),
@@ -313,11 +313,11 @@ void cursor_start_name(struct party *party, struct source_entry *entry, struct q
 }
 
 void party_init(struct party *party, struct router *router, const struct identity *as,
-                double patience, void (*on_progress)(struct party *party))
+                double timeout, void (*on_progress)(struct party *party))
 {
     *party = (struct party){.router = router,
                             .as = as,
-                            .patience = patience,
+                            .timeout = timeout,
                             .on_progress = on_progress,
                             .listed_from = SIZE_MAX};
     list_init(&party->steps);

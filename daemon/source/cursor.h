@@ -12,20 +12,20 @@
 struct party {
     struct router *router;
     const struct identity *as;
-    double patience;
+    double timeout;
     size_t listed_from; /* directories with a path this long, or longer, should be listable */
 
     /* After each answer, but not for a cursor that finishes as it starts. May free the party. */
     void (*on_progress)(struct party *party);
     size_t active;
-    const struct source *silent; /* has used up the patience */
+    const struct source *silent; /* has used up the timeout */
 
     struct map shared;
     struct list steps; /* those in `shared` */
 };
 
 void party_init(struct party *party, struct router *router, const struct identity *as,
-                double patience, void (*on_progress)(struct party *party));
+                double timeout, void (*on_progress)(struct party *party));
 
 /* Once no cursor is active. */
 void party_clear(struct party *party);

@@ -227,7 +227,7 @@ static void expire(struct directory *directory, struct lane *lane)
     list_for_each (job, &lane->jobs, struct job, link)
         lane->heard_at = MAX(lane->heard_at, job->active_at);
     list_for_each (job, &lane->jobs, struct job, link) {
-        if (now - silent_since(job, now) < job->query->patience || !abandon(job, -EHOSTDOWN, cause))
+        if (now - silent_since(job, now) < job->query->timeout || !abandon(job, -EHOSTDOWN, cause))
             continue;
         lane->hung = true;
         directory->health->errors++;

@@ -138,7 +138,7 @@ void mount_table_free(struct mount_table *table)
 }
 
 /* No two namespaces share a mount id, and mount points are written from the process's root. */
-uint64_t mount_table_view(const struct mount_table *table)
+uint64_t mount_table_id(const struct mount_table *table)
 {
     for (size_t i = 0; i < table->count; i++) {
         const struct mount *mount = &table->mounts[i];
@@ -226,13 +226,14 @@ static bool same_file_system(const struct mount *a, const struct mount *b)
     return same;
 }
 
-bool mount_tables_agree(const struct mount_table *a, const struct mount_table *b, const char *path)
+bool mount_tables_show_same_file(const struct mount_table *a, const struct mount_table *b,
+                                 const char *path)
 {
     const struct mount *ours = mount_table_find(a, path, strlen(path));
     const struct mount *theirs = mount_table_find(b, path, strlen(path));
 
     if (!ours || !theirs)
-        return ours == theirs && mount_table_view(a) == mount_table_view(b);
+        return ours == theirs && mount_table_id(a) == mount_table_id(b);
 
     char *our_path = inner_path(ours, path);
     char *their_path = inner_path(theirs, path);

@@ -40,7 +40,8 @@ const struct mount *mount_table_find(const struct mount_table *table, const char
                                      size_t length);
 
 /* True if `path` is the same place in the same file system in both. */
-bool mount_tables_agree(const struct mount_table *a, const struct mount_table *b, const char *path);
+bool mount_tables_show_same_file(const struct mount_table *a, const struct mount_table *b,
+                                 const char *path);
 
 /* How libnfs reaches what an NFS mount shows. If it cannot, the error says why. */
 int mount_export(const struct mount *mount, struct nfs_export *export, struct error *error);

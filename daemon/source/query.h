@@ -7,7 +7,7 @@
 #include "daemon/source/source.h"
 
 /* A shorter silence is not an outage, however impatient the request. */
-static const double QUERY_LEAST_PATIENCE = 1;
+static const double QUERY_MIN_TIMEOUT = 1;
 
 enum node_kind {
     NODE_UNKNOWN,
@@ -56,7 +56,7 @@ enum query_kind {
 struct query {
     enum query_kind kind;
     const struct identity *as;
-    double patience;
+    double timeout;
     const char *path; /* with no link before its last name, which may be "." */
     bool check;       /* asks for node.access */
     void (*done)(struct query *query);

@@ -137,7 +137,7 @@ void route_submit(struct source *source, struct query *query)
     query->source = source;
     query->inbox = source->context->nfs.inbox;
     query->task.done = on_answer;
-    query->patience = MAX(query->patience, QUERY_LEAST_PATIENCE);
+    query->timeout = MAX(query->timeout, QUERY_MIN_TIMEOUT);
     query->at_gate =
         source->kernel && source->over_libnfs && query->kind == QUERY_FIND && !query->parent;
     /* The first one waits for the server, so that an outage is not mistaken for a firewall. */

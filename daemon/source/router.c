@@ -388,12 +388,13 @@ bool router_report(struct router *router, size_t position, struct source_report 
     return found;
 }
 
-bool router_agrees(struct router *router, const struct mount_table *theirs, const char *path)
+bool router_sees_same_file(struct router *router, const struct mount_table *theirs,
+                           const char *path)
 {
     pthread_mutex_lock(&router->lock);
     const struct prefix *prefix = find_prefix(router, path, strlen(path), &(size_t){0});
-    bool agrees =
-        (prefix && prefix->url) || (theirs && mount_tables_agree(router->mounts, theirs, path));
+    bool agrees = (prefix && prefix->url) ||
+                  (theirs && mount_tables_show_same_file(router->mounts, theirs, path));
     pthread_mutex_unlock(&router->lock);
     return agrees;
 }

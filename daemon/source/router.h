@@ -26,4 +26,5 @@ void router_stop(struct router *router);
 
 /* These two are for the loop thread. */
 bool router_report(struct router *router, size_t position, struct source_report *report);
-bool router_agrees(struct router *router, const struct mount_table *theirs, const char *path);
+bool router_sees_same_file(struct router *router, const struct mount_table *theirs,
+                           const char *path);

@@ -7,7 +7,7 @@
  * Calls are made on the loop thread and never block. Each request's `done` runs there exactly once,
  * and never inside the call. Until then the request, and all it points to, belongs to this layer.
  * Lost connections are retried unseen. A request fails with -EHOSTDOWN only when its source has
- * been silent for `patience` seconds, which may already be so when it is made.
+ * been silent for `timeout` seconds, which may already be so when it is made.
  */
 #pragma once
 
@@ -66,7 +66,7 @@ struct source_resolve {
      * must be resolved ones.
      */
     bool check_names;
-    double patience;
+    double timeout;
     void (*done)(struct source_resolve *request);
 
     struct source_entry *entries; /* one for each path, for the caller to free */
@@ -77,7 +77,7 @@ struct source_list {
     const struct identity *as;
     const char *path;
     bool check_access; /* without it, a status of 0 does not say that a file may be read */
-    double patience;
+    double timeout;
     void (*done)(struct source_list *request);
 
     struct error error;           /* code 0 on success; -ENOTDIR for a file */
@@ -101,7 +101,7 @@ struct source_read {
     uint64_t length;
     void *buffer;
     enum priority priority;
-    double patience;
+    double timeout;
     void (*done)(struct source_read *request);
 
     int status;
@@ -148,8 +148,8 @@ struct mount_table *mount_table_read(pid_t pid);
 void mount_table_free(struct mount_table *table);
 
 /* The same for processes that share a mount namespace and a root; never 0. */
-uint64_t mount_table_view(const struct mount_table *table);
+uint64_t mount_table_id(const struct mount_table *table);
 
 /* True if a resolved `path` means the same file in `theirs` as here, or if its source has a URL. */
-bool sources_agree(const struct sources *sources, const struct mount_table *theirs,
-                   const char *path);
+bool sources_see_same_file(const struct sources *sources, const struct mount_table *theirs,
+                           const char *path);

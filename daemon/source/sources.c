@@ -112,7 +112,7 @@ static void on_arrival(struct task *task)
     } else {
         trip->query = (struct query){.kind = QUERY_READ,
                                      .as = trip->read->as,
-                                     .patience = trip->read->patience,
+                                     .timeout = trip->read->timeout,
                                      .path = trip->read->path,
                                      .done = on_read,
                                      .read = trip->read};
@@ -174,10 +174,10 @@ bool sources_report(const struct sources *sources, size_t position, struct sourc
     return router_report(sources->router, position, report);
 }
 
-bool sources_agree(const struct sources *sources, const struct mount_table *theirs,
-                   const char *path)
+bool sources_see_same_file(const struct sources *sources, const struct mount_table *theirs,
+                           const char *path)
 {
-    return router_agrees(sources->router, theirs, path);
+    return router_sees_same_file(sources->router, theirs, path);
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *owner)

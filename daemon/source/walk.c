@@ -103,7 +103,7 @@ static void ask_for_listing(struct walk *walk)
         walk->listing = (struct query){
             .kind = QUERY_LIST,
             .as = walk->party.as,
-            .patience = walk->party.patience,
+            .timeout = walk->party.timeout,
             .path = directory->path,
             .check = walk->list->check_access,
             .done = on_listing,
@@ -139,14 +139,14 @@ static void on_progress(struct party *party)
     start_cursors(container_of(party, struct walk, party));
 }
 
-static struct walk *walk_new(struct router *router, const struct identity *as, double patience,
+static struct walk *walk_new(struct router *router, const struct identity *as, double timeout,
                              void (*done)(void *owner), void *owner)
 {
     struct walk *walk = alloc_one(struct walk);
 
     walk->done = done;
     walk->owner = owner;
-    party_init(&walk->party, router, as, patience, on_progress);
+    party_init(&walk->party, router, as, timeout, on_progress);
     router_refresh(router);
     return walk;
 }
@@ -167,7 +167,7 @@ static size_t common_directory(const char *const *paths, size_t count)
 void walk_resolve(struct router *router, struct source_resolve *request, void (*done)(void *owner),
                   void *owner)
 {
-    struct walk *walk = walk_new(router, request->as, request->patience, done, owner);
+    struct walk *walk = walk_new(router, request->as, request->timeout, done, owner);
 
     if (request->check_names && request->count > 1)
         walk->party.listed_from = common_directory(request->paths, request->count);
@@ -180,7 +180,7 @@ void walk_resolve(struct router *router, struct source_resolve *request, void (*
 void walk_list(struct router *router, struct source_list *request, void (*done)(void *owner),
                void *owner)
 {
-    struct walk *walk = walk_new(router, request->as, request->patience, done, owner);
+    struct walk *walk = walk_new(router, request->as, request->timeout, done, owner);
 
     walk->list = request;
     cursor_start_path(&walk->party, &walk->directory, request->path);

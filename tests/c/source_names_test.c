@@ -141,7 +141,8 @@ START_TEST(mounts_agree_by_file_system_and_place)
     struct mount_table *theirs = mount_table_parse(
         alloc_printf("90 80 0:70 / / rw - overlay overlay rw\n91 90 %s\n", containers[_i].mount));
 
-    ck_assert_int_eq(mount_tables_agree(ours, theirs, containers[_i].path), containers[_i].agrees);
+    ck_assert_int_eq(mount_tables_show_same_file(ours, theirs, containers[_i].path),
+                     containers[_i].agrees);
     mount_table_free(ours);
     mount_table_free(theirs);
 }

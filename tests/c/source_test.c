@@ -30,7 +30,7 @@ static struct event_base *loop;
 static struct inbox *inbox;
 static struct sources *sources;
 static struct identity me;
-static double patience;
+static double timeout;
 static int answers;
 
 /* The result lasts for the next few calls. */
@@ -66,7 +66,7 @@ static void set_up(void)
     mkdir(at("data"), 0755);
     put("data/file", "hello", 5, 0644);
     me = (struct identity){.uid = geteuid(), .gid = getegid()};
-    patience = 60;
+    timeout = 60;
     loop = event_base_new();
     ck_assert_int_eq(inbox_new(loop, &inbox, &error), 0);
 }
@@ -117,7 +117,7 @@ static const struct source_entry *resolve(const struct identity *as, const char 
 
     source_entries_free(request.entries, 1);
     request = (struct source_resolve){
-        .as = as, .paths = &path, .count = 1, .patience = patience, .done = on_resolve};
+        .as = as, .paths = &path, .count = 1, .timeout = timeout, .done = on_resolve};
     sources_resolve(sources, &request);
     await();
     request.paths = NULL;
@@ -130,7 +130,7 @@ static const struct source_list *list(const struct identity *as, const char *pat
 
     source_entries_free(request.entries, request.count);
     request = (struct source_list){
-        .as = as, .path = path, .check_access = true, .patience = patience, .done = on_list};
+        .as = as, .path = path, .check_access = true, .timeout = timeout, .done = on_list};
     sources_list(sources, &request);
     await();
     return &request;
@@ -139,7 +139,7 @@ static const struct source_list *list(const struct identity *as, const char *pat
 static int fetch(const struct source_entry *entry, uint64_t offset, uint64_t length, void *buffer)
 {
     struct source_read request = {&me,    entry->path,     &entry->file, offset,  length,
-                                  buffer, PRIORITY_URGENT, patience,     on_read, 0};
+                                  buffer, PRIORITY_URGENT, timeout,      on_read, 0};
 
     sources_read(sources, &request);
     await();
@@ -319,7 +319,7 @@ END_TEST
 
 START_TEST(stopping_answers_every_request)
 {
-    struct source_list early = {.as = &me, .path = scratch, .patience = 60, .done = on_list};
+    struct source_list early = {.as = &me, .path = scratch, .timeout = 60, .done = on_list};
 
     serve(scratch, NULL);
     sources_list(sources, &early);
@@ -419,7 +419,7 @@ static void own_mounts(void)
 /* A FUSE mount that nobody serves, made after the start. */
 START_TEST(a_hung_mount_holds_up_nothing_else)
 {
-    struct source_list stuck = {.as = &me, .patience = 600, .done = on_list};
+    struct source_list stuck = {.as = &me, .timeout = 600, .done = on_list};
     char options[80];
 
     own_mounts();
@@ -431,9 +431,9 @@ START_TEST(a_hung_mount_holds_up_nothing_else)
 
     stuck.path = at("data/hung");
     sources_list(sources, &stuck);
-    patience = 1;
+    timeout = 1;
     ck_assert_int_eq(resolve(&me, at("data/hung/file"))->status, -EHOSTDOWN);
-    patience = 60;
+    timeout = 60;
     ck_assert_int_eq(resolve(&me, at("data/file"))->status, 0);
     sources_stop(sources);
     await();
@@ -452,11 +452,11 @@ START_TEST(a_covered_directory_does_not_agree)
     serve(scratch, NULL);
 
     struct mount_table *after = mount_table_read(getpid());
-    ck_assert(!sources_agree(sources, before, at("data/file")));
-    ck_assert(sources_agree(sources, before, at("other")));
-    ck_assert(sources_agree(sources, after, at("data/file")));
-    ck_assert(!sources_agree(sources, NULL, at("other")));
-    ck_assert_uint_ne(mount_table_view(before), mount_table_view(after));
+    ck_assert(!sources_see_same_file(sources, before, at("data/file")));
+    ck_assert(sources_see_same_file(sources, before, at("other")));
+    ck_assert(sources_see_same_file(sources, after, at("data/file")));
+    ck_assert(!sources_see_same_file(sources, NULL, at("other")));
+    ck_assert_uint_ne(mount_table_id(before), mount_table_id(after));
     mount_table_free(before);
     mount_table_free(after);
     ck_assert_int_eq(umount2(at("data"), MNT_DETACH), 0);

@@ -37,8 +37,7 @@ struct transfer {
 static struct nfs_request request_for(const struct query *query,
                                       void (*done)(struct nfs_request *request))
 {
-    return (struct nfs_request){
-        .call.as = query->as, .call.patience = query->patience, .done = done};
+    return (struct nfs_request){.call.as = query->as, .call.timeout = query->timeout, .done = done};
 }
 
 static void ask(struct exchange *exchange, enum procedure procedure, const struct node *about)

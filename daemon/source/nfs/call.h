@@ -31,7 +31,7 @@ enum outcome {
     CALL_ANSWERED,   /* `status` is the server's */
     CALL_REJECTED,   /* by its RPC layer, as a `secure` export does */
     CALL_LOST,       /* with its connection, and may be sent again */
-    CALL_RECALLED,   /* out of patience, though its connection goes on */
+    CALL_RECALLED,   /* out of timeout, though its connection goes on */
     CALL_UNREADABLE, /* libnfs cannot read what this server sends */
 };
 
@@ -55,8 +55,8 @@ struct call {
     char *buffer;              /* READ */
     struct listing *listing;   /* READDIR adds to it */
     double wait;               /* how long its connection may be silent */
-    double patience;           /* how long the server may be */
-    const _Atomic double *silent_since; /* NULL for endless patience */
+    double timeout;            /* how long the server may be */
+    const _Atomic double *silent_since; /* NULL for endless timeout */
 
     enum outcome outcome;
     int status;       /* -EAGAIN: ask again later. -ESPIPE: list again from the start */

@@ -242,15 +242,15 @@ static void requeue(struct nfs_client *client, struct nfs_request *request)
     list_append(client->queues[request->lane].next, &request->call.task.link);
 }
 
-static bool is_out_of_patience(const struct nfs_client *client, const struct nfs_request *request,
-                               double now)
+static bool has_timed_out(const struct nfs_client *client, const struct nfs_request *request,
+                          double now)
 {
     double since = client->silent_since;
 
     /* A call that can never get through is an outage too, whatever else is answered. */
     if (request->troubled_since > 0 && request->losses > 3)
         since = MIN(since, request->troubled_since);
-    return now - since >= request->call.patience;
+    return now - since >= request->call.timeout;
 }
 
 static void take_loss(struct nfs_client *client, struct nfs_request *request)
@@ -271,9 +271,9 @@ static void take_loss(struct nfs_client *client, struct nfs_request *request)
     error_set(&client->trouble, -EHOSTDOWN, "%s", request->call.text);
     if (request->losses++ == 0)
         request->troubled_since = request->call.sent_at;
-    if (now - client->silent_since >= QUERY_LEAST_PATIENCE)
+    if (now - client->silent_since >= QUERY_MIN_TIMEOUT)
         note_outage(client);
-    if (is_out_of_patience(client, request, now))
+    if (has_timed_out(client, request, now))
         fail(request, CALL_LOST, -EHOSTDOWN, client->trouble.text);
     else
         requeue(client, request);
@@ -289,7 +289,7 @@ static void take_answer(struct nfs_client *client, struct nfs_request *request)
     if (call->status == -EAGAIN) {
         if (request->losses++ == 0)
             request->troubled_since = call->sent_at;
-        if (is_out_of_patience(client, request, clock_now()))
+        if (has_timed_out(client, request, clock_now()))
             fail(request, CALL_LOST, -EHOSTDOWN, "the server keeps saying to try again later");
         else
             list_append(&client->postponed, &call->task.link);
@@ -352,7 +352,7 @@ static void expire(struct nfs_client *client, double now)
 {
     for (size_t lane = 0; lane < LANE_COUNT; lane++) {
         list_for_each (request, &client->queues[lane], struct nfs_request, call.task.link) {
-            if (!is_out_of_patience(client, request, now))
+            if (!has_timed_out(client, request, now))
                 continue;
             list_remove(&request->call.task.link);
             fail(request, CALL_LOST, -EHOSTDOWN, client->trouble.text);
@@ -373,7 +373,7 @@ void nfs_client_tick(struct nfs_client *client)
         requeue(client, request);
     /* Calls in flight may be receiving a slow reply, so it takes a loss to show a silence. */
     if ((client->trouble.code || !client->mounted) && client->requests &&
-        now - client->silent_since >= QUERY_LEAST_PATIENCE) {
+        now - client->silent_since >= QUERY_MIN_TIMEOUT) {
         if (!client->trouble.code)
             error_set(&client->trouble, -EHOSTDOWN, "the server does not answer");
         if (client->trouble.code == -EHOSTDOWN)

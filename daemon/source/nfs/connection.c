@@ -205,12 +205,12 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
         event_add(connection->writable, NULL);
 }
 
-static bool is_out_of_patience(const struct ticket *ticket, double now)
+static bool has_timed_out(const struct ticket *ticket, double now)
 {
     const struct call *call = ticket->call;
 
     return call && call->silent_since && now - ticket->sent_at > LEAST_CHANCE_SECONDS &&
-           now - MAX(*call->silent_since, ticket->connection->heard_at) >= call->patience;
+           now - MAX(*call->silent_since, ticket->connection->heard_at) >= call->timeout;
 }
 
 /* An impatient call leaves alone, unless libnfs has its buffer: the others may yet be answered. */
@@ -225,7 +225,7 @@ static void on_watch(evutil_socket_t fd, short events, void *owner)
         double overdue = now - ticket->sent_at - ticket->wait;
 
         late |= overdue > 0 && (silence > ticket->wait || overdue > OVERDUE_SECONDS);
-        if (!is_out_of_patience(ticket, now))
+        if (!has_timed_out(ticket, now))
             continue;
         if (COMPAT_READ_IS_IN_PLACE && ticket->call->procedure == CALL_READ)
             late = true;
