@@ -51,9 +51,9 @@ class Countdown:
         return left
 
 
-class Errand:
+class Scenario:
     def __init__(self, clips, env):
-        command = [BUILD / "tests" / "errand", clips[0].parent, *clips]
+        command = [BUILD / "tests" / "countdown_scenario", clips[0].parent, *clips]
         self.process = subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
@@ -153,7 +153,7 @@ def test_the_daemon_recovers_or_says_it_is_out_of_memory(
             stack.callback(daemon.kill)
             stack.push(lambda failure, *_: failure and print(daemon.log.read_text()))
             daemon.status()
-            errand = stack.enter_context(contextlib.closing(Errand(clips, daemon.env)))
+            scenario = stack.enter_context(contextlib.closing(Scenario(clips, daemon.env)))
             endings = []
 
             def restart_if_out_of_memory():
@@ -163,13 +163,13 @@ def test_the_daemon_recovers_or_says_it_is_out_of_memory(
                     daemon.start()
 
             countdown.set(n)
-            answer = errand.run(restart_if_out_of_memory)
+            answer = scenario.run(restart_if_out_of_memory)
             left = countdown.set(0)
-            # A call that failed just now may still end the daemon, under the next errand.
+            # A call that failed just now may still end the daemon, under the next scenario.
             before = daemon.process
-            second = errand.run(restart_if_out_of_memory)
-            assert (second if daemon.process is before else errand.run()) == "ok"
-            errand.finish()
+            second = scenario.run(restart_if_out_of_memory)
+            assert (second if daemon.process is before else scenario.run()) == "ok"
+            scenario.finish()
             eventually(lambda: is_empty(daemon))
             usual.append(Usage.of(daemon.process.pid))
             eventually(lambda: Usage.of(daemon.process.pid).fds <= usual[0].fds)
@@ -185,16 +185,16 @@ def test_the_client_gives_an_error_or_right_bytes(kind, sweep, scratch, daemon, 
     usual = []
 
     def attempt(n):
-        with contextlib.closing(Errand(clips, daemon.env | countdown.env)) as errand:
+        with contextlib.closing(Scenario(clips, daemon.env | countdown.env)) as scenario:
             countdown.set(n)
-            answer = errand.run()
+            answer = scenario.run()
             left = countdown.set(0)
-            assert errand.run() == "ok"
+            assert scenario.run() == "ok"
             eventually(lambda: is_empty(daemon))
-            usual.append(Usage.of(errand.process.pid))
+            usual.append(Usage.of(scenario.process.pid))
             assert usual[-1].fds <= usual[0].fds
             assert usual[-1].shared_maps <= usual[0].shared_maps
-            errand.finish()
+            scenario.finish()
         return outcome_of(answer), left
 
     sweep(attempt)

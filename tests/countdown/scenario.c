@@ -2,7 +2,7 @@
  * For each line of input: reads the clips cold, warms their folder, reads them again and evicts
  * them, going on past errors. It then prints "ok" or the first error. Wrong bytes end it.
  *
- * usage: errand FOLDER CLIP...
+ * usage: countdown_scenario FOLDER CLIP...
  */
 #include <featurecache.h>
 #include <limits.h>
@@ -19,7 +19,7 @@ enum {
 static struct fc_error first_error;
 static struct fc_error error;
 
-static bool went_well(int status)
+static bool succeeded(int status)
 {
     if (status < 0 && (error.code != status || !error.text[0])) {
         fprintf(stderr, "status %d came with no message\n", status);
@@ -36,7 +36,7 @@ static void take_file(void *context, size_t index, struct fc_file *file,
 {
     ((struct fc_window *)context)[index] = (struct fc_window){file, START};
     if (failure)
-        went_well((error = *failure).code);
+        succeeded((error = *failure).code);
 }
 
 static void read_clip(struct fc_file *file, int clip)
@@ -44,9 +44,9 @@ static void read_clip(struct fc_file *file, int clip)
     struct fc_slice slice;
     char **keys;
 
-    if (went_well(fc_keys(file, &keys, &error)))
+    if (succeeded(fc_keys(file, &keys, &error)))
         free((void *)keys);
-    if (went_well(fc_slice(file, NULL, START, START + WINDOW, &slice, &error))) {
+    if (succeeded(fc_slice(file, NULL, START, START + WINDOW, &slice, &error))) {
         pattern_check(slice.data, clip, START, WINDOW);
         fc_slice_release(&slice);
     }
@@ -59,10 +59,10 @@ static void read_clips(const char *const *paths, int count)
     struct fc_window windows[MAX_CLIPS] = {0};
     int opened = 0;
 
-    went_well(fc_open_many(paths, (size_t)count, 0, take_file, windows, &error));
+    succeeded(fc_open_many(paths, (size_t)count, 0, take_file, windows, &error));
     while (opened < count && windows[opened].file)
         opened++;
-    if (opened && went_well(fc_gather(windows, (size_t)opened, &batch, &error)))
+    if (opened && succeeded(fc_gather(windows, (size_t)opened, &batch, &error)))
         for (int i = 0; i < opened; i++)
             pattern_check(rows[i], i, START, WINDOW);
     for (int i = 0; i < count; i++) {
@@ -77,7 +77,7 @@ static void list(const char *folder, size_t expected)
     struct fc_entry *entries;
     size_t count;
 
-    if (!went_well(fc_list(folder, 0, &entries, &count, &error)))
+    if (!succeeded(fc_list(folder, 0, &entries, &count, &error)))
         return;
     free(entries);
     if (count != expected) {
@@ -98,11 +98,11 @@ static long long ask(struct fc_connection *connection, const char *request)
 {
     char *reply;
 
-    if (!went_well(fc_control(connection, request, &reply, &error)))
+    if (!succeeded(fc_control(connection, request, &reply, &error)))
         return 0;
     if (number_in(reply, "\"failed\":") || number_in(reply, "\"unfit_files\":")) {
         snprintf(error.text, sizeof error.text, "%s", reply);
-        went_well(error.code = -1);
+        succeeded(error.code = -1);
     }
 
     long long job = number_in(reply, "\"job\":");
@@ -115,7 +115,7 @@ static void control(const char *verb, const char *folder)
     struct fc_connection *connection;
     char request[2 * PATH_MAX];
 
-    if (!went_well(fc_connect(0, &connection, &error)))
+    if (!succeeded(fc_connect(0, &connection, &error)))
         return;
     snprintf(request, sizeof request,
              "{\"verb\":\"%s\",\"targets\":[\"%s\"],\"cwd\":\"/\",\"disk\":true}", verb, folder);
