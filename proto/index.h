@@ -2,7 +2,7 @@
  * The three shared pages that make a hot read free of system calls.
  *
  * The index maps a path to a record. There is one per principal, read-only to clients, and being in
- * it is the authorisation. The roster, read-only too, says which segments the daemon still keeps.
+ * it is the authorisation. The live set, read-only too, says which segments the daemon still keeps.
  * The report is the one page that a client writes: the daemon reads it as a hint.
  */
 #pragma once
@@ -66,18 +66,18 @@ static inline uint64_t index_page_find(const struct index_page *page, struct pat
     return found ? atomic_load_explicit(&page->slots[at].location, memory_order_acquire) : 0;
 }
 
-enum { ROSTER_BITS = 1 << 20 };
+enum { LIVE_SET_BITS = 1 << 20 };
 
-struct roster_page {
+struct live_set_page {
     _Atomic uint32_t retirements; /* a futex, woken after a segment's bit is cleared */
-    _Atomic uint64_t kept[ROSTER_BITS / 64];
+    _Atomic uint64_t bits[LIVE_SET_BITS / 64];
 };
 
-static inline bool roster_page_keeps(const struct roster_page *page, uint32_t segment_id)
+static inline bool live_set_page_contains(const struct live_set_page *page, uint32_t segment_id)
 {
-    uint32_t bit = segment_id % ROSTER_BITS;
+    uint32_t bit = segment_id % LIVE_SET_BITS;
 
-    return atomic_load_explicit(&page->kept[bit / 64], memory_order_relaxed) >> bit % 64 & 1;
+    return atomic_load_explicit(&page->bits[bit / 64], memory_order_relaxed) >> bit % 64 & 1;
 }
 
 enum { REPORT_MARKS = 1024 };

@@ -47,7 +47,7 @@ struct wire_header {
  */
 enum wire_hello_fd {
     WIRE_FD_INDEX,
-    WIRE_FD_ROSTER,
+    WIRE_FD_LIVE_SET,
     WIRE_FD_REPORT,
     WIRE_HELLO_FDS,
 };

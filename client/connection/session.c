@@ -64,7 +64,7 @@ static int take_welcome(struct call *short_call)
     if (session.link->fd_count != WIRE_HELLO_FDS)
         return error_set(&short_call->error, -EPROTO, "the daemon's welcome lacks its pages");
     if (report_attach(fds[WIRE_FD_REPORT]) < 0 ||
-        mapping_table_install(welcome.instance, fds[WIRE_FD_INDEX], fds[WIRE_FD_ROSTER]) < 0)
+        mapping_table_install(welcome.instance, fds[WIRE_FD_INDEX], fds[WIRE_FD_LIVE_SET]) < 0)
         return error_from_errno(&short_call->error, "cannot map the daemon's index");
     link_close_fds(session.link);
     session.peer.instance = welcome.instance;

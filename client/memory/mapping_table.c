@@ -19,7 +19,7 @@ static struct {
     struct index_page *index;
     size_t index_size;
     /* always at one address, because mapping_table_wait() reads it with no lock */
-    struct roster_page *roster;
+    struct live_set_page *live_set;
     struct mapping **mappings; /* sorted by id */
     size_t count;
     size_t capacity;
@@ -110,7 +110,7 @@ static struct mapping *unlist(bool all)
     for (size_t i = 0; i < mapped.count; i++) {
         struct mapping *mapping = mapped.mappings[i];
 
-        if (all || !roster_page_keeps(mapped.roster, mapping->id)) {
+        if (all || !live_set_page_contains(mapped.live_set, mapping->id)) {
             mapping->next_retired = unlisted;
             unlisted = mapping;
         } else {
@@ -131,25 +131,25 @@ static void release_all(struct mapping *mapping)
     }
 }
 
-static int replace_roster(int fd)
+static int replace_live_set(int fd)
 {
     /*
      * Wake the unmapper, which sleeps on the old page. This also wakes the unmappers of other
      * processes, which does no harm.
      */
-    if (mapped.roster)
-        syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAKE, INT32_MAX);
+    if (mapped.live_set)
+        syscall(SYS_futex, &mapped.live_set->retirements, FUTEX_WAKE, INT32_MAX);
 
-    void *roster = mmap(mapped.roster, sizeof *mapped.roster, PROT_READ,
-                        MAP_SHARED | (mapped.roster ? MAP_FIXED : 0), fd, 0);
-    if (roster == MAP_FAILED)
+    void *live_set = mmap(mapped.live_set, sizeof *mapped.live_set, PROT_READ,
+                          MAP_SHARED | (mapped.live_set ? MAP_FIXED : 0), fd, 0);
+    if (live_set == MAP_FAILED)
         return -1;
-    if (!mapped.roster)
-        mapped.roster = roster;
+    if (!mapped.live_set)
+        mapped.live_set = live_set;
     return 0;
 }
 
-int mapping_table_install(uint64_t instance, int index_fd, int roster_fd)
+int mapping_table_install(uint64_t instance, int index_fd, int live_set_fd)
 {
     struct stat about;
 
@@ -160,7 +160,7 @@ int mapping_table_install(uint64_t instance, int index_fd, int roster_fd)
     struct index_page *index = mmap(NULL, size, PROT_READ, MAP_SHARED, index_fd, 0);
     if (index == MAP_FAILED)
         return -1;
-    if (instance != mapped.instance && replace_roster(roster_fd) < 0) {
+    if (instance != mapped.instance && replace_live_set(live_set_fd) < 0) {
         munmap(index, size);
         return -1;
     }
@@ -216,7 +216,7 @@ int mapping_table_add(uint64_t instance, const struct wire_segment *segment, int
      * lock, and then releases it.
      */
     if (instance != mapped.instance || mapping_of(segment->id) ||
-        !roster_page_keeps(mapped.roster, segment->id))
+        !live_set_page_contains(mapped.live_set, segment->id))
         return 0;
 
     struct mapping *mapping = mapping_new(fd, segment, instance);
@@ -237,11 +237,13 @@ bool mapping_table_is_empty(void)
 
 uint32_t mapping_table_release_retired(void)
 {
-    /* Acquire, so that we see every roster bit that was cleared before this count was written. */
-    uint32_t retirements = atomic_load_explicit(&mapped.roster->retirements, memory_order_acquire);
+    /* Acquire, so that we see every live_set bit that was cleared before this count was written. */
+    uint32_t retirements =
+        atomic_load_explicit(&mapped.live_set->retirements, memory_order_acquire);
     size_t kept = 0;
 
-    while (kept < mapped.count && roster_page_keeps(mapped.roster, mapped.mappings[kept]->id))
+    while (kept < mapped.count &&
+           live_set_page_contains(mapped.live_set, mapped.mappings[kept]->id))
         kept++;
     if (kept < mapped.count) {
         pthread_rwlock_wrlock(&mapped.lock);
@@ -256,7 +258,7 @@ void mapping_table_wait(uint32_t retirements, int milliseconds)
 {
     struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
 
-    syscall(SYS_futex, &mapped.roster->retirements, FUTEX_WAIT, retirements, &limit);
+    syscall(SYS_futex, &mapped.live_set->retirements, FUTEX_WAIT, retirements, &limit);
 }
 
 void mapping_table_after_fork(void)

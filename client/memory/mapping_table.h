@@ -1,8 +1,8 @@
 /*
- * Everything that this process has mapped from one daemon: the index, the roster, and the segments
- * that are not retired. A hot read is a lookup in this table under a read lock. The write lock is
- * taken only to add or remove a mapping. Callers hold the session's lock for everything except
- * lookups and waiting.
+ * Everything that this process has mapped from one daemon: the index, the live set, and the
+ * segments that are not retired. A hot read is a lookup in this table under a read lock. The write
+ * lock is taken only to add or remove a mapping. Callers hold the session's lock for everything
+ * except lookups and waiting.
  */
 #pragma once
 
@@ -19,10 +19,10 @@ struct place {
 };
 
 /*
- * Maps the index and the roster from the daemon's welcome. If the instance is new, all segments of
- * the old one are released. Returns -1 with errno set on failure.
+ * Maps the index and the live set from the daemon's welcome. If the instance is new, all segments
+ * of the old one are released. Returns -1 with errno set on failure.
  */
-int mapping_table_install(uint64_t instance, int index_fd, int roster_fd);
+int mapping_table_install(uint64_t instance, int index_fd, int live_set_fd);
 
 /* Records that the session has ended. Reads can still use the index until a new one arrives. */
 void mapping_table_mark_outdated(void);

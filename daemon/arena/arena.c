@@ -101,8 +101,8 @@ int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox
                const char *directory, struct stored_fds *stored, struct error *error)
 {
     list_init(&arena->held_segments);
-    if (shm_create("featurecache-roster", sizeof(struct roster_page), SHM_DAEMON_WRITES,
-                   &arena->roster, error) < 0 ||
+    if (shm_create("featurecache-live-set", sizeof(struct live_set_page), SHM_DAEMON_WRITES,
+                   &arena->live_set, error) < 0 ||
         pool_new(PAGE_WORKERS, inbox, &arena->pages, error) < 0)
         return error->code;
     start_watching(arena, loop);
@@ -128,7 +128,7 @@ void arena_close(struct arena *arena)
     }
     if (arena->store)
         arena->store->free(arena->store);
-    shm_clear(&arena->roster);
+    shm_clear(&arena->live_set);
 }
 
 uint64_t arena_releasing(const struct arena *arena)
@@ -154,14 +154,14 @@ uint64_t arena_just_freed(const struct arena *arena)
 
 void arena_mark_live(struct arena *arena, uint32_t id)
 {
-    struct roster_page *roster = arena->roster.base;
+    struct live_set_page *live_set = arena->live_set.base;
 
-    roster->kept[id % ROSTER_BITS / 64] |= 1ULL << id % 64;
+    live_set->bits[id % LIVE_SET_BITS / 64] |= 1ULL << id % 64;
 }
 
 void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
 {
-    struct roster_page *roster = arena->roster.base;
+    struct live_set_page *live_set = arena->live_set.base;
 
     if (arena->shutting_down)
         return;
@@ -178,7 +178,7 @@ void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
     }
 
     arena->store->remove(arena->store, id);
-    roster->kept[id % ROSTER_BITS / 64] &= ~(1ULL << id % 64);
-    roster->retirements++;
-    syscall(SYS_futex, &roster->retirements, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    live_set->bits[id % LIVE_SET_BITS / 64] &= ~(1ULL << id % 64);
+    live_set->retirements++;
+    syscall(SYS_futex, &live_set->retirements, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }

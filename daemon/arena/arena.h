@@ -14,7 +14,7 @@
 struct arena {
     uint64_t used; /* includes `held` */
     uint64_t held;
-    struct shm roster;
+    struct shm live_set;
     struct segment_store *store;
     struct pool *pages; /* workers for whatever faults pages in or frees them */
 

@@ -18,7 +18,7 @@ static void request_hello(struct peer *peer)
 
     const int fds[WIRE_HELLO_FDS] = {
         [WIRE_FD_INDEX] = client->principal->index.shm.fd,
-        [WIRE_FD_ROSTER] = peer->cache->arena.roster.fd,
+        [WIRE_FD_LIVE_SET] = peer->cache->arena.live_set.fd,
         [WIRE_FD_REPORT] = client->report.fd,
     };
     peer_append(peer, &welcome, sizeof welcome);

@@ -87,7 +87,7 @@ def shared_place(path):
 
 @contextlib.contextmanager
 def given_fds():
-    """The index, the roster and every segment that the daemon hands this user (proto/wire.h)."""
+    """The index, the live set and every segment that the daemon hands this user (proto/wire.h)."""
     hello, segments, report_page = 1, 2, 2
     with socket.socket(socket.AF_UNIX) as daemon:
         daemon.connect(os.environ["FEATURECACHE_SOCKET"])
