@@ -66,7 +66,7 @@ bool autostart_is_allowed(const struct address *address, const struct call *call
     return true;
 }
 
-static void find_program(char *program)
+void autostart_find_program(char *program)
 {
     char self[PATH_MAX] = "";
 
@@ -205,7 +205,7 @@ int autostart_run(const struct address *address, struct call *call)
     int status = address_check_directory(address, true, &call->error);
     if (status < 0)
         return status;
-    find_program(launch.program);
+    autostart_find_program(launch.program);
     address_neighbour(address, "start.lock", launch.lock);
     address_neighbour(address, "daemon.log", launch.log);
 

@@ -2,7 +2,8 @@ add_executable(featurectl
   main.c
   cli/command.c cli/grammar.c cli/help.c
   verbs/ls.c verbs/manage.c verbs/pathlist.c verbs/status.c verbs/warm.c
-  verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/probe.c verbs/doctor/verdict.c
+  verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/temporary_daemon.c
+  verbs/doctor/verdict.c
   verbs/info/file_kinds.c verbs/info/info.c
   verbs/run/child.c verbs/run/run.c verbs/run/run_summary.c
   remote/file_tree.c remote/job.c remote/remote.c

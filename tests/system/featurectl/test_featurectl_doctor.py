@@ -1,11 +1,13 @@
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from rig.build import FEATURECTL
+from rig.build import FEATURECACHED, FEATURECTL
 from rig.ctl import ctl, ctl_json, write_files
 
 MIB = 1 << 20
@@ -40,6 +42,46 @@ def test_data_that_fits_is_counted_once_for_all_ranks(data):
     assert (report["data"]["files"], report["data"]["bytes"]) == (2, 2 * MIB)
     assert report["verdict"]["outcome"] == "fits"
     assert "a copy each would take 16.0 MiB" in report["verdict"]["advice"][0]
+
+
+def test_links_count_the_same_with_and_without_a_daemon(start_daemon, data, scratch):
+    write_files(data, ["a"], MIB)
+    write_files(scratch / "elsewhere", ["b", "sub/c"], MIB)
+    write_files(scratch, ["d"], MIB)
+    (data / "folder").symlink_to(scratch / "elsewhere")
+    (data / "same folder").symlink_to(scratch / "elsewhere")
+    (data / "file").symlink_to(scratch / "d")
+    without = ctl_json("doctor", data)
+    start_daemon("--source", scratch)
+    with_one = ctl_json("doctor", data)
+    assert without["daemon"] is None and with_one["daemon"]
+    for report in without, with_one:
+        assert (report["data"]["files"], report["data"]["bytes"]) == (4, 4 * MIB)
+
+
+def test_counting_with_no_daemon_leaves_nothing_and_uses_no_setting(data, scratch, monkeypatch):
+    write_files(data, ["a"])
+    (scratch / "tmp").mkdir()
+    (scratch / "bin").mkdir()
+    for program in FEATURECTL, FEATURECACHED:
+        shutil.copy(program, scratch / "bin")
+    monkeypatch.setenv("TMPDIR", str(scratch / "tmp"))
+    monkeypatch.setenv("FEATURECACHE_DISK", str(scratch / "tmp/disk"))
+    output = subprocess.check_output([scratch / "bin/featurectl", "doctor", "--json", data])
+    assert json.loads(output)["data"]["files"] == 1
+    assert os.listdir(scratch / "tmp") == []
+    # This fails with ETXTBSY while any process runs the program.
+    (scratch / "bin/featurecached").write_bytes(b"")
+
+
+def test_a_missing_featurecached_is_named(data, scratch):
+    shutil.copy(FEATURECTL, scratch)
+    command = [scratch / "featurectl", "doctor", data]
+    result = subprocess.run(
+        command, env=os.environ | {"PATH": str(data)}, capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert "cannot run featurecached: No such file" in result.stderr
 
 
 def test_a_path_through_dot_dot_is_not_taken_for_a_nested_one(data):
@@ -102,4 +144,4 @@ def test_a_dead_mount_does_not_hang_it(data):
     command = ["unshare", "--mount", sys.executable, "-c", code, FEATURECTL, "doctor", data]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1
-    assert f"{data}: its file system has not answered" in result.stderr
+    assert f"{data}: its source has not answered" in result.stderr

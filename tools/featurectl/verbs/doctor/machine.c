@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -13,7 +14,6 @@
 #include "daemon/common/host.h"
 #include "proto/cpus.h"
 #include "tools/featurectl/base/field.h"
-#include "tools/featurectl/verbs/doctor/probe.h"
 
 enum { LINE_SIZE = 256 };
 
@@ -121,12 +121,13 @@ static json_t *describe_gpus(void)
 
 static json_t *describe_space(const char *path)
 {
-    struct probe_answer space = {0};
-    struct error error;
+    struct statvfs space;
 
-    probe_space(path, &space, &error);
-    return json_pack("{so sI sI}", "path", json_text(path), "free", (json_int_t)space.free_bytes,
-                     "total", (json_int_t)space.total_bytes);
+    if (statvfs(path, &space) < 0)
+        space = (struct statvfs){0};
+    return json_pack("{so sI sI}", "path", json_text(path), "free",
+                     (json_int_t)(space.f_bavail * space.f_frsize), "total",
+                     (json_int_t)(space.f_blocks * space.f_frsize));
 }
 
 static bool is_one_of(const char *type, const char *types)

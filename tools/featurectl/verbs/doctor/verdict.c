@@ -11,10 +11,12 @@
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/remote/job.h"
 #include "tools/featurectl/remote/remote.h"
-#include "tools/featurectl/verbs/doctor/probe.h"
+#include "tools/featurectl/verbs/doctor/temporary_daemon.h"
 
 enum {
-    RECORD_BYTES = 512 /* about what the cache keeps beside each file: its path and table */
+    REPLY_SECONDS = 5,
+    STALL_SECONDS = 10, /* how long a dry run may find no file */
+    RECORD_BYTES = 512  /* about what the cache keeps beside each file: its path and table */
 };
 
 struct budget {
@@ -81,25 +83,15 @@ static int find_room(json_t *survey, struct budget *budget)
     return EXIT_DONE;
 }
 
-static int measure_here(const struct string_list *paths, struct budget *budget)
+static int report_stall(const struct string_list *paths, const char *cause)
 {
-    int status = EXIT_DONE;
-
-    for (size_t i = 0; i < paths->count; i++) {
-        struct probe_answer tree = {0};
-        struct error error;
-
-        if (probe_tree(paths->items[i], &tree, &error))
-            status = output_fail(EXIT_FAILED, "%s", error.text);
-        budget->files += tree.files;
-        budget->bytes += tree.bytes;
-    }
-    budget->fitting = smaller(budget->bytes, budget->room);
-    return status;
+    return output_fail(EXIT_FAILED, "%s%s: its source has not answered for %d s%s%s",
+                       paths->items[0], paths->count > 1 ? " or another of the paths" : "",
+                       STALL_SECONDS, *cause ? ": " : "", cause);
 }
 
 /* A dry run also covers paths that only the daemon can reach, and what is cached already. */
-static int measure_by_daemon(const struct string_list *paths, struct budget *budget)
+static int measure_by_dry_run(const struct string_list *paths, struct budget *budget)
 {
     json_auto_t *request = json_pack("{ss sb}", "verb", "warm", "dry_run", true);
     json_auto_t *job = NULL;
@@ -114,14 +106,29 @@ static int measure_by_daemon(const struct string_list *paths, struct budget *bud
             return EXIT_FAILED;
         if (field_count(job, "files") != files)
             last_progress = clock_now();
-        else if (clock_now() - last_progress > 2 * PROBE_TIMEOUT_SECONDS)
-            return output_fail(EXIT_FAILED, "the source is not answering%s%s",
-                               *field_text(job, "waiting") ? ": " : "", field_text(job, "waiting"));
+        else if (clock_now() - last_progress > STALL_SECONDS)
+            return report_stall(paths, field_text(job, "waiting"));
     }
     budget->files = field_count(job, "files");
     budget->bytes = field_count(job, "bytes");
     budget->fitting = subtract_to_zero(budget->bytes, field_count(job, "unfit_bytes"));
     return output_failures(job);
+}
+
+static int measure(const struct string_list *paths, struct budget *budget)
+{
+    pid_t daemon;
+
+    if (budget->has_daemon)
+        return measure_by_dry_run(paths, budget);
+
+    int status = temporary_daemon_start(&daemon);
+    if (!status)
+        status = measure_by_dry_run(paths, budget);
+    temporary_daemon_stop(daemon);
+    /* The temporary daemon does not have the user's settings, so only its counts are used. */
+    budget->fitting = smaller(budget->bytes, budget->room);
+    return status;
 }
 
 PRINTF_LIKE(2) static void advise(json_t *verdict, const char *format, ...)
@@ -207,10 +214,10 @@ int verdict_reach(json_t *survey, const struct string_list *paths)
     json_t *verdict = json_pack("{s[]}", "advice");
     struct budget budget = {0};
 
-    remote_set_timeout(PROBE_TIMEOUT_SECONDS);
+    remote_set_timeout(REPLY_SECONDS);
     int status = find_room(survey, &budget);
     if (!status && paths->count)
-        status = (budget.has_daemon ? measure_by_daemon : measure_here)(paths, &budget);
+        status = measure(paths, &budget);
 
     if (status)
         conclude(verdict, "unknown", json_string("None, until the error above is put right."));
