@@ -33,7 +33,7 @@ struct fc_error {
 enum fc_flag {
     FC_WHOLE = 1 << 0,    /* most of the file will be read: cache it first, if it fits */
     FC_CHECK = 1 << 1,    /* look at the source now for a newer version */
-    FC_NO_WAIT = 1 << 2,  /* fail at once while the daemon or the source is away */
+    FC_NO_WAIT = 1 << 2,  /* fail at once if the daemon or the source is unavailable */
     FC_NO_START = 1 << 3, /* do not start the user's own daemon */
 };
 
@@ -117,7 +117,9 @@ enum fc_pad {
     FC_PAD_WRAP, /* continues from the other end of the array */
 };
 
-/* Zero is the default of every field but `length`, `out` and `out_size`. */
+/*
+ * Only `length`, `out` and `out_size` are required. Zero gives the default for every other field.
+ */
 struct fc_batch {
     const char *key;
     int64_t length; /* rows in each window */

@@ -25,7 +25,7 @@ enum copy_type {
  */
 struct copy_run {
     char *to;
-    const char *from; /* already of the output's type if `from_type` is that or COPY_RAW */
+    const char *from; /* copied unchanged if `from_type` is `to_type` or COPY_RAW */
     int64_t rows;
     int64_t to_stride;
     int64_t from_stride;                 /* 0 repeats one row */

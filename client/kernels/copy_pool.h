@@ -8,7 +8,7 @@
 enum { COPY_POOL_MAX_HELPERS = 63 };
 
 /*
- * Calls work(argument) here and on up to `helpers` other threads, and returns when every call has.
- * Each call must take from the shared work until none is left.
+ * Calls work(argument) on this thread and on up to `helpers` others, and returns when all those
+ * calls have returned. Each call must keep taking pieces of the shared work until none is left.
  */
 void copy_pool_run(void (*work)(void *), void *argument, unsigned helpers);

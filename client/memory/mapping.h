@@ -22,7 +22,7 @@ struct mapping {
     struct mapping *next_retired; /* used only by the mapping table */
 };
 
-/* Returns NULL with errno set. The fd stays the caller's. */
+/* Returns NULL with errno set on failure. The caller still owns the fd. */
 struct mapping *mapping_new(int fd, const struct wire_segment *segment, uint64_t instance);
 
 static inline struct mapping *mapping_hold(struct mapping *mapping)

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-/* Returns -1 with errno set. The fd stays the caller's. */
+/* Maps the page. Returns -1 with errno set on failure. The caller still owns the fd. */
 int report_attach(int fd);
 
 /* Replaces the page with private memory, so that a forked child does not write to its parent's. */

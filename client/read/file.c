@@ -8,7 +8,7 @@
 #include "proto/segment.h"
 
 enum {
-    OPEN_BATCH = 256, /* a reply may bring a large table for each */
+    OPEN_BATCH = 256, /* limited, because the reply may hold a large table for each file */
     TRIES_TO_MAP = 3,
 };
 

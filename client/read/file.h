@@ -20,7 +20,7 @@ enum file_flag {
     FILE_PEEK = 1 << 17, /* fetch nothing: a file that cannot be mapped fails with -ENODATA */
 };
 
-/* Starts as {.name = ...}, and is open once it has a table. */
+/* Initialise it with only `name` set. It is open when `table` is not NULL. */
 struct file {
     struct name *name; /* borrowed */
     const struct table *table;

@@ -16,8 +16,8 @@ struct private_map {
 bool private_map_is_worthwhile(const struct file *file, size_t length);
 
 /*
- * Maps `length` bytes at `data`, which is in the file's segment, and returns their new address. If
- * the daemon is away or has retired the segment it returns NULL, and the caller copies.
+ * Maps `length` bytes at `data`, which is in the file's segment, and returns their new address.
+ * Returns NULL if the daemon is unavailable or has retired the segment. The caller then copies.
  */
 char *private_map_open(struct private_map *map, const struct file *file, const char *data,
                        size_t length);

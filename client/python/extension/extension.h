@@ -16,7 +16,7 @@
 #include "client/python/extension/convert.h"
 #include "client/python/extension/errors.h"
 
-/* PyVarObject_HEAD_INIT, in a form that can follow a designator. */
+/* PyVarObject_HEAD_INIT, in a form that can be written after `.ob_base =`. */
 #define STATIC_TYPE {PyObject_HEAD_INIT(NULL) 0}
 
 extern PyTypeObject buffer_type;

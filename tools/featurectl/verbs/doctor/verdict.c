@@ -22,7 +22,7 @@ enum {
 struct budget {
     bool has_daemon;
     uint64_t capacity;
-    uint64_t spare;     /* the host's RAM that the cache has or could take */
+    uint64_t spare;     /* the RAM that the cache uses now, plus what the host could give it */
     uint64_t room;      /* the smaller of those two, minus what is pinned */
     uint64_t disk_tier; /* its capacity, or 0 */
 
