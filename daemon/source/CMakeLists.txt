@@ -1,7 +1,8 @@
 add_library(daemon_source STATIC
-            credentials.c crew.c cursor.c directory.c health.c kernel.c mounts.c query.c
-            route.c router.c runner.c sources.c walk.c
-            nfs/backend.c nfs/call.c nfs/client.c nfs/connection.c nfs/handshake.c)
+  health.c mounts.c query.c route.c sources.c
+  resolve/cursor.c resolve/resolution.c resolve/router.c
+  local/backend.c local/credentials.c local/syscalls.c
+  nfs/backend.c nfs/call.c nfs/client.c nfs/connection.c nfs/handshake.c)
 target_link_libraries(daemon_source PUBLIC daemon_base PRIVATE PkgConfig::libnfs)
 
 # From release 6 on, libnfs calls itself ten higher.

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "daemon/common/alloc.h"
-#include "daemon/source/directory.h"
+#include "daemon/source/local/backend.h"
 #include "daemon/source/nfs/backend.h"
 
 static struct source *source_new(const struct route_context *context, const char *name)

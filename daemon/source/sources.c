@@ -9,8 +9,8 @@
 
 #include "daemon/base/ring.h"
 #include "daemon/common/alloc.h"
+#include "daemon/source/resolve/resolution.h"
 #include "daemon/source/source.h"
-#include "daemon/source/walk.h"
 
 static const struct timeval TICK = {.tv_usec = 100000};
 

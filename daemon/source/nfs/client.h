@@ -5,10 +5,10 @@
  */
 #pragma once
 
+#include "daemon/base/loop_thread.h"
 #include "daemon/common/source_spec.h"
 #include "daemon/source/health.h"
 #include "daemon/source/nfs/call.h"
-#include "daemon/source/runner.h"
 
 enum {
     NFS_THREADS = 5 /* the first carries no reads */

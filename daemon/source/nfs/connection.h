@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "daemon/base/loop_thread.h"
 #include "daemon/source/nfs/call.h"
-#include "daemon/source/runner.h"
 
 struct connection;
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "daemon/base/blocking_pool.h"
 #include "daemon/common/source_spec.h"
-#include "daemon/source/crew.h"
 #include "daemon/source/nfs/connection.h"
 
 enum { HANDSHAKE_MOST_ADDRESSES = 4 };

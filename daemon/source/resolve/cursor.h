@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/source/router.h"
+#include "daemon/source/resolve/router.h"
 
 /* The cursors of one request. */
 struct party {

@@ -1,10 +1,10 @@
-#include "daemon/source/walk.h"
+#include "daemon/source/resolve/resolution.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
-#include "daemon/source/cursor.h"
+#include "daemon/source/resolve/cursor.h"
 
 enum {
     MOST_CURSORS = 512, /* at a time, so that a huge request leaves room for others */

@@ -1,4 +1,4 @@
-#include "daemon/source/credentials.h"
+#include "daemon/source/local/credentials.h"
 
 #include <errno.h>
 #include <linux/capability.h>

@@ -1,4 +1,4 @@
-#include "daemon/source/crew.h"
+#include "daemon/base/blocking_pool.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "daemon/source/router.h"
+#include "daemon/source/resolve/router.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/base/blocking_pool.h"
 #include "daemon/common/alloc.h"
-#include "daemon/source/crew.h"
 #include "proto/clock.h"
 #include "proto/path.h"
 

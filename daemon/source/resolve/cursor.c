@@ -1,4 +1,4 @@
-#include "daemon/source/cursor.h"
+#include "daemon/source/resolve/cursor.h"
 
 #include <errno.h>
 #include <limits.h>

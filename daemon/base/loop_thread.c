@@ -1,4 +1,4 @@
-#include "daemon/source/runner.h"
+#include "daemon/base/loop_thread.h"
 
 #include <event2/event.h>
 #include <signal.h>

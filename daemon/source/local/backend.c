@@ -1,14 +1,14 @@
-#include "daemon/source/directory.h"
+#include "daemon/source/local/backend.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "daemon/base/blocking_pool.h"
 #include "daemon/common/alloc.h"
-#include "daemon/source/credentials.h"
-#include "daemon/source/crew.h"
-#include "daemon/source/kernel.h"
+#include "daemon/source/local/credentials.h"
+#include "daemon/source/local/syscalls.h"
 #include "proto/clock.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "daemon/source/kernel.h"
+#include "daemon/source/local/syscalls.h"
 
 #include <errno.h>
 #include <fcntl.h>

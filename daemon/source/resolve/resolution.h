@@ -1,7 +1,7 @@
 /* A request to resolve or to list, as a cursor for each path and a bounded number at a time. */
 #pragma once
 
-#include "daemon/source/router.h"
+#include "daemon/source/resolve/router.h"
 
 /* Each fills in the request's answer, then calls `done`, which may be before it returns. */
 void walk_resolve(struct router *router, struct source_resolve *request, void (*done)(void *owner),
