@@ -10,9 +10,9 @@
 
 enum { IDLE_SECONDS = 30 };
 
-struct crew {
+struct blocking_pool {
     const char *name;
-    unsigned most_threads;
+    unsigned max_threads;
     struct inbox *inbox;
 
     pthread_mutex_t lock;
@@ -22,126 +22,126 @@ struct crew {
     unsigned turn;
     unsigned threads;
     unsigned busy;
-    bool ended; /* the last thread to leave frees the crew */
+    bool ended; /* the last thread to leave frees the pool */
 };
 
-static void unlock_and_leave(struct crew *crew)
+static void unlock_and_free_if_unused(struct blocking_pool *pool)
 {
-    bool last = crew->ended && !crew->threads;
+    bool last = pool->ended && !pool->threads;
 
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
     if (last)
-        free(crew);
+        free(pool);
 }
 
-static struct errand *next_errand(struct crew *crew)
+static struct blocking_call *next_call(struct blocking_pool *pool)
 {
     struct timespec limit;
 
     clock_gettime(CLOCK_MONOTONIC, &limit);
     limit.tv_sec += IDLE_SECONDS;
-    while (!crew->queued && !crew->ended)
-        if (pthread_cond_clockwait(&crew->changed, &crew->lock, CLOCK_MONOTONIC, &limit))
+    while (!pool->queued && !pool->ended)
+        if (pthread_cond_clockwait(&pool->changed, &pool->lock, CLOCK_MONOTONIC, &limit))
             break;
-    if (!crew->queued)
+    if (!pool->queued)
         return NULL;
 
-    enum priority priority = ++crew->turn % 4 != 0 ? PRIORITY_URGENT : PRIORITY_BACKGROUND;
-    if (list_is_empty(&crew->queues[priority]))
+    enum priority priority = ++pool->turn % 4 != 0 ? PRIORITY_URGENT : PRIORITY_BACKGROUND;
+    if (list_is_empty(&pool->queues[priority]))
         priority = priority == PRIORITY_URGENT ? PRIORITY_BACKGROUND : PRIORITY_URGENT;
-    struct errand *errand = list_pop(&crew->queues[priority], struct errand, task.link);
-    errand->queued = false;
-    crew->queued--;
-    return errand;
+    struct blocking_call *call = list_pop(&pool->queues[priority], struct blocking_call, task.link);
+    call->queued = false;
+    pool->queued--;
+    return call;
 }
 
 static void *work(void *argument)
 {
-    struct crew *crew = argument;
+    struct blocking_pool *pool = argument;
 
-    pthread_setname_np(pthread_self(), crew->name);
-    pthread_mutex_lock(&crew->lock);
-    for (struct errand *errand; (errand = next_errand(crew));) {
-        crew->busy++;
-        pthread_mutex_unlock(&crew->lock);
-        errand->run(errand);
-        pthread_mutex_lock(&crew->lock);
-        crew->busy--;
-        if (errand->abandoned)
-            errand->discard(errand);
+    pthread_setname_np(pthread_self(), pool->name);
+    pthread_mutex_lock(&pool->lock);
+    for (struct blocking_call *call; (call = next_call(pool));) {
+        pool->busy++;
+        pthread_mutex_unlock(&pool->lock);
+        call->run(call);
+        pthread_mutex_lock(&pool->lock);
+        pool->busy--;
+        if (call->abandoned)
+            call->discard(call);
         else
-            inbox_post(crew->inbox, &errand->task);
+            inbox_post(pool->inbox, &call->task);
     }
-    crew->threads--;
-    unlock_and_leave(crew);
+    pool->threads--;
+    unlock_and_free_if_unused(pool);
     return NULL;
 }
 
 static void on_return(struct task *task)
 {
-    struct errand *errand = container_of(task, struct errand, task);
+    struct blocking_call *call = container_of(task, struct blocking_call, task);
 
-    if (!errand->abandoned)
-        errand->done(errand);
-    errand->discard(errand);
+    if (!call->abandoned)
+        call->done(call);
+    call->discard(call);
 }
 
-struct crew *crew_new(const char *name, unsigned most_threads, struct inbox *inbox)
+struct blocking_pool *blocking_pool_new(const char *name, unsigned max_threads, struct inbox *inbox)
 {
-    struct crew *crew = alloc_one(struct crew);
+    struct blocking_pool *pool = alloc_one(struct blocking_pool);
 
-    crew->name = name;
-    crew->most_threads = most_threads;
-    crew->inbox = inbox;
-    pthread_mutex_init(&crew->lock, NULL);
-    pthread_cond_init(&crew->changed, NULL);
-    list_init(&crew->queues[PRIORITY_BACKGROUND]);
-    list_init(&crew->queues[PRIORITY_URGENT]);
-    return crew;
+    pool->name = name;
+    pool->max_threads = max_threads;
+    pool->inbox = inbox;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->changed, NULL);
+    list_init(&pool->queues[PRIORITY_BACKGROUND]);
+    list_init(&pool->queues[PRIORITY_URGENT]);
+    return pool;
 }
 
-void crew_free(struct crew *crew)
+void blocking_pool_free(struct blocking_pool *pool)
 {
-    pthread_mutex_lock(&crew->lock);
-    crew->ended = true;
-    pthread_cond_broadcast(&crew->changed);
-    unlock_and_leave(crew);
+    pthread_mutex_lock(&pool->lock);
+    pool->ended = true;
+    pthread_cond_broadcast(&pool->changed);
+    unlock_and_free_if_unused(pool);
 }
 
-/* If no thread can start, the errand waits as on a hung mount, and the next one tries again. */
-static void add_thread(struct crew *crew)
+/* If no thread can start, the call waits as on a hung mount, and the next one tries again. */
+static void add_thread(struct blocking_pool *pool)
 {
     pthread_t thread;
-    int cause = pthread_create(&thread, NULL, work, crew);
+    int cause = pthread_create(&thread, NULL, work, pool);
 
     if (!cause) {
         pthread_detach(thread);
-        crew->threads++;
-    } else if (!crew->threads) {
-        log_error("cannot start a %s thread: %s", crew->name, strerror(cause));
+        pool->threads++;
+    } else if (!pool->threads) {
+        log_error("cannot start a %s thread: %s", pool->name, strerror(cause));
     }
 }
 
-void crew_submit(struct crew *crew, struct errand *errand)
+void blocking_pool_submit(struct blocking_pool *pool, struct blocking_call *call)
 {
-    errand->task.done = on_return;
-    errand->queued = true;
-    pthread_mutex_lock(&crew->lock);
-    list_append(&crew->queues[errand->priority], &errand->task.link);
-    if (++crew->queued > crew->threads - crew->busy && crew->threads < crew->most_threads)
-        add_thread(crew);
-    pthread_cond_signal(&crew->changed);
-    pthread_mutex_unlock(&crew->lock);
+    call->task.done = on_return;
+    call->queued = true;
+    pthread_mutex_lock(&pool->lock);
+    list_append(&pool->queues[call->priority], &call->task.link);
+    if (++pool->queued > pool->threads - pool->busy && pool->threads < pool->max_threads)
+        add_thread(pool);
+    pthread_cond_signal(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
 }
 
-void crew_abandon(struct crew *crew, struct errand *errand)
+void blocking_pool_abandon(struct blocking_pool *pool, struct blocking_call *call)
 {
-    pthread_mutex_lock(&crew->lock);
-    errand->abandoned = true;
-    if (errand->queued) {
-        list_remove(&errand->task.link);
-        crew->queued--;
-        errand->discard(errand);
+    pthread_mutex_lock(&pool->lock);
+    call->abandoned = true;
+    if (call->queued) {
+        list_remove(&call->task.link);
+        pool->queued--;
+        call->discard(call);
     }
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
 }

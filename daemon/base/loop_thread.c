@@ -8,28 +8,28 @@
 
 static void *run(void *argument)
 {
-    struct runner *runner = argument;
+    struct loop_thread *thread = argument;
 
     pool_renice_thread();
-    event_base_dispatch(runner->loop);
+    event_base_dispatch(thread->loop);
     return NULL;
 }
 
 static void on_end(struct task *task)
 {
-    event_base_loopbreak(container_of(task, struct runner, end)->loop);
+    event_base_loopbreak(container_of(task, struct loop_thread, end)->loop);
 }
 
-int runner_init(struct runner *runner, struct error *error)
+int loop_thread_init(struct loop_thread *thread, struct error *error)
 {
-    runner->end.done = on_end;
-    runner->loop = event_base_new();
-    if (!runner->loop)
+    thread->end.done = on_end;
+    thread->loop = event_base_new();
+    if (!thread->loop)
         return error_from_errno(error, "cannot make an event loop");
-    return inbox_new(runner->loop, &runner->inbox, error);
+    return inbox_new(thread->loop, &thread->inbox, error);
 }
 
-int runner_start(struct runner *runner, const char *name, struct error *error)
+int loop_thread_start(struct loop_thread *thread, const char *name, struct error *error)
 {
     /* Signals are for the main thread, and libnfs 5 can raise SIGPIPE. */
     sigset_t all;
@@ -37,29 +37,29 @@ int runner_start(struct runner *runner, const char *name, struct error *error)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&runner->thread, NULL, run, runner);
+    int cause = pthread_create(&thread->id, NULL, run, thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (cause)
         return error_set(error, -cause, "cannot start a %s thread: %s", name, strerror(cause));
-    pthread_setname_np(runner->thread, name);
-    runner->running = true;
+    pthread_setname_np(thread->id, name);
+    thread->running = true;
     return 0;
 }
 
-void runner_end(struct runner *runner)
+void loop_thread_stop(struct loop_thread *thread)
 {
-    if (runner->running) {
-        inbox_post(runner->inbox, &runner->end);
-        pthread_join(runner->thread, NULL);
-        runner->running = false;
+    if (thread->running) {
+        inbox_post(thread->inbox, &thread->end);
+        pthread_join(thread->id, NULL);
+        thread->running = false;
     }
-    if (runner->inbox)
-        inbox_drain(runner->inbox);
+    if (thread->inbox)
+        inbox_drain(thread->inbox);
 }
 
-void runner_clear(struct runner *runner)
+void loop_thread_clear(struct loop_thread *thread)
 {
-    inbox_free(runner->inbox);
-    if (runner->loop)
-        event_base_free(runner->loop);
+    inbox_free(thread->inbox);
+    if (thread->loop)
+        event_base_free(thread->loop);
 }

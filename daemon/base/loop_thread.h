@@ -5,19 +5,20 @@
 
 #include "daemon/base/inbox.h"
 
-struct runner {
+struct loop_thread {
     struct event_base *loop;
     struct inbox *inbox;
 
-    pthread_t thread;
+    pthread_t id;
     bool running;
     struct task end;
 };
 
-/* Until runner_start(), and again after runner_end(), the loop belongs to the caller's thread. */
-int runner_init(struct runner *runner, struct error *error);
-int runner_start(struct runner *runner, const char *name, struct error *error);
+/* Until loop_thread_start(), and again after loop_thread_stop(), the loop belongs to the caller's
+ * thread. */
+int loop_thread_init(struct loop_thread *thread, struct error *error);
+int loop_thread_start(struct loop_thread *thread, const char *name, struct error *error);
 
 /* Runs what has been posted so far, then ends the thread. */
-void runner_end(struct runner *runner);
-void runner_clear(struct runner *runner);
+void loop_thread_stop(struct loop_thread *thread);
+void loop_thread_clear(struct loop_thread *thread);

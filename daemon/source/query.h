@@ -74,9 +74,9 @@ struct query {
     struct task task;
     struct inbox *inbox;
     struct source *source;
-    bool at_gate;  /* only asks whether the requester can reach a mount point */
-    bool may_lag;  /* the kernel's cached attributes will do */
-    bool unusable; /* the failure is libnfs's, and the kernel may do better */
+    bool checks_mount_point; /* only asks whether the requester can reach a mount point */
+    bool accepts_cached;     /* the kernel's cached attributes will do */
+    bool needs_fallback;     /* the failure is libnfs's, and the kernel may do better */
 };
 
 /* Hands the query back, on a later turn. `reason` may be NULL, and is copied. */

@@ -41,8 +41,8 @@ struct source *route_new_mount(const struct route_context *context, const char *
 
     source->served = served;
     source->class = mount ? mount->class : MOUNT_REMOTE;
-    source->kernel =
-        directory_new(context->nfs.inbox, source->class != MOUNT_LOCAL, &source->health);
+    source->local =
+        local_backend_new(context->nfs.inbox, source->class != MOUNT_LOCAL, &source->health);
     if (served && source->class == MOUNT_NFS) {
         source->over_libnfs = mount_export(mount, &source->export, &error) == 0;
         if (!source->over_libnfs)
@@ -53,8 +53,8 @@ struct source *route_new_mount(const struct route_context *context, const char *
 
 void route_free(struct source *source)
 {
-    if (source->kernel)
-        source->kernel->free(source->kernel);
+    if (source->local)
+        source->local->free(source->local);
     if (source->nfs)
         source->nfs->free(source->nfs);
     nfs_export_clear(&source->export);
@@ -86,20 +86,20 @@ static void dispatch(struct source *source, struct query *query)
         query_finish(query, -ECANCELED, NULL);
     else if (source->class == MOUNT_PSEUDO)
         query_finish(query, -EXDEV, "files that the kernel makes up, as in /proc, are not served");
-    else if (source->over_libnfs && !query->at_gate)
+    else if (source->over_libnfs && !query->checks_mount_point)
         submit(source->nfs, query);
     else
-        submit(source->kernel, query);
+        submit(source->local, query);
 }
 
-static void pass_gate(struct source *source, struct query *query)
+static void on_mount_point_reached(struct source *source, struct query *query)
 {
     if (query->node.kind != NODE_DIRECTORY)
         fall_back(source, "it is a single file");
     if (source->over_libnfs && !source->nfs && !source->context->stopping)
         source->nfs = nfs_backend_new(&source->context->nfs, &source->export,
                                       &query->node.file.version.id.inode, &source->health);
-    query->at_gate = query->may_lag = false;
+    query->checks_mount_point = query->accepts_cached = false;
     query->node = (struct node){0};
 }
 
@@ -109,17 +109,17 @@ static void on_answer(struct task *task)
     struct source *source = query->source;
     bool again = false;
 
-    if (query->at_gate && !query->status) {
-        pass_gate(source, query);
+    if (query->checks_mount_point && !query->status) {
+        on_mount_point_reached(source, query);
         again = true;
-    } else if (source->kernel && !source->context->stopping) {
-        if (query->unusable)
+    } else if (source->local && !source->context->stopping) {
+        if (query->needs_fallback)
             fall_back(source, query->reason);
         /* Falling back cancels what libnfs still had. */
-        again = query->unusable || query->status == -ECANCELED;
+        again = query->needs_fallback || query->status == -ECANCELED;
     }
     if (again) {
-        query->unusable = false;
+        query->needs_fallback = false;
         query_clear(query);
         dispatch(source, query);
         return;
@@ -138,25 +138,25 @@ void route_submit(struct source *source, struct query *query)
     query->inbox = source->context->nfs.inbox;
     query->task.done = on_answer;
     query->timeout = MAX(query->timeout, QUERY_MIN_TIMEOUT);
-    query->at_gate =
-        source->kernel && source->over_libnfs && query->kind == QUERY_FIND && !query->parent;
+    query->checks_mount_point =
+        source->local && source->over_libnfs && query->kind == QUERY_FIND && !query->parent;
     /* The first one waits for the server, so that an outage is not mistaken for a firewall. */
-    query->may_lag = query->at_gate && source->nfs;
+    query->accepts_cached = query->checks_mount_point && source->nfs;
     dispatch(source, query);
 }
 
 void route_tick(struct source *source)
 {
-    if (source->kernel)
-        source->kernel->tick(source->kernel);
+    if (source->local)
+        source->local->tick(source->local);
     if (source->nfs)
         source->nfs->tick(source->nfs);
 }
 
 void route_stop(struct source *source)
 {
-    if (source->kernel)
-        source->kernel->stop(source->kernel);
+    if (source->local)
+        source->local->stop(source->local);
     if (source->nfs)
         source->nfs->stop(source->nfs);
 }

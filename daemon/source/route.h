@@ -25,8 +25,8 @@ struct source {
     enum mount_class class;
     struct health health;
 
-    struct backend *kernel; /* NULL for a URL */
-    struct backend *nfs;    /* for a mount, made on first use */
+    struct backend *local; /* NULL for a URL */
+    struct backend *nfs;   /* for a mount, made on first use */
     struct nfs_export export;
     _Atomic bool over_libnfs;
 };

@@ -18,22 +18,22 @@ struct sources {
     struct inbox *inbox; /* the loop's */
     bool stopped;
 
-    struct runner home;
-    struct runner network[NFS_THREADS];
+    struct loop_thread thread;
+    struct loop_thread network[NFS_THREADS];
     struct route_context context;
     struct router *router;
     struct event *ticker;
     struct task stop;
     bool ready;
-    struct list early; /* requests that came before the router was ready */
+    struct list deferred; /* requests that came before the router was ready */
 
     pthread_mutex_t lock;
-    pthread_cond_t emptied;
-    size_t away; /* tasks that the loop has sent and that have not been sent back */
+    pthread_cond_t none_in_flight;
+    size_t in_flight; /* tasks that the loop has sent and that have not been sent back */
 };
 
-/* One request's trip there and back. */
-struct trip {
+/* One request's handoff there and back. */
+struct handoff {
     struct task task;
     struct sources *sources;
     struct source_resolve *resolve;
@@ -57,66 +57,66 @@ void source_entries_free(struct source_entry *entries, size_t count)
     free(entries);
 }
 
-static void count_away(struct sources *sources, int change)
+static void count_in_flight(struct sources *sources, int change)
 {
     pthread_mutex_lock(&sources->lock);
-    sources->away += (size_t)change;
-    if (!sources->away)
-        pthread_cond_signal(&sources->emptied);
+    sources->in_flight += (size_t)change;
+    if (!sources->in_flight)
+        pthread_cond_signal(&sources->none_in_flight);
     pthread_mutex_unlock(&sources->lock);
 }
 
-static void on_back(struct task *task)
+static void on_returned(struct task *task)
 {
-    struct trip *trip = container_of(task, struct trip, task);
+    struct handoff *handoff = container_of(task, struct handoff, task);
 
-    if (trip->resolve)
-        trip->resolve->done(trip->resolve);
-    else if (trip->list)
-        trip->list->done(trip->list);
+    if (handoff->resolve)
+        handoff->resolve->done(handoff->resolve);
+    else if (handoff->list)
+        handoff->list->done(handoff->list);
     else
-        trip->read->done(trip->read);
-    free(trip);
+        handoff->read->done(handoff->read);
+    free(handoff);
 }
 
-static void send_back(void *owner)
+static void send_to_loop(void *owner)
 {
-    struct trip *trip = owner;
-    struct sources *sources = trip->sources;
+    struct handoff *handoff = owner;
+    struct sources *sources = handoff->sources;
 
-    trip->task.done = on_back;
-    inbox_post(sources->inbox, &trip->task);
-    count_away(sources, -1);
+    handoff->task.done = on_returned;
+    inbox_post(sources->inbox, &handoff->task);
+    count_in_flight(sources, -1);
 }
 
 static void on_read(struct query *query)
 {
-    struct trip *trip = container_of(query, struct trip, query);
+    struct handoff *handoff = container_of(query, struct handoff, query);
 
-    trip->read->status = query->status;
+    handoff->read->status = query->status;
     query_clear(query);
-    send_back(trip);
+    send_to_loop(handoff);
 }
 
 static void on_arrival(struct task *task)
 {
-    struct trip *trip = container_of(task, struct trip, task);
-    struct sources *sources = trip->sources;
+    struct handoff *handoff = container_of(task, struct handoff, task);
+    struct sources *sources = handoff->sources;
 
     if (!sources->ready) {
-        list_append(&sources->early, &task->link);
-    } else if (trip->resolve) {
-        walk_resolve(sources->router, trip->resolve, send_back, trip);
-    } else if (trip->list) {
-        walk_list(sources->router, trip->list, send_back, trip);
+        list_append(&sources->deferred, &task->link);
+    } else if (handoff->resolve) {
+        resolution_start_paths(sources->router, handoff->resolve, send_to_loop, handoff);
+    } else if (handoff->list) {
+        resolution_start_listing(sources->router, handoff->list, send_to_loop, handoff);
     } else {
-        trip->query = (struct query){.kind = QUERY_READ,
-                                     .as = trip->read->as,
-                                     .timeout = trip->read->timeout,
-                                     .path = trip->read->path,
-                                     .done = on_read,
-                                     .read = trip->read};
-        route_submit(trip->read->file->source, &trip->query);
+        handoff->query = (struct query){.kind = QUERY_READ,
+                                        .as = handoff->read->as,
+                                        .timeout = handoff->read->timeout,
+                                        .path = handoff->read->path,
+                                        .done = on_read,
+                                        .read = handoff->read};
+        route_submit(handoff->read->file->source, &handoff->query);
     }
 }
 
@@ -125,22 +125,22 @@ static void on_ready(void *owner)
     struct sources *sources = owner;
 
     sources->ready = true;
-    for (struct task *task; (task = list_pop(&sources->early, struct task, link));)
+    for (struct task *task; (task = list_pop(&sources->deferred, struct task, link));)
         on_arrival(task);
 }
 
-static void depart(struct sources *sources, struct trip plan)
+static void send_to_thread(struct sources *sources, struct handoff request)
 {
-    struct trip *trip = alloc_one(struct trip);
+    struct handoff *handoff = alloc_one(struct handoff);
 
-    *trip = plan;
-    trip->sources = sources;
-    trip->task.done = on_arrival;
-    count_away(sources, 1);
+    *handoff = request;
+    handoff->sources = sources;
+    handoff->task.done = on_arrival;
+    count_in_flight(sources, 1);
     if (sources->stopped)
-        send_back(trip);
+        send_to_loop(handoff);
     else
-        inbox_post(sources->home.inbox, &trip->task);
+        inbox_post(sources->thread.inbox, &handoff->task);
 }
 
 void sources_resolve(struct sources *sources, struct source_resolve *request)
@@ -150,7 +150,7 @@ void sources_resolve(struct sources *sources, struct source_resolve *request)
         for (size_t i = 0; i < request->count; i++)
             request->entries[i].status = -ECANCELED;
     }
-    depart(sources, (struct trip){.resolve = request});
+    send_to_thread(sources, (struct handoff){.resolve = request});
 }
 
 void sources_list(struct sources *sources, struct source_list *request)
@@ -160,13 +160,13 @@ void sources_list(struct sources *sources, struct source_list *request)
     request->error.code = 0;
     if (sources->stopped)
         error_set(&request->error, -ECANCELED, "%s: the daemon is stopping", request->path);
-    depart(sources, (struct trip){.list = request});
+    send_to_thread(sources, (struct handoff){.list = request});
 }
 
 void sources_read(struct sources *sources, struct source_read *request)
 {
     request->status = -ECANCELED;
-    depart(sources, (struct trip){.read = request});
+    send_to_thread(sources, (struct handoff){.read = request});
 }
 
 bool sources_report(const struct sources *sources, size_t position, struct source_report *report)
@@ -194,34 +194,35 @@ static void on_stop(struct task *task)
     sources->context.stopping = true;
     event_del(sources->ticker);
     router_stop(sources->router);
-    count_away(sources, -1);
+    count_in_flight(sources, -1);
 }
 
 static int start(struct sources *sources, const struct sources_options *options,
                  struct error *error)
 {
-    int status = runner_init(&sources->home, error);
+    int status = loop_thread_init(&sources->thread, error);
 
     for (size_t i = 0; !status && i < NFS_THREADS; i++)
-        status = runner_init(&sources->network[i], error);
+        status = loop_thread_init(&sources->network[i], error);
     if (status)
         return status;
     sources->context = (struct route_context){
-        .nfs = {.inbox = sources->home.inbox,
+        .nfs = {.inbox = sources->thread.inbox,
                 .threads = sources->network,
                 .connections = options->connections ? options->connections : 1},
         .kernel_method = ring_is_available() ? "io_uring" : "pread",
     };
     status = router_new(&sources->context, options, on_ready, sources, &sources->router, error);
     for (size_t i = 0; !status && i < NFS_THREADS; i++)
-        status = runner_start(&sources->network[i], "fc-nfs", error);
+        status = loop_thread_start(&sources->network[i], "fc-nfs", error);
     if (status)
         return status;
 
-    sources->ticker = alloc_check(event_new(sources->home.loop, -1, EV_PERSIST, on_tick, sources));
+    sources->ticker =
+        alloc_check(event_new(sources->thread.loop, -1, EV_PERSIST, on_tick, sources));
     event_add(sources->ticker, &TICK);
     event_active(sources->ticker, EV_TIMEOUT, 0);
-    return runner_start(&sources->home, "fc-sources", error);
+    return loop_thread_start(&sources->thread, "fc-sources", error);
 }
 
 int sources_new(struct event_base *loop, struct inbox *inbox, const struct sources_options *options,
@@ -231,9 +232,9 @@ int sources_new(struct event_base *loop, struct inbox *inbox, const struct sourc
 
     new->inbox = inbox;
     new->stop.done = on_stop;
-    list_init(&new->early);
+    list_init(&new->deferred);
     pthread_mutex_init(&new->lock, NULL);
-    pthread_cond_init(&new->emptied, NULL);
+    pthread_cond_init(&new->none_in_flight, NULL);
 
     int status = start(new, options, error);
     if (status)
@@ -246,14 +247,14 @@ int sources_new(struct event_base *loop, struct inbox *inbox, const struct sourc
 /* Waits for our own threads to let go of the callers' buffers, but for no server or mount. */
 void sources_stop(struct sources *sources)
 {
-    if (sources->stopped || !sources->home.running)
+    if (sources->stopped || !sources->thread.running)
         return;
     sources->stopped = true;
-    count_away(sources, 1);
-    inbox_post(sources->home.inbox, &sources->stop);
+    count_in_flight(sources, 1);
+    inbox_post(sources->thread.inbox, &sources->stop);
     pthread_mutex_lock(&sources->lock);
-    while (sources->away)
-        pthread_cond_wait(&sources->emptied, &sources->lock);
+    while (sources->in_flight)
+        pthread_cond_wait(&sources->none_in_flight, &sources->lock);
     pthread_mutex_unlock(&sources->lock);
 }
 
@@ -263,13 +264,13 @@ void sources_free(struct sources *sources)
         return;
     sources_stop(sources);
     for (size_t i = 0; i < NFS_THREADS; i++)
-        runner_end(&sources->network[i]);
-    runner_end(&sources->home);
+        loop_thread_stop(&sources->network[i]);
+    loop_thread_stop(&sources->thread);
     router_free(sources->router);
     if (sources->ticker)
         event_free(sources->ticker);
     for (size_t i = 0; i < NFS_THREADS; i++)
-        runner_clear(&sources->network[i]);
-    runner_clear(&sources->home);
+        loop_thread_clear(&sources->network[i]);
+    loop_thread_clear(&sources->thread);
     free(sources);
 }

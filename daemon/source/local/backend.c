@@ -17,21 +17,21 @@ enum {
 };
 
 /* A job that a free thread has had no time to pick up is not stuck. */
-static const double PICK_UP_SECONDS = 0.1;
+static const double START_SECONDS = 0.1;
 
-/* Reads have one lane and the rest another, so that a lookup never waits for a read. */
-struct lane {
-    struct crew *crew;
+/* Reads have one queue and the rest another, so that a lookup never waits for a read. */
+struct job_queue {
+    struct blocking_pool *pool;
     struct list jobs;
-    double heard_at;
-    bool hung;
+    double last_progress_at;
+    bool is_hung;
 };
 
-struct directory {
+struct local_backend {
     struct backend backend;
     bool remote;
     struct health *health;
-    struct lane lanes[2];
+    struct job_queue queues[2];
 };
 
 /* Who has the caller's buffer. A job cannot be abandoned while it writes there. */
@@ -42,16 +42,16 @@ enum claim {
 };
 
 struct job {
-    struct errand errand;
+    struct blocking_call blocking;
 
     /* The sources' thread's. */
     struct list link;
-    struct directory *directory;
-    struct lane *lane;
+    struct local_backend *local;
+    struct job_queue *queue;
     struct query *query;
     double submitted_at;
 
-    /* The crew's. */
+    /* The pool's. */
     bool remote;
     struct identity as;
     char *path;
@@ -74,8 +74,8 @@ static bool claim(struct job *job, enum claim wanted)
 static int read_slice(struct job *job, int fd, char *bounce, uint64_t at)
 {
     char *place = (char *)job->read.buffer + at;
-    size_t size = MIN(job->read.length - at, KERNEL_LARGEST_READ);
-    int status = bounce ? kernel_read(fd, bounce, size, job->read.offset + at) : 0;
+    size_t size = MIN(job->read.length - at, SYSCALLS_MAX_READ);
+    int status = bounce ? syscalls_read(fd, bounce, size, job->read.offset + at) : 0;
 
     if (status)
         return status;
@@ -84,7 +84,7 @@ static int read_slice(struct job *job, int fd, char *bounce, uint64_t at)
     if (bounce)
         memcpy(place, bounce, size);
     else
-        status = kernel_read(fd, place, size, job->read.offset + at);
+        status = syscalls_read(fd, place, size, job->read.offset + at);
     job->active_at = clock_now();
     job->claim = CLAIM_OPEN;
     return status;
@@ -92,16 +92,16 @@ static int read_slice(struct job *job, int fd, char *bounce, uint64_t at)
 
 static int run_read(struct job *job)
 {
-    int fd = kernel_open_version(job->path, &job->version);
+    int fd = syscalls_open_version(job->path, &job->version);
     if (fd < 0)
         return fd;
 
-    char *bounce = job->remote ? malloc(MIN(job->read.length + 1, KERNEL_LARGEST_READ)) : NULL;
+    char *bounce = job->remote ? malloc(MIN(job->read.length + 1, SYSCALLS_MAX_READ)) : NULL;
     int status = job->remote && !bounce ? -ENOMEM : 0;
-    for (uint64_t at = 0; !status && at < job->read.length; at += KERNEL_LARGEST_READ)
+    for (uint64_t at = 0; !status && at < job->read.length; at += SYSCALLS_MAX_READ)
         status = read_slice(job, fd, bounce, at);
     if (!status)
-        status = kernel_check_version(fd, &job->version);
+        status = syscalls_check_version(fd, &job->version);
     free(bounce);
     close(fd);
     return status;
@@ -111,20 +111,20 @@ static int run_read(struct job *job)
 static int run_list(struct job *job)
 {
     DIR *directory;
-    int status = kernel_open_directory(job->path, &directory);
+    int status = syscalls_open_directory(job->path, &directory);
     if (status)
         return status;
 
-    while ((status = kernel_list_next(directory, !job->remote, &job->answer)) > 0 &&
+    while ((status = syscalls_list_next(directory, !job->remote, &job->answer)) > 0 &&
            job->claim != CLAIM_REVOKED)
         job->active_at = clock_now();
     closedir(directory);
     return status;
 }
 
-static void run(struct errand *errand)
+static void run(struct blocking_call *blocking)
 {
-    struct job *job = container_of(errand, struct job, errand);
+    struct job *job = container_of(blocking, struct job, blocking);
     struct query *answer = &job->answer;
 
     job->active_at = clock_now();
@@ -134,14 +134,14 @@ static void run(struct errand *errand)
                                       "takes CAP_SETUID and CAP_SETGID",
                                       geteuid(), job->as.uid);
     else if (answer->kind == QUERY_FIND)
-        answer->status = kernel_find(job->path, answer);
+        answer->status = syscalls_find(job->path, answer);
     else
         answer->status = answer->kind == QUERY_LIST ? run_list(job) : run_read(job);
 }
 
-static void discard(struct errand *errand)
+static void discard(struct blocking_call *blocking)
 {
-    struct job *job = container_of(errand, struct job, errand);
+    struct job *job = container_of(blocking, struct job, blocking);
 
     query_clear(&job->answer);
     free(job->as.groups);
@@ -149,15 +149,15 @@ static void discard(struct errand *errand)
     free(job);
 }
 
-static void on_done(struct errand *errand)
+static void on_done(struct blocking_call *blocking)
 {
-    struct job *job = container_of(errand, struct job, errand);
+    struct job *job = container_of(blocking, struct job, blocking);
     struct query *query = job->query;
 
     list_remove(&job->link);
-    job->lane->heard_at = clock_now();
-    job->lane->hung = false;
-    health_set_up(job->directory->health);
+    job->queue->last_progress_at = clock_now();
+    job->queue->is_hung = false;
+    health_set_up(job->local->health);
 
     if (query->kind == QUERY_FIND)
         query->node = job->answer.node;
@@ -170,21 +170,21 @@ static void on_done(struct errand *errand)
 
 static void submit(struct backend *backend, struct query *query)
 {
-    struct directory *directory = container_of(backend, struct directory, backend);
+    struct local_backend *local = container_of(backend, struct local_backend, backend);
     struct job *job = alloc_one(struct job);
 
     *job = (struct job){
-        .errand = {.run = run, .done = on_done, .discard = discard},
-        .directory = directory,
-        .lane = &directory->lanes[query->kind == QUERY_READ],
+        .blocking = {.run = run, .done = on_done, .discard = discard},
+        .local = local,
+        .queue = &local->queues[query->kind == QUERY_READ],
         .query = query,
         .submitted_at = clock_now(),
-        .remote = directory->remote,
+        .remote = local->remote,
         .as = *query->as,
         .path = alloc_string(query->path),
         .answer = {.kind = query->kind,
-                   .check = query->check && !query->at_gate,
-                   .may_lag = query->may_lag},
+                   .check = query->check && !query->checks_mount_point,
+                   .accepts_cached = query->accepts_cached},
     };
     job->as.groups = alloc_zeroed(job->as.group_count + 1, sizeof *job->as.groups);
     for (size_t i = 0; i < job->as.group_count; i++)
@@ -192,10 +192,10 @@ static void submit(struct backend *backend, struct query *query)
     if (query->kind == QUERY_READ) {
         job->read = *query->read;
         job->version = query->read->file->version;
-        job->errand.priority = query->read->priority;
+        job->blocking.priority = query->read->priority;
     }
-    list_append(&job->lane->jobs, &job->link);
-    crew_submit(job->lane->crew, &job->errand);
+    list_append(&job->queue->jobs, &job->link);
+    blocking_pool_submit(job->queue->pool, &job->blocking);
 }
 
 static bool abandon(struct job *job, int status, const char *reason)
@@ -204,75 +204,75 @@ static bool abandon(struct job *job, int status, const char *reason)
         return false;
     list_remove(&job->link);
     query_finish(job->query, status, reason);
-    crew_abandon(job->lane->crew, &job->errand);
+    blocking_pool_abandon(job->queue->pool, &job->blocking);
     return true;
 }
 
 static double silent_since(const struct job *job, double now)
 {
-    const struct lane *lane = job->lane;
+    const struct job_queue *queue = job->queue;
 
     if (job->active_at > 0)
         return job->active_at;
-    if (lane->hung && now - job->submitted_at > PICK_UP_SECONDS)
-        return lane->heard_at;
-    return MAX(lane->heard_at, job->submitted_at);
+    if (queue->is_hung && now - job->submitted_at > START_SECONDS)
+        return queue->last_progress_at;
+    return MAX(queue->last_progress_at, job->submitted_at);
 }
 
-static void expire(struct directory *directory, struct lane *lane)
+static void expire(struct local_backend *local, struct job_queue *queue)
 {
     static const char cause[] = "the file system does not answer";
     double now = clock_now();
 
-    list_for_each (job, &lane->jobs, struct job, link)
-        lane->heard_at = MAX(lane->heard_at, job->active_at);
-    list_for_each (job, &lane->jobs, struct job, link) {
+    list_for_each (job, &queue->jobs, struct job, link)
+        queue->last_progress_at = MAX(queue->last_progress_at, job->active_at);
+    list_for_each (job, &queue->jobs, struct job, link) {
         if (now - silent_since(job, now) < job->query->timeout || !abandon(job, -EHOSTDOWN, cause))
             continue;
-        lane->hung = true;
-        directory->health->errors++;
-        health_set_down(directory->health, cause);
+        queue->is_hung = true;
+        local->health->errors++;
+        health_set_down(local->health, cause);
     }
 }
 
 static void tick(struct backend *backend)
 {
-    struct directory *directory = container_of(backend, struct directory, backend);
+    struct local_backend *local = container_of(backend, struct local_backend, backend);
 
-    expire(directory, &directory->lanes[false]);
-    expire(directory, &directory->lanes[true]);
+    expire(local, &local->queues[false]);
+    expire(local, &local->queues[true]);
 }
 
 /* A job that is writing to its caller's buffer finishes by itself. */
 static void stop(struct backend *backend)
 {
-    struct directory *directory = container_of(backend, struct directory, backend);
+    struct local_backend *local = container_of(backend, struct local_backend, backend);
 
     for (size_t i = 0; i < 2; i++)
-        list_for_each (job, &directory->lanes[i].jobs, struct job, link)
+        list_for_each (job, &local->queues[i].jobs, struct job, link)
             abandon(job, -ECANCELED, NULL);
 }
 
-static void directory_free(struct backend *backend)
+static void backend_free(struct backend *backend)
 {
-    struct directory *directory = container_of(backend, struct directory, backend);
+    struct local_backend *local = container_of(backend, struct local_backend, backend);
 
-    crew_free(directory->lanes[false].crew);
-    crew_free(directory->lanes[true].crew);
-    free(directory);
+    blocking_pool_free(local->queues[false].pool);
+    blocking_pool_free(local->queues[true].pool);
+    free(local);
 }
 
-struct backend *directory_new(struct inbox *inbox, bool remote, struct health *health)
+struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health)
 {
-    struct directory *directory = alloc_one(struct directory);
+    struct local_backend *local = alloc_one(struct local_backend);
 
-    directory->backend = (struct backend){submit, tick, stop, directory_free};
-    directory->remote = remote;
-    directory->health = health;
+    local->backend = (struct backend){submit, tick, stop, backend_free};
+    local->remote = remote;
+    local->health = health;
     for (size_t i = 0; i < 2; i++) {
-        directory->lanes[i].crew =
-            crew_new(i ? "fc-read" : "fc-find", remote ? REMOTE_THREADS : LOCAL_THREADS, inbox);
-        list_init(&directory->lanes[i].jobs);
+        local->queues[i].pool = blocking_pool_new(i ? "fc-read" : "fc-find",
+                                                  remote ? REMOTE_THREADS : LOCAL_THREADS, inbox);
+        list_init(&local->queues[i].jobs);
     }
-    return &directory->backend;
+    return &local->backend;
 }

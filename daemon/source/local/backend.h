@@ -1,6 +1,6 @@
 /*
  * The back end that reads one mount through the kernel, as the requester. Each query becomes an
- * errand with its own copy of the question, so that it can be left behind if the mount hangs.
+ * blocking with its own copy of the question, so that it can be left behind if the mount hangs.
  */
 #pragma once
 
@@ -8,4 +8,4 @@
 #include "daemon/source/query.h"
 
 /* `remote` is for anything but a local disk or RAM: calls are slow there, and may never return. */
-struct backend *directory_new(struct inbox *inbox, bool remote, struct health *health);
+struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health);

@@ -124,7 +124,7 @@ static int check_access(int parent, const char *name, struct node *node)
 
 static int inspect(int parent, const char *name, const struct query *query, struct node *node)
 {
-    int sync = query->may_lag ? AT_STATX_DONT_SYNC : AT_STATX_FORCE_SYNC;
+    int sync = query->accepts_cached ? AT_STATX_DONT_SYNC : AT_STATX_FORCE_SYNC;
     int status = describe_at(parent, name, sync, node);
 
     if (status || node->kind == NODE_LINK || node_is_complete(node, query->check))
@@ -143,7 +143,7 @@ static int read_link(int parent, const char *name, char **target)
     return 0;
 }
 
-int kernel_find(const char *path, struct query *answer)
+int syscalls_find(const char *path, struct query *answer)
 {
     const char *name = "";
     int parent = open_parent(path, &name);
@@ -157,7 +157,7 @@ int kernel_find(const char *path, struct query *answer)
     return status;
 }
 
-int kernel_open_directory(const char *path, DIR **directory)
+int syscalls_open_directory(const char *path, DIR **directory)
 {
     const char *name = "";
     int parent = open_parent(path, &name);
@@ -172,7 +172,7 @@ int kernel_open_directory(const char *path, DIR **directory)
     return 0;
 }
 
-int kernel_list_next(DIR *directory, bool describe, struct query *answer)
+int syscalls_list_next(DIR *directory, bool describe, struct query *answer)
 {
     errno = 0;
     const struct dirent *entry = readdir(directory);
@@ -188,9 +188,9 @@ int kernel_list_next(DIR *directory, bool describe, struct query *answer)
     return 1;
 }
 
-int kernel_read(int fd, char *buffer, size_t length, uint64_t offset)
+int syscalls_read(int fd, char *buffer, size_t length, uint64_t offset)
 {
-    const size_t piece = KERNEL_LARGEST_READ / RING_DEPTH;
+    const size_t piece = SYSCALLS_MAX_READ / RING_DEPTH;
     struct ring_batch batch = {0};
 
     for (size_t at = 0; at < length; at += piece)
@@ -208,12 +208,12 @@ static int check_version(int fd, int sync, const struct file_version *version)
     return status || node_is_version(&node, version) ? status : -ESTALE;
 }
 
-int kernel_check_version(int fd, const struct file_version *version)
+int syscalls_check_version(int fd, const struct file_version *version)
 {
     return check_version(fd, AT_STATX_FORCE_SYNC, version);
 }
 
-int kernel_open_version(const char *path, const struct file_version *version)
+int syscalls_open_version(const char *path, const struct file_version *version)
 {
     const char *name = "";
     int parent = open_parent(path, &name);

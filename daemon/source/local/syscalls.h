@@ -8,21 +8,21 @@
 
 #include "daemon/source/query.h"
 
-enum { KERNEL_LARGEST_READ = 4 << 20 };
+enum { SYSCALLS_MAX_READ = 4 << 20 };
 
 /* Fills in the node, and the target of a link. */
-int kernel_find(const char *path, struct query *answer);
+int syscalls_find(const char *path, struct query *answer);
 
-int kernel_open_directory(const char *path, DIR **directory);
+int syscalls_open_directory(const char *path, DIR **directory);
 
 /* Adds the next name, with its node if `describe`. Returns 1, or 0 at the end. */
-int kernel_list_next(DIR *directory, bool describe, struct query *answer);
+int syscalls_list_next(DIR *directory, bool describe, struct query *answer);
 
 /* Returns an fd, or -ESTALE if the path no longer leads to that version. */
-int kernel_open_version(const char *path, const struct file_version *version);
+int syscalls_open_version(const char *path, const struct file_version *version);
 
 /* In pieces, all in flight at once. -ESTALE if the file ends first. */
-int kernel_read(int fd, char *buffer, size_t length, uint64_t offset);
+int syscalls_read(int fd, char *buffer, size_t length, uint64_t offset);
 
 /* -ESTALE if the open file is no longer that version. */
-int kernel_check_version(int fd, const struct file_version *version);
+int syscalls_check_version(int fd, const struct file_version *version);

@@ -13,11 +13,11 @@ enum { LISTING_BYTES = 128 << 10 };
 static void set_credentials(const struct call *call, struct rpc_context *rpc)
 {
     const struct identity *as = call->as;
-    uint32_t groups[CALL_MOST_GROUPS];
+    uint32_t groups[CALL_MAX_GROUPS];
     uint32_t count = 0;
 
     for (size_t i = 0; i < as->group_count; i++) {
-        if (count < CALL_MOST_GROUPS)
+        if (count < CALL_MAX_GROUPS)
             groups[count++] = as->groups[i];
         else if (as->groups[i] == call->object.group)
             groups[count - 1] = as->groups[i];

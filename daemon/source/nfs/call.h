@@ -7,8 +7,8 @@
 #include "daemon/source/query.h"
 
 enum {
-    CALL_MOST_GROUPS = 16,       /* that AUTH_SYS carries */
-    CALL_LARGEST_READ = 1 << 20, /* a longer reply makes libnfs 4 drop the connection */
+    CALL_MAX_GROUPS = 16,    /* that AUTH_SYS carries */
+    CALL_MAX_READ = 1 << 20, /* a longer reply makes libnfs 4 drop the connection */
     CALL_ADDRESS_SIZE = 64,
 };
 
@@ -31,7 +31,7 @@ enum outcome {
     CALL_ANSWERED,   /* `status` is the server's */
     CALL_REJECTED,   /* by its RPC layer, as a `secure` export does */
     CALL_LOST,       /* with its connection, and may be sent again */
-    CALL_RECALLED,   /* out of timeout, though its connection goes on */
+    CALL_TIMED_OUT,  /* out of timeout, though its connection goes on */
     CALL_UNREADABLE, /* libnfs cannot read what this server sends */
 };
 
@@ -54,7 +54,7 @@ struct call {
     char verifier[8];          /* READDIR */
     char *buffer;              /* READ */
     struct listing *listing;   /* READDIR adds to it */
-    double wait;               /* how long its connection may be silent */
+    double silence_limit;      /* how long its connection may be silent */
     double timeout;            /* how long the server may be */
     const _Atomic double *silent_since; /* NULL for endless timeout */
 

@@ -12,18 +12,18 @@
 enum {
     /* Reads in flight: 25 ms of a 10 Gbit link. More would only lengthen an urgent read's wait. */
     READ_WINDOW = 32 << 20,
-    LEAST_CHANNEL_WINDOW = 2 << 20,
-    MOST_CHANNEL_WINDOW = 8 << 20,
+    MIN_CHANNEL_WINDOW = 2 << 20,
+    MAX_CHANNEL_WINDOW = 8 << 20,
     /* What a small call counts as, which allows each connection 128 of them or more. */
-    LEAST_COST = 16 << 10,
+    MIN_COST = 16 << 10,
 };
 
 /* The silence that ends a connection. It doubles with each loss, in case the server is just slow.
  */
-static const double FIRST_WAIT = 10;
+static const double FIRST_SILENCE_LIMIT = 10;
 static const double FIRST_PAUSE = 0.05;
-static const double LONGEST_PAUSE = 1;
-static const double LONGEST_PAUSE_IF_REFUSED = 60;
+static const double MAX_PAUSE = 1;
+static const double MAX_PAUSE_IF_REFUSED = 60;
 
 /* A connection, as the sources' thread sees it. */
 struct channel {
@@ -32,7 +32,7 @@ struct channel {
     size_t load;
     unsigned failures; /* since it last answered */
     bool failing;      /* its calls are on their way back */
-    double resting_until;
+    double retry_at;
 };
 
 struct nfs_client {
@@ -54,14 +54,14 @@ struct nfs_client {
     struct channel *channels;
     size_t channel_count;
     size_t channel_window;
-    struct list queues[LANE_COUNT];
+    struct list queues[NFS_QUEUE_COUNT];
     struct list postponed; /* until the next tick, at the server's wish */
-    size_t load[LANE_COUNT];
+    size_t load[NFS_QUEUE_COUNT];
     size_t requests;
 
     _Atomic double silent_since; /* the network threads read it too */
     bool down;
-    struct error trouble; /* the latest; its code is 0 once the server has answered again */
+    struct error last_error; /* the latest; its code is 0 once the server has answered again */
 };
 
 static void on_return(struct task *task);
@@ -73,7 +73,7 @@ static double pause_after(unsigned failures, double longest)
 
 static size_t cost(const struct nfs_request *request)
 {
-    return request->lane == LANE_METADATA ? LEAST_COST : MAX(request->call.count, LEAST_COST);
+    return request->queue == NFS_QUEUE_METADATA ? MIN_COST : MAX(request->call.count, MIN_COST);
 }
 
 static void on_finished(struct task *task)
@@ -99,8 +99,8 @@ static void fail(struct nfs_request *request, enum outcome outcome, int status, 
 static void fail_queued(struct nfs_client *client, enum outcome outcome, int status,
                         const char *cause)
 {
-    for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        list_splice(&client->postponed, &client->queues[lane]);
+    for (size_t queue = 0; queue < NFS_QUEUE_COUNT; queue++)
+        list_splice(&client->postponed, &client->queues[queue]);
     for (struct nfs_request *request;
          (request = list_pop(&client->postponed, struct nfs_request, call.task.link));)
         fail(request, outcome, status, cause);
@@ -113,15 +113,15 @@ static struct channel *choose_channel(struct nfs_client *client, bool for_reads,
 
     for (size_t i = 0; i < client->channel_count; i++) {
         struct channel *channel = &client->channels[i];
-        struct channel **rival = &best[channel->for_reads];
+        struct channel **best_so_far = &best[channel->for_reads];
 
-        if (!channel->failing && channel->resting_until <= now &&
-            (!*rival || channel->load < (*rival)->load))
-            *rival = channel;
+        if (!channel->failing && channel->retry_at <= now &&
+            (!*best_so_far || channel->load < (*best_so_far)->load))
+            *best_so_far = channel;
     }
 
     struct channel *channel = best[for_reads] ? best[for_reads] : best[!for_reads];
-    size_t window = for_reads ? client->channel_window : (size_t)MOST_CHANNEL_WINDOW;
+    size_t window = for_reads ? client->channel_window : (size_t)MAX_CHANNEL_WINDOW;
     if (channel && channel->for_reads && !for_reads)
         window += client->channel_window;
     return channel && channel->load < window ? channel : NULL;
@@ -137,51 +137,52 @@ static void transmit(struct nfs_client *client, struct nfs_request *request,
     call->to = client->endpoint;
     call->server = client->server;
     call->silent_since = &client->silent_since;
-    call->wait = FIRST_WAIT * (1U << MIN(request->losses, 3));
+    call->silence_limit = FIRST_SILENCE_LIMIT * (1U << MIN(request->losses, 3));
     request->channel = channel;
     channel->load += cost(request);
-    client->load[request->lane] += cost(request);
+    client->load[request->queue] += cost(request);
     connection_send(channel->connection, call, on_return);
 }
 
 /* Urgent reads go first, except that the others keep a quarter of the bytes in flight. */
-static enum lane_kind next_read_lane(const struct nfs_client *client)
+static enum nfs_queue next_read_queue(const struct nfs_client *client)
 {
-    if (list_is_empty(&client->queues[LANE_URGENT]))
-        return LANE_BACKGROUND;
-    if (list_is_empty(&client->queues[LANE_BACKGROUND]))
-        return LANE_URGENT;
-    return 3 * client->load[LANE_BACKGROUND] < client->load[LANE_URGENT] ? LANE_BACKGROUND
-                                                                         : LANE_URGENT;
+    if (list_is_empty(&client->queues[NFS_QUEUE_URGENT_READS]))
+        return NFS_QUEUE_BACKGROUND_READS;
+    if (list_is_empty(&client->queues[NFS_QUEUE_BACKGROUND_READS]))
+        return NFS_QUEUE_URGENT_READS;
+    return 3 * client->load[NFS_QUEUE_BACKGROUND_READS] < client->load[NFS_QUEUE_URGENT_READS]
+               ? NFS_QUEUE_BACKGROUND_READS
+               : NFS_QUEUE_URGENT_READS;
 }
 
-static bool transmit_next(struct nfs_client *client, enum lane_kind lane, double now)
+static bool transmit_next(struct nfs_client *client, enum nfs_queue queue, double now)
 {
-    struct list *queue = &client->queues[lane];
+    struct list *waiting = &client->queues[queue];
     struct channel *channel =
-        list_is_empty(queue) ? NULL : choose_channel(client, lane != LANE_METADATA, now);
+        list_is_empty(waiting) ? NULL : choose_channel(client, queue != NFS_QUEUE_METADATA, now);
 
     if (channel)
-        transmit(client, list_pop(queue, struct nfs_request, call.task.link), channel);
+        transmit(client, list_pop(waiting, struct nfs_request, call.task.link), channel);
     return channel;
 }
 
-static void pump(struct nfs_client *client)
+static void transmit_queued(struct nfs_client *client)
 {
     double now = clock_now();
 
     if (!client->mounted)
         return;
-    while (transmit_next(client, LANE_METADATA, now))
+    while (transmit_next(client, NFS_QUEUE_METADATA, now))
         continue;
-    while (transmit_next(client, next_read_lane(client), now))
+    while (transmit_next(client, next_read_queue(client), now))
         continue;
 }
 
 static void note_answer(struct nfs_client *client)
 {
     client->silent_since = clock_now();
-    client->trouble.code = 0;
+    client->last_error.code = 0;
     client->down = false;
     health_set_up(client->health);
 }
@@ -189,10 +190,10 @@ static void note_answer(struct nfs_client *client)
 static void note_outage(struct nfs_client *client)
 {
     client->down = true;
-    health_set_down(client->health, client->trouble.text);
+    health_set_down(client->health, client->last_error.text);
 }
 
-static void shake_hands_after(struct nfs_client *client, double pause)
+static void start_handshake_after(struct nfs_client *client, double pause)
 {
     if (!client->handshake.running && clock_now() - client->handshake_at >= pause)
         handshake_start(&client->handshake);
@@ -215,9 +216,9 @@ static void on_handshake(struct handshake *handshake)
         client->root = handshake->root;
         client->largest_read = handshake->largest_read;
         for (size_t i = 0; i < client->channel_count; i++)
-            client->channels[i].resting_until = 0;
+            client->channels[i].retry_at = 0;
         note_answer(client);
-        pump(client);
+        transmit_queued(client);
         return;
     }
 
@@ -227,7 +228,7 @@ static void on_handshake(struct handshake *handshake)
     if (client->mounted)
         return;
     bool refused = error->code != -EHOSTDOWN || (client->has_fallback && !client->largest_read);
-    client->trouble = *error;
+    client->last_error = *error;
     if (refused) {
         client->silent_since = clock_now();
         fail_queued(client, CALL_UNREADABLE, error->code, error->text);
@@ -239,7 +240,7 @@ static void on_handshake(struct handshake *handshake)
 /* At the front, since it has waited its turn once. */
 static void requeue(struct nfs_client *client, struct nfs_request *request)
 {
-    list_append(client->queues[request->lane].next, &request->call.task.link);
+    list_append(client->queues[request->queue].next, &request->call.task.link);
 }
 
 static bool has_timed_out(const struct nfs_client *client, const struct nfs_request *request,
@@ -248,38 +249,38 @@ static bool has_timed_out(const struct nfs_client *client, const struct nfs_requ
     double since = client->silent_since;
 
     /* A call that can never get through is an outage too, whatever else is answered. */
-    if (request->troubled_since > 0 && request->losses > 3)
-        since = MIN(since, request->troubled_since);
+    if (request->failing_since > 0 && request->losses > 3)
+        since = MIN(since, request->failing_since);
     return now - since >= request->call.timeout;
 }
 
-static void take_loss(struct nfs_client *client, struct nfs_request *request)
+static void handle_loss(struct nfs_client *client, struct nfs_request *request)
 {
     struct channel *channel = request->channel;
     double now = clock_now();
 
-    if (request->call.outcome == CALL_RECALLED) {
+    if (request->call.outcome == CALL_TIMED_OUT) {
         client->health->errors++;
     } else {
         if (!channel->failing) {
             client->health->errors++;
-            channel->resting_until = now + pause_after(channel->failures++, LONGEST_PAUSE);
+            channel->retry_at = now + pause_after(channel->failures++, MAX_PAUSE);
         }
         channel->failing = channel->load > 0;
     }
 
-    error_set(&client->trouble, -EHOSTDOWN, "%s", request->call.text);
+    error_set(&client->last_error, -EHOSTDOWN, "%s", request->call.text);
     if (request->losses++ == 0)
-        request->troubled_since = request->call.sent_at;
+        request->failing_since = request->call.sent_at;
     if (now - client->silent_since >= QUERY_MIN_TIMEOUT)
         note_outage(client);
     if (has_timed_out(client, request, now))
-        fail(request, CALL_LOST, -EHOSTDOWN, client->trouble.text);
+        fail(request, CALL_LOST, -EHOSTDOWN, client->last_error.text);
     else
         requeue(client, request);
 }
 
-static void take_answer(struct nfs_client *client, struct nfs_request *request)
+static void handle_answer(struct nfs_client *client, struct nfs_request *request)
 {
     struct call *call = &request->call;
 
@@ -288,7 +289,7 @@ static void take_answer(struct nfs_client *client, struct nfs_request *request)
     note_answer(client);
     if (call->status == -EAGAIN) {
         if (request->losses++ == 0)
-            request->troubled_since = call->sent_at;
+            request->failing_since = call->sent_at;
         if (has_timed_out(client, request, clock_now()))
             fail(request, CALL_LOST, -EHOSTDOWN, "the server keeps saying to try again later");
         else
@@ -297,7 +298,7 @@ static void take_answer(struct nfs_client *client, struct nfs_request *request)
         request->remounted = true;
         client->mounted = false;
         requeue(client, request);
-        shake_hands_after(client, 0);
+        start_handshake_after(client, 0);
     } else {
         on_finished(&call->task);
     }
@@ -309,23 +310,23 @@ static void on_return(struct task *task)
     struct nfs_client *client = request->client;
 
     request->channel->load -= cost(request);
-    client->load[request->lane] -= cost(request);
+    client->load[request->queue] -= cost(request);
     request->channel->failing &= request->channel->load > 0;
     if (client->stopped) {
         fail(request, CALL_LOST, -ECANCELED, NULL);
         return;
     }
-    if (request->call.outcome == CALL_LOST || request->call.outcome == CALL_RECALLED) {
-        take_loss(client, request);
+    if (request->call.outcome == CALL_LOST || request->call.outcome == CALL_TIMED_OUT) {
+        handle_loss(client, request);
     } else if (request->call.outcome == CALL_UNREADABLE) {
         request->call.status = -EPROTONOSUPPORT;
         if (!client->has_fallback)
             health_set_down(client->health, request->call.text);
         on_finished(task);
     } else {
-        take_answer(client, request);
+        handle_answer(client, request);
     }
-    pump(client);
+    transmit_queued(client);
 }
 
 void nfs_client_send(struct nfs_client *client, struct nfs_request *request)
@@ -334,28 +335,28 @@ void nfs_client_send(struct nfs_client *client, struct nfs_request *request)
     request->on_root = !request->call.object.handle_size;
     request->losses = 0;
     request->remounted = false;
-    request->troubled_since = 0;
+    request->failing_since = 0;
     /* Nobody was asking, so the server was not silent. In an outage, handshakes keep asking. */
-    if (client->requests++ == 0 && !(client->down && client->trouble.code == -EHOSTDOWN))
+    if (client->requests++ == 0 && !(client->down && client->last_error.code == -EHOSTDOWN))
         client->silent_since = clock_now();
     if (client->stopped) {
         fail(request, CALL_LOST, -ECANCELED, NULL);
         return;
     }
-    list_append(&client->queues[request->lane], &request->call.task.link);
+    list_append(&client->queues[request->queue], &request->call.task.link);
     if (!client->mounted || client->down)
-        shake_hands_after(client, FIRST_PAUSE);
-    pump(client);
+        start_handshake_after(client, FIRST_PAUSE);
+    transmit_queued(client);
 }
 
 static void expire(struct nfs_client *client, double now)
 {
-    for (size_t lane = 0; lane < LANE_COUNT; lane++) {
-        list_for_each (request, &client->queues[lane], struct nfs_request, call.task.link) {
+    for (size_t queue = 0; queue < NFS_QUEUE_COUNT; queue++) {
+        list_for_each (request, &client->queues[queue], struct nfs_request, call.task.link) {
             if (!has_timed_out(client, request, now))
                 continue;
             list_remove(&request->call.task.link);
-            fail(request, CALL_LOST, -EHOSTDOWN, client->trouble.text);
+            fail(request, CALL_LOST, -EHOSTDOWN, client->last_error.text);
         }
     }
 }
@@ -363,8 +364,8 @@ static void expire(struct nfs_client *client, double now)
 void nfs_client_tick(struct nfs_client *client)
 {
     double now = clock_now();
-    bool refused = client->trouble.code && client->trouble.code != -EHOSTDOWN;
-    double longest = refused ? LONGEST_PAUSE_IF_REFUSED : LONGEST_PAUSE;
+    bool refused = client->last_error.code && client->last_error.code != -EHOSTDOWN;
+    double longest = refused ? MAX_PAUSE_IF_REFUSED : MAX_PAUSE;
 
     if (client->stopped)
         return;
@@ -372,19 +373,19 @@ void nfs_client_tick(struct nfs_client *client)
          (request = list_pop(&client->postponed, struct nfs_request, call.task.link));)
         requeue(client, request);
     /* Calls in flight may be receiving a slow reply, so it takes a loss to show a silence. */
-    if ((client->trouble.code || !client->mounted) && client->requests &&
+    if ((client->last_error.code || !client->mounted) && client->requests &&
         now - client->silent_since >= QUERY_MIN_TIMEOUT) {
-        if (!client->trouble.code)
-            error_set(&client->trouble, -EHOSTDOWN, "the server does not answer");
-        if (client->trouble.code == -EHOSTDOWN)
+        if (!client->last_error.code)
+            error_set(&client->last_error, -EHOSTDOWN, "the server does not answer");
+        if (client->last_error.code == -EHOSTDOWN)
             note_outage(client);
         expire(client, now);
     }
     if (!client->mounted || client->down)
-        shake_hands_after(client, refused && client->requests
-                                      ? 0
-                                      : pause_after(client->failed_handshakes, longest));
-    pump(client);
+        start_handshake_after(client, refused && client->requests
+                                          ? 0
+                                          : pause_after(client->failed_handshakes, longest));
+    transmit_queued(client);
 }
 
 void nfs_client_stop(struct nfs_client *client)
@@ -411,10 +412,10 @@ static void add_channels(struct nfs_client *client, const struct nfs_context *co
     client->channel_count = count;
     client->channels = alloc_zeroed(count, sizeof *client->channels);
     client->channel_window =
-        MIN(MAX(READ_WINDOW / (count - for_metadata), LEAST_CHANNEL_WINDOW), MOST_CHANNEL_WINDOW);
+        MIN(MAX(READ_WINDOW / (count - for_metadata), MIN_CHANNEL_WINDOW), MAX_CHANNEL_WINDOW);
     for (size_t i = 0; i < count; i++) {
         bool for_reads = i >= for_metadata;
-        struct runner *thread = &context->threads[for_reads ? 1 + i % (NFS_THREADS - 1) : 0];
+        struct loop_thread *thread = &context->threads[for_reads ? 1 + i % (NFS_THREADS - 1) : 0];
 
         client->channels[i].for_reads = for_reads;
         client->channels[i].connection = connection_new(thread, context->inbox);
@@ -436,8 +437,8 @@ struct nfs_client *nfs_client_new(const struct nfs_context *context,
     client->mounted_root = mounted_root ? *mounted_root : 0;
     client->silent_since = clock_now();
     list_init(&client->postponed);
-    for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        list_init(&client->queues[lane]);
+    for (size_t queue = 0; queue < NFS_QUEUE_COUNT; queue++)
+        list_init(&client->queues[queue]);
     add_channels(client, context);
     handshake_init(&client->handshake, export, &context->threads[0], context->inbox, on_handshake);
     return client;

@@ -16,21 +16,21 @@ enum {
 
 struct nfs_context {
     struct inbox *inbox; /* of the sources' thread */
-    struct runner *threads;
+    struct loop_thread *threads;
     unsigned connections;
 };
 
-enum lane_kind {
-    LANE_METADATA,
-    LANE_URGENT,
-    LANE_BACKGROUND,
-    LANE_COUNT,
+enum nfs_queue {
+    NFS_QUEUE_METADATA,
+    NFS_QUEUE_URGENT_READS,
+    NFS_QUEUE_BACKGROUND_READS,
+    NFS_QUEUE_COUNT,
 };
 
 /* A call, through as many attempts as it takes. An object with no handle is the export's root. */
 struct nfs_request {
     struct call call;
-    enum lane_kind lane;
+    enum nfs_queue queue;
 
     /* Never inside nfs_client_send(). With any outcome but CALL_ANSWERED, call.text may say more.
      */
@@ -41,7 +41,7 @@ struct nfs_request {
     bool on_root;
     unsigned losses;
     bool remounted;
-    double troubled_since; /* when its first unanswered attempt went out; else 0 */
+    double failing_since; /* when its first unanswered attempt went out; else 0 */
 };
 
 /*

@@ -15,7 +15,7 @@
 static const struct timeval WATCH = {.tv_usec = 200000};
 
 /* A call that is sent during an outage has this long to find that it has ended. */
-static const double LEAST_CHANCE_SECONDS = 0.1;
+static const double MIN_ATTEMPT_SECONDS = 0.1;
 
 /* How long a call may be passed over on a connection that answers others. */
 static const double OVERDUE_SECONDS = 60;
@@ -24,7 +24,7 @@ static const double OVERDUE_SECONDS = 60;
 static const double IDLE_SECONDS = 120;
 
 struct connection {
-    struct runner *thread;
+    struct loop_thread *thread;
     struct inbox *inbox;
 
     /* The rest is the network thread's. */
@@ -35,18 +35,18 @@ struct connection {
     struct event *readable;
     struct event *writable;
     struct event *watch;
-    double heard_at;
-    struct list tickets;
+    double last_received_at;
+    struct list pending_calls;
     size_t rejected;
 };
 
 /* What libnfs calls back with. It outlasts a call that is recalled. */
-struct ticket {
+struct pending_call {
     struct list link;
     struct connection *connection;
     struct call *call; /* NULL once recalled */
     double sent_at;
-    double wait;
+    double silence_limit;
 };
 
 struct closing {
@@ -54,30 +54,31 @@ struct closing {
     struct connection *connection;
 };
 
-static void hand_back(struct ticket *ticket)
+static void hand_back(struct pending_call *pending)
 {
-    struct call *call = ticket->call;
+    struct call *call = pending->call;
 
-    ticket->call = NULL;
+    pending->call = NULL;
     call->task.done = call->done;
-    inbox_post(ticket->connection->inbox, &call->task);
+    inbox_post(pending->connection->inbox, &call->task);
 }
 
-static void hand_back_unanswered(struct ticket *ticket, enum outcome outcome, const char *cause)
+static void hand_back_unanswered(struct pending_call *pending, enum outcome outcome,
+                                 const char *cause)
 {
-    const struct endpoint *peer = &ticket->connection->peer;
-    struct call *call = ticket->call;
+    const struct endpoint *peer = &pending->connection->peer;
+    struct call *call = pending->call;
 
     free(call->text);
     call->text = alloc_printf("%s port %u: %s", peer->address, peer->port, cause);
     call->outcome = outcome;
-    hand_back(ticket);
+    hand_back(pending);
 }
 
-static void ticket_free(struct ticket *ticket)
+static void pending_call_free(struct pending_call *pending)
 {
-    list_remove(&ticket->link);
-    free(ticket);
+    list_remove(&pending->link);
+    free(pending);
 }
 
 /* Never from inside a libnfs callback. */
@@ -98,18 +99,18 @@ static void drop(struct connection *connection, enum outcome outcome, const char
     connection->connected = connection->broken = false;
     connection->rejected = 0;
 
-    list_for_each (ticket, &connection->tickets, struct ticket, link) {
-        if (ticket->call)
-            hand_back_unanswered(ticket, outcome, cause);
-        ticket_free(ticket);
+    list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
+        if (pending->call)
+            hand_back_unanswered(pending, outcome, cause);
+        pending_call_free(pending);
     }
 }
 
 static void on_reply(struct rpc_context *rpc, int status, void *reply, void *owner)
 {
-    struct ticket *ticket = owner;
-    struct call *call = ticket->call;
-    struct connection *connection = ticket->connection;
+    struct pending_call *pending = owner;
+    struct call *call = pending->call;
+    struct connection *connection = pending->connection;
 
     if (connection->broken)
         return;
@@ -117,9 +118,9 @@ static void on_reply(struct rpc_context *rpc, int status, void *reply, void *own
         if (call) {
             call->outcome = CALL_ANSWERED;
             call_decode(call, reply);
-            hand_back(ticket);
+            hand_back(pending);
         }
-        ticket_free(ticket);
+        pending_call_free(pending);
     } else if (status == RPC_STATUS_ERROR && call && call->outcome == CALL_PENDING) {
         /* Whether the server said so, or the connection is failing, shows only afterwards. */
         call->outcome = CALL_REJECTED;
@@ -139,11 +140,11 @@ static void on_connect(struct rpc_context *rpc, int status, void *reply, void *o
     connection->broken |= !connection->connected;
 }
 
-static void queue(struct connection *connection, struct ticket *ticket)
+static void queue(struct connection *connection, struct pending_call *pending)
 {
-    if (!ticket->call)
-        ticket_free(ticket);
-    else if (!connection->broken && !call_queue(ticket->call, connection->rpc, on_reply, ticket))
+    if (!pending->call)
+        pending_call_free(pending);
+    else if (!connection->broken && !call_queue(pending->call, connection->rpc, on_reply, pending))
         connection->broken = true;
     /* Runs after the rest of the inbox, whose calls then go out together. */
     event_active(connection->writable, EV_WRITE, 0);
@@ -179,7 +180,7 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
         return;
     }
     if (events & EV_READ)
-        connection->heard_at = clock_now();
+        connection->last_received_at = clock_now();
     if (connection->broken ||
         rpc_service(connection->rpc, events & EV_READ ? POLLIN : POLLOUT) < 0 ||
         connection->broken) {
@@ -190,13 +191,13 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
     if (!was_connected)
         event_add(connection->readable, NULL);
     if (connection->connected && !was_connected) {
-        list_for_each (ticket, &connection->tickets, struct ticket, link)
-            queue(connection, ticket);
+        list_for_each (pending, &connection->pending_calls, struct pending_call, link)
+            queue(connection, pending);
     } else if (connection->rejected) {
-        list_for_each (ticket, &connection->tickets, struct ticket, link) {
-            if (ticket->call && ticket->call->outcome == CALL_REJECTED) {
-                hand_back(ticket);
-                ticket_free(ticket);
+        list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
+            if (pending->call && pending->call->outcome == CALL_REJECTED) {
+                hand_back(pending);
+                pending_call_free(pending);
             }
         }
         connection->rejected = 0;
@@ -205,12 +206,12 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
         event_add(connection->writable, NULL);
 }
 
-static bool has_timed_out(const struct ticket *ticket, double now)
+static bool has_timed_out(const struct pending_call *pending, double now)
 {
-    const struct call *call = ticket->call;
+    const struct call *call = pending->call;
 
-    return call && call->silent_since && now - ticket->sent_at > LEAST_CHANCE_SECONDS &&
-           now - MAX(*call->silent_since, ticket->connection->heard_at) >= call->timeout;
+    return call && call->silent_since && now - pending->sent_at > MIN_ATTEMPT_SECONDS &&
+           now - MAX(*call->silent_since, pending->connection->last_received_at) >= call->timeout;
 }
 
 /* An impatient call leaves alone, unless libnfs has its buffer: the others may yet be answered. */
@@ -218,19 +219,19 @@ static void on_watch(evutil_socket_t fd, short events, void *owner)
 {
     struct connection *connection = owner;
     double now = clock_now();
-    double silence = now - connection->heard_at;
-    bool late = list_is_empty(&connection->tickets) && silence > IDLE_SECONDS;
+    double silence = now - connection->last_received_at;
+    bool late = list_is_empty(&connection->pending_calls) && silence > IDLE_SECONDS;
 
-    list_for_each (ticket, &connection->tickets, struct ticket, link) {
-        double overdue = now - ticket->sent_at - ticket->wait;
+    list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
+        double overdue = now - pending->sent_at - pending->silence_limit;
 
-        late |= overdue > 0 && (silence > ticket->wait || overdue > OVERDUE_SECONDS);
-        if (!has_timed_out(ticket, now))
+        late |= overdue > 0 && (silence > pending->silence_limit || overdue > OVERDUE_SECONDS);
+        if (!has_timed_out(pending, now))
             continue;
-        if (COMPAT_READ_IS_IN_PLACE && ticket->call->procedure == CALL_READ)
+        if (COMPAT_READ_IS_IN_PLACE && pending->call->procedure == CALL_READ)
             late = true;
         else
-            hand_back_unanswered(ticket, CALL_RECALLED, "no answer");
+            hand_back_unanswered(pending, CALL_TIMED_OUT, "no answer");
     }
     if (late)
         drop(connection, CALL_LOST, "no answer");
@@ -276,14 +277,16 @@ static void on_send(struct task *task)
     connection->peer = call->to;
     call->sent_at = clock_now();
 
-    struct ticket *ticket = alloc_one(struct ticket);
-    *ticket = (struct ticket){
-        .connection = connection, .call = call, .sent_at = call->sent_at, .wait = call->wait};
-    list_append(&connection->tickets, &ticket->link);
+    struct pending_call *pending = alloc_one(struct pending_call);
+    *pending = (struct pending_call){.connection = connection,
+                                     .call = call,
+                                     .sent_at = call->sent_at,
+                                     .silence_limit = call->silence_limit};
+    list_append(&connection->pending_calls, &pending->link);
     if (!connection->rpc)
         open_socket(connection, call->procedure > CALL_FSINFO);
     else if (connection->connected)
-        queue(connection, ticket);
+        queue(connection, pending);
 }
 
 void connection_send(struct connection *connection, struct call *call,
@@ -316,13 +319,13 @@ void connection_close(struct connection *connection)
     inbox_post(connection->thread->inbox, &closing->task);
 }
 
-struct connection *connection_new(struct runner *thread, struct inbox *inbox)
+struct connection *connection_new(struct loop_thread *thread, struct inbox *inbox)
 {
     struct connection *connection = alloc_one(struct connection);
 
     connection->thread = thread;
     connection->inbox = inbox;
-    list_init(&connection->tickets);
+    list_init(&connection->pending_calls);
     return connection;
 }
 

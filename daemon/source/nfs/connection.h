@@ -1,6 +1,6 @@
 /*
  * One TCP connection, driven on a network thread. It connects when it is given a call, and has one
- * answer to any trouble: destroy the libnfs context and hand every call back as lost. libnfs is
+ * answer to any last_error: destroy the libnfs context and hand every call back as lost. libnfs is
  * never left to reconnect, because it then passes off a cut reply as a whole one; and it is not
  * trusted to call back, so the calls and their deadlines are kept here.
  */
@@ -12,7 +12,7 @@
 struct connection;
 
 /* Calls go back by `inbox`, and these functions are for its thread. */
-struct connection *connection_new(struct runner *thread, struct inbox *inbox);
+struct connection *connection_new(struct loop_thread *thread, struct inbox *inbox);
 
 /* Once its network thread has ended. */
 void connection_free(struct connection *connection);

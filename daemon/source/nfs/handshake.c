@@ -10,15 +10,15 @@
 
 enum {
     PORTMAPPER_PORT = 111,
-    SMALLEST_READ = 1024,
-    WAIT_SECONDS = 10,
+    MIN_READ = 1024,
+    SILENCE_LIMIT_SECONDS = 10,
 };
 
 static const char SECURE_HINT[] =
     "a `secure` export takes only ports below 1024, which need root or CAP_NET_BIND_SERVICE";
 
-struct lookup {
-    struct errand errand;
+struct dns_query {
+    struct blocking_call blocking;
     struct handshake *handshake;
     char *host;
     int failure;
@@ -92,7 +92,7 @@ static void explain_refusal(struct handshake *handshake)
                   path, strerror(-call->status));
 }
 
-static void take_answer(struct handshake *handshake, const struct call *call)
+static void handle_answer(struct handshake *handshake, const struct call *call)
 {
     switch (call->procedure) {
     case CALL_FIND_MOUNT_PORT:
@@ -108,7 +108,7 @@ static void take_answer(struct handshake *handshake, const struct call *call)
         ask(handshake, CALL_FSINFO, handshake->server.port);
         break;
     case CALL_FSINFO:
-        handshake->largest_read = MAX(MIN(call->value, CALL_LARGEST_READ), SMALLEST_READ);
+        handshake->largest_read = MAX(MIN(call->value, CALL_MAX_READ), MIN_READ);
         ask(handshake, CALL_GETATTR, handshake->server.port);
         break;
     default:
@@ -139,21 +139,21 @@ static void on_reply(struct task *task)
         explain_refusal(handshake);
         finish(handshake);
     } else {
-        take_answer(handshake, call);
+        handle_answer(handshake, call);
     }
 }
 
-static void lookup_run(struct errand *errand)
+static void dns_run(struct blocking_call *blocking)
 {
-    struct lookup *lookup = container_of(errand, struct lookup, errand);
-    struct addresses *addresses = &lookup->addresses;
+    struct dns_query *dns = container_of(blocking, struct dns_query, blocking);
+    struct addresses *addresses = &dns->addresses;
     struct addrinfo *found;
 
-    lookup->failure =
-        getaddrinfo(lookup->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (lookup->failure)
+    dns->failure =
+        getaddrinfo(dns->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (dns->failure)
         return;
-    for (const struct addrinfo *each = found; each && addresses->count < HANDSHAKE_MOST_ADDRESSES;
+    for (const struct addrinfo *each = found; each && addresses->count < HANDSHAKE_MAX_ADDRESSES;
          each = each->ai_next)
         addresses->count +=
             getnameinfo(each->ai_addr, each->ai_addrlen, addresses->each[addresses->count],
@@ -161,68 +161,70 @@ static void lookup_run(struct errand *errand)
     freeaddrinfo(found);
 }
 
-static void lookup_done(struct errand *errand)
+static void dns_done(struct blocking_call *blocking)
 {
-    struct lookup *lookup = container_of(errand, struct lookup, errand);
-    struct handshake *handshake = lookup->handshake;
+    struct dns_query *dns = container_of(blocking, struct dns_query, blocking);
+    struct handshake *handshake = dns->handshake;
 
-    handshake->lookup = NULL;
-    handshake->addresses = lookup->addresses;
+    handshake->dns = NULL;
+    handshake->addresses = dns->addresses;
     handshake->address = 0;
-    if (!lookup->addresses.count)
-        error_set(&handshake->error, lookup->failure == EAI_NONAME ? -ENXIO : -EHOSTDOWN,
-                  "cannot look up %s: %s", lookup->host, gai_strerror(lookup->failure));
+    if (!dns->addresses.count)
+        error_set(&handshake->error, dns->failure == EAI_NONAME ? -ENXIO : -EHOSTDOWN,
+                  "cannot look up %s: %s", dns->host, gai_strerror(dns->failure));
     try_next_address(handshake);
 }
 
-static void lookup_discard(struct errand *errand)
+static void dns_discard(struct blocking_call *blocking)
 {
-    struct lookup *lookup = container_of(errand, struct lookup, errand);
+    struct dns_query *dns = container_of(blocking, struct dns_query, blocking);
 
-    free(lookup->host);
-    free(lookup);
+    free(dns->host);
+    free(dns);
 }
 
 void handshake_start(struct handshake *handshake)
 {
     const struct nfs_export *export = handshake->export;
-    struct lookup *lookup = alloc_one(struct lookup);
+    struct dns_query *dns = alloc_one(struct dns_query);
 
-    lookup->errand =
-        (struct errand){.run = lookup_run, .done = lookup_done, .discard = lookup_discard};
-    lookup->handshake = handshake;
-    lookup->host = alloc_string(export->address ? export->address : export->host);
+    dns->blocking =
+        (struct blocking_call){.run = dns_run, .done = dns_done, .discard = dns_discard};
+    dns->handshake = handshake;
+    dns->host = alloc_string(export->address ? export->address : export->host);
     handshake->running = true;
-    handshake->lookup = &lookup->errand;
-    crew_submit(handshake->resolver, handshake->lookup);
+    handshake->dns = &dns->blocking;
+    blocking_pool_submit(handshake->resolver, handshake->dns);
 }
 
 void handshake_stop(struct handshake *handshake)
 {
-    if (handshake->lookup)
-        crew_abandon(handshake->resolver, handshake->lookup);
-    handshake->lookup = NULL;
+    if (handshake->dns)
+        blocking_pool_abandon(handshake->resolver, handshake->dns);
+    handshake->dns = NULL;
     handshake->running = false;
     connection_close(handshake->connection);
 }
 
 void handshake_init(struct handshake *handshake, const struct nfs_export *export,
-                    struct runner *thread, struct inbox *inbox,
+                    struct loop_thread *thread, struct inbox *inbox,
                     void (*done)(struct handshake *handshake))
 {
     *handshake = (struct handshake){
         .done = done,
         .export = export,
         .connection = connection_new(thread, inbox),
-        .resolver = crew_new("fc-resolve", 1, inbox),
+        .resolver = blocking_pool_new("fc-resolve", 1, inbox),
         .as = {.uid = geteuid(), .gid = getegid()},
-        .call = {.as = &handshake->as, .name = export->path, .wait = WAIT_SECONDS},
+        .call = {.as = &handshake->as,
+                 .name = export->path,
+                 .silence_limit = SILENCE_LIMIT_SECONDS},
     };
 }
 
 void handshake_clear(struct handshake *handshake)
 {
     connection_free(handshake->connection);
-    crew_free(handshake->resolver);
+    blocking_pool_free(handshake->resolver);
     free(handshake->call.text);
 }

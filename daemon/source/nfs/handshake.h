@@ -8,10 +8,10 @@
 #include "daemon/common/source_spec.h"
 #include "daemon/source/nfs/connection.h"
 
-enum { HANDSHAKE_MOST_ADDRESSES = 4 };
+enum { HANDSHAKE_MAX_ADDRESSES = 4 };
 
 struct addresses {
-    char each[HANDSHAKE_MOST_ADDRESSES][CALL_ADDRESS_SIZE];
+    char each[HANDSHAKE_MAX_ADDRESSES][CALL_ADDRESS_SIZE];
     size_t count;
 };
 
@@ -27,8 +27,8 @@ struct handshake {
 
     const struct nfs_export *export;
     struct connection *connection;
-    struct crew *resolver;
-    struct errand *lookup;
+    struct blocking_pool *resolver;
+    struct blocking_call *dns;
     struct addresses addresses;
     size_t address;
     uint16_t mount_port;
@@ -37,7 +37,7 @@ struct handshake {
 };
 
 void handshake_init(struct handshake *handshake, const struct nfs_export *export,
-                    struct runner *thread, struct inbox *inbox,
+                    struct loop_thread *thread, struct inbox *inbox,
                     void (*done)(struct handshake *handshake));
 void handshake_clear(struct handshake *handshake);
 

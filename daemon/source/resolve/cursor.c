@@ -8,13 +8,13 @@
 #include "proto/path.h"
 
 enum {
-    MOST_LINKS = 40 /* as in the kernel */
+    MAX_LINKS = 40 /* as in the kernel */
 };
 
 /* One name, being found or found. */
 struct step {
     struct query query;
-    struct party *party;
+    struct cursor_group *group;
     struct source *source;
     char *path;
     bool is_shared;
@@ -26,7 +26,7 @@ struct step {
 
 struct cursor {
     struct list link;
-    struct party *party;
+    struct cursor_group *group;
     struct source_entry *entry;
     bool check;
     unsigned links;
@@ -57,7 +57,7 @@ static struct source *find_source(const struct cursor *cursor, size_t *top)
 
     while (*end && !is_dot_dot(end + 1))
         end = strchrnul(end + 1, '/');
-    return router_find(cursor->party->router, cursor->path,
+    return router_find(cursor->group->router, cursor->path,
                        end == cursor->path ? 1 : (size_t)(end - cursor->path), top);
 }
 
@@ -90,7 +90,7 @@ static bool is_hidden(const struct cursor *cursor, int status)
 static void finish(struct cursor *cursor, int status, const char *reason, const struct node *node)
 {
     struct source_entry *entry = cursor->entry;
-    struct party *party = cursor->party;
+    struct cursor_group *group = cursor->group;
 
     if (is_hidden(cursor, status)) {
         status = -EXDEV;
@@ -109,15 +109,15 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
     entry->reason = status && reason ? alloc_string(reason) : NULL;
     free(cursor->path);
     free(cursor);
-    party->active--;
+    group->active--;
 }
 
 static bool was_automounted(struct cursor *cursor)
 {
     if (cursor->source->class != MOUNT_AUTOMATIC)
         return false;
-    router_refresh(cursor->party->router);
-    return find_source(cursor, &(size_t){0}) != cursor->source && cursor->links++ < MOST_LINKS;
+    router_refresh(cursor->group->router);
+    return find_source(cursor, &(size_t){0}) != cursor->source && cursor->links++ < MAX_LINKS;
 }
 
 /* Replaces the path up to `end` with `name`, taken from the directory that holds `path[:beside]`.
@@ -132,7 +132,7 @@ static void rewrite(struct cursor *cursor, size_t beside, const char *name)
 }
 
 /* Moves the cursor past an answered step. Returns false if that finished it. */
-static bool take(struct cursor *cursor, const struct query *answer)
+static bool apply_answer(struct cursor *cursor, const struct query *answer)
 {
     const struct node *node = &answer->node;
     bool last = !cursor->path[cursor->end];
@@ -144,7 +144,7 @@ static bool take(struct cursor *cursor, const struct query *answer)
     }
     if (!status && node->kind == NODE_LINK) {
         cursor->entry->is_link |= last;
-        if (*answer->target && cursor->links++ < MOST_LINKS) {
+        if (*answer->target && cursor->links++ < MAX_LINKS) {
             rewrite(cursor, cursor->end, answer->target);
             return true;
         }
@@ -174,22 +174,22 @@ static void step_free(struct step *step)
 static void on_step(struct query *query)
 {
     struct step *step = container_of(query, struct step, query);
-    struct party *party = step->party;
+    struct cursor_group *group = step->group;
 
     step->answered = true;
     if (query->status == -EHOSTDOWN)
-        party->silent = step->source;
+        group->timed_out_source = step->source;
     for (struct cursor *cursor; (cursor = list_pop(&step->cursors, struct cursor, link));)
-        if (take(cursor, query))
+        if (apply_answer(cursor, query))
             advance(cursor, NULL);
     if (!step->is_shared)
         step_free(step);
-    party->on_progress(party);
+    group->on_progress(group);
 }
 
 static struct step *find_shared(const struct cursor *cursor, const char *path, uint64_t hash)
 {
-    for (struct map_link *link = map_first(&cursor->party->shared, hash); link;
+    for (struct map_link *link = map_first(&cursor->group->shared, hash); link;
          link = map_next(link)) {
         struct step *step = container_of(link, struct step, by_path);
 
@@ -202,7 +202,7 @@ static struct step *find_shared(const struct cursor *cursor, const char *path, u
 /* Leaving a directory takes the right to search it, which finding "." there tests. */
 static struct step *get_step(struct cursor *cursor, const struct node *known)
 {
-    struct party *party = cursor->party;
+    struct cursor_group *group = cursor->group;
     bool leaving = cursor->parent && is_dot_dot(next_name(cursor));
     bool shared = leaving || cursor->path[cursor->end];
     char *path = alloc_printf("%.*s", (int)cursor->end - leaving, cursor->path);
@@ -216,23 +216,23 @@ static struct step *get_step(struct cursor *cursor, const struct node *known)
     step = alloc_one(struct step);
     *step = (struct step){
         .query = {.kind = QUERY_FIND,
-                  .as = party->as,
-                  .timeout = party->timeout,
+                  .as = group->as,
+                  .timeout = group->timeout,
                   .path = path,
                   .check = cursor->source->served &&
-                           (shared ? cursor->end >= party->listed_from : cursor->check),
+                           (shared ? cursor->end >= group->check_listable_from : cursor->check),
                   .done = on_step,
                   .parent = cursor->parent,
                   .node = known ? *known : (struct node){0}},
-        .party = party,
+        .group = group,
         .source = cursor->source,
         .path = path,
         .is_shared = shared,
     };
     list_init(&step->cursors);
     if (shared) {
-        map_insert(&party->shared, &step->by_path, hash);
-        list_append(&party->steps, &step->link);
+        map_insert(&group->shared, &step->by_path, hash);
+        list_append(&group->steps, &step->link);
     }
     route_submit(step->source, &step->query);
     return step;
@@ -240,7 +240,7 @@ static struct step *get_step(struct cursor *cursor, const struct node *known)
 
 static int check_cursor(const struct cursor *cursor)
 {
-    if (cursor->source == cursor->party->silent)
+    if (cursor->source == cursor->group->timed_out_source)
         return -EHOSTDOWN;
     if (strlen(cursor->path) >= PATH_MAX ||
         (cursor->parent && cursor->path + cursor->end - next_name(cursor) > NAME_MAX))
@@ -264,39 +264,39 @@ static void advance(struct cursor *cursor, const struct node *known)
             list_append(&step->cursors, &cursor->link);
             return;
         }
-        if (!take(cursor, &step->query))
+        if (!apply_answer(cursor, &step->query))
             return;
     }
 }
 
 /* Takes `path`. */
-static struct cursor *cursor_new(struct party *party, struct source_entry *entry, char *path,
+static struct cursor *cursor_new(struct cursor_group *group, struct source_entry *entry, char *path,
                                  bool check)
 {
     struct cursor *cursor = alloc_one(struct cursor);
 
-    cursor->party = party;
+    cursor->group = group;
     cursor->entry = entry;
     cursor->check = check;
-    party->active++;
+    group->active++;
     restart(cursor, path);
     return cursor;
 }
 
-void cursor_start_path(struct party *party, struct source_entry *entry, const char *path)
+void cursor_start_path(struct cursor_group *group, struct source_entry *entry, const char *path)
 {
     if (path[0] == '/')
-        advance(cursor_new(party, entry, alloc_string(path), true), NULL);
+        advance(cursor_new(group, entry, alloc_string(path), true), NULL);
     else
         entry->status = -EINVAL;
 }
 
-void cursor_start_name(struct party *party, struct source_entry *entry, struct query *listed,
+void cursor_start_name(struct cursor_group *group, struct source_entry *entry, struct query *listed,
                        size_t position)
 {
     struct listing_item *item = &listed->listing.items[position];
     struct cursor *cursor =
-        cursor_new(party, entry, alloc_printf("%s/%s", listed->path, item->name), listed->check);
+        cursor_new(group, entry, alloc_printf("%s/%s", listed->path, item->name), listed->check);
 
     entry->name = item->name;
     item->name = NULL;
@@ -312,21 +312,21 @@ void cursor_start_name(struct party *party, struct source_entry *entry, struct q
         advance(cursor, &item->node);
 }
 
-void party_init(struct party *party, struct router *router, const struct identity *as,
-                double timeout, void (*on_progress)(struct party *party))
+void cursor_group_init(struct cursor_group *group, struct router *router, const struct identity *as,
+                       double timeout, void (*on_progress)(struct cursor_group *group))
 {
-    *party = (struct party){.router = router,
-                            .as = as,
-                            .timeout = timeout,
-                            .on_progress = on_progress,
-                            .listed_from = SIZE_MAX};
-    list_init(&party->steps);
+    *group = (struct cursor_group){.router = router,
+                                   .as = as,
+                                   .timeout = timeout,
+                                   .on_progress = on_progress,
+                                   .check_listable_from = SIZE_MAX};
+    list_init(&group->steps);
 }
 
-void party_clear(struct party *party)
+void cursor_group_clear(struct cursor_group *group)
 {
-    list_for_each (step, &party->steps, struct step, link) {
-        map_remove(&party->shared, &step->by_path);
+    list_for_each (step, &group->steps, struct step, link) {
+        map_remove(&group->shared, &step->by_path);
         step_free(step);
     }
 }

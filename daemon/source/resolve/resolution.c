@@ -7,11 +7,11 @@
 #include "daemon/source/resolve/cursor.h"
 
 enum {
-    MOST_CURSORS = 512, /* at a time, so that a huge request leaves room for others */
+    MAX_CURSORS = 512, /* at a time, so that a huge request leaves room for others */
 };
 
-struct walk {
-    struct party party;
+struct resolution {
+    struct cursor_group group;
     void (*done)(void *owner);
     void *owner;
 
@@ -20,135 +20,137 @@ struct walk {
     size_t count;
     size_t started;
 
-    /* A listing is a walk to the directory, a query, and a walk to each name. */
+    /* A listing is a resolution to the directory, a query, and a resolution to each name. */
     struct source_list *list;
     struct source_entry directory;
     struct query listing;
 };
 
-static void start_cursors(struct walk *walk);
+static void start_cursors(struct resolution *resolution);
 
-static void walk_end(struct walk *walk)
+static void resolution_end(struct resolution *resolution)
 {
-    void (*done)(void *) = walk->done;
-    void *owner = walk->owner;
+    void (*done)(void *) = resolution->done;
+    void *owner = resolution->owner;
 
-    party_clear(&walk->party);
-    query_clear(&walk->listing);
-    source_entry_clear(&walk->directory);
-    free(walk);
+    cursor_group_clear(&resolution->group);
+    query_clear(&resolution->listing);
+    source_entry_clear(&resolution->directory);
+    free(resolution);
     done(owner);
 }
 
-static void fail_listing(struct walk *walk, int status, const char *reason)
+static void fail_listing(struct resolution *resolution, int status, const char *reason)
 {
     if (!reason)
         reason = error_meaning(status);
-    error_set(&walk->list->error, status, "%s: %s", walk->list->path, reason);
-    walk_end(walk);
+    error_set(&resolution->list->error, status, "%s: %s", resolution->list->path, reason);
+    resolution_end(resolution);
 }
 
 /* Leaves out the names that have gone meanwhile. A listing that the source cut short is no answer.
  */
-static void finish_listing(struct walk *walk)
+static void finish_listing(struct resolution *resolution)
 {
     size_t kept = 0;
 
-    for (size_t i = 0; i < walk->count; i++) {
-        const struct source_entry *entry = &walk->entries[i];
+    for (size_t i = 0; i < resolution->count; i++) {
+        const struct source_entry *entry = &resolution->entries[i];
 
         if (entry->status == -ECANCELED ||
-            (entry->status == -EHOSTDOWN && walk->party.silent == walk->directory.file.source)) {
+            (entry->status == -EHOSTDOWN &&
+             resolution->group.timed_out_source == resolution->directory.file.source)) {
             int status = entry->status;
 
-            source_entries_free(walk->entries, walk->count);
-            fail_listing(walk, status, NULL);
+            source_entries_free(resolution->entries, resolution->count);
+            fail_listing(resolution, status, NULL);
             return;
         }
     }
-    for (size_t i = 0; i < walk->count; i++) {
-        if (walk->entries[i].status == -ENOENT && !walk->entries[i].is_link)
-            source_entry_clear(&walk->entries[i]);
+    for (size_t i = 0; i < resolution->count; i++) {
+        if (resolution->entries[i].status == -ENOENT && !resolution->entries[i].is_link)
+            source_entry_clear(&resolution->entries[i]);
         else
-            walk->entries[kept++] = walk->entries[i];
+            resolution->entries[kept++] = resolution->entries[i];
     }
-    walk->list->entries = walk->entries;
-    walk->list->count = kept;
-    walk_end(walk);
+    resolution->list->entries = resolution->entries;
+    resolution->list->count = kept;
+    resolution_end(resolution);
 }
 
 static void on_listing(struct query *query)
 {
-    struct walk *walk = container_of(query, struct walk, listing);
+    struct resolution *resolution = container_of(query, struct resolution, listing);
 
     if (query->status) {
-        fail_listing(walk, query->status, query->reason);
+        fail_listing(resolution, query->status, query->reason);
         return;
     }
     listing_sort(&query->listing);
-    walk->count = query->listing.count;
-    walk->entries = alloc_zeroed(walk->count + 1, sizeof *walk->entries);
-    start_cursors(walk);
+    resolution->count = query->listing.count;
+    resolution->entries = alloc_zeroed(resolution->count + 1, sizeof *resolution->entries);
+    start_cursors(resolution);
 }
 
-static void ask_for_listing(struct walk *walk)
+static void ask_for_listing(struct resolution *resolution)
 {
-    const struct source_entry *directory = &walk->directory;
+    const struct source_entry *directory = &resolution->directory;
 
     if (directory->path && directory->kind != SOURCE_DIRECTORY) {
-        fail_listing(walk, -ENOTDIR, NULL);
+        fail_listing(resolution, -ENOTDIR, NULL);
     } else if (directory->status) {
-        fail_listing(walk, directory->status, directory->reason);
+        fail_listing(resolution, directory->status, directory->reason);
     } else {
-        walk->listing = (struct query){
+        resolution->listing = (struct query){
             .kind = QUERY_LIST,
-            .as = walk->party.as,
-            .timeout = walk->party.timeout,
+            .as = resolution->group.as,
+            .timeout = resolution->group.timeout,
             .path = directory->path,
-            .check = walk->list->check_access,
+            .check = resolution->list->check_access,
             .done = on_listing,
             .node = {.kind = NODE_DIRECTORY, .file = directory->file},
         };
-        route_submit(directory->file.source, &walk->listing);
+        route_submit(directory->file.source, &resolution->listing);
     }
 }
 
 /* Keeps the window full, and moves the request on when it has emptied for good. */
-static void start_cursors(struct walk *walk)
+static void start_cursors(struct resolution *resolution)
 {
-    for (; walk->started < walk->count && walk->party.active < MOST_CURSORS; walk->started++) {
-        struct source_entry *entry = &walk->entries[walk->started];
+    for (; resolution->started < resolution->count && resolution->group.active < MAX_CURSORS;
+         resolution->started++) {
+        struct source_entry *entry = &resolution->entries[resolution->started];
 
-        if (walk->list)
-            cursor_start_name(&walk->party, entry, &walk->listing, walk->started);
+        if (resolution->list)
+            cursor_start_name(&resolution->group, entry, &resolution->listing, resolution->started);
         else
-            cursor_start_path(&walk->party, entry, walk->paths[walk->started]);
+            cursor_start_path(&resolution->group, entry, resolution->paths[resolution->started]);
     }
-    if (walk->party.active)
+    if (resolution->group.active)
         return;
-    if (!walk->list)
-        walk_end(walk);
-    else if (walk->entries)
-        finish_listing(walk);
+    if (!resolution->list)
+        resolution_end(resolution);
+    else if (resolution->entries)
+        finish_listing(resolution);
     else
-        ask_for_listing(walk);
+        ask_for_listing(resolution);
 }
 
-static void on_progress(struct party *party)
+static void on_progress(struct cursor_group *group)
 {
-    start_cursors(container_of(party, struct walk, party));
+    start_cursors(container_of(group, struct resolution, group));
 }
 
-static struct walk *walk_new(struct router *router, const struct identity *as, double timeout,
-                             void (*done)(void *owner), void *owner)
+static struct resolution *resolution_new(struct router *router, const struct identity *as,
+                                         double timeout, void (*done)(void *owner), void *owner)
 {
-    struct walk *walk = alloc_one(struct walk);
+    struct resolution *resolution = alloc_one(struct resolution);
 
-    walk->done = done;
-    walk->owner = owner;
-    party_init(&walk->party, router, as, timeout, on_progress);
+    resolution->done = done;
+    resolution->owner = owner;
+    cursor_group_init(&resolution->group, router, as, timeout, on_progress);
     router_refresh(router);
-    return walk;
+    return resolution;
 }
 
 /* The length of the deepest directory that holds them all. */
@@ -164,25 +166,28 @@ static size_t common_directory(const char *const *paths, size_t count)
     return slash ? (size_t)(slash - paths[0]) : 0;
 }
 
-void walk_resolve(struct router *router, struct source_resolve *request, void (*done)(void *owner),
-                  void *owner)
+void resolution_start_paths(struct router *router, struct source_resolve *request,
+                            void (*done)(void *owner), void *owner)
 {
-    struct walk *walk = walk_new(router, request->as, request->timeout, done, owner);
+    struct resolution *resolution =
+        resolution_new(router, request->as, request->timeout, done, owner);
 
     if (request->check_names && request->count > 1)
-        walk->party.listed_from = common_directory(request->paths, request->count);
-    walk->paths = request->paths;
-    walk->count = request->count;
-    walk->entries = request->entries = alloc_zeroed(request->count + 1, sizeof *walk->entries);
-    start_cursors(walk);
+        resolution->group.check_listable_from = common_directory(request->paths, request->count);
+    resolution->paths = request->paths;
+    resolution->count = request->count;
+    resolution->entries = request->entries =
+        alloc_zeroed(request->count + 1, sizeof *resolution->entries);
+    start_cursors(resolution);
 }
 
-void walk_list(struct router *router, struct source_list *request, void (*done)(void *owner),
-               void *owner)
+void resolution_start_listing(struct router *router, struct source_list *request,
+                              void (*done)(void *owner), void *owner)
 {
-    struct walk *walk = walk_new(router, request->as, request->timeout, done, owner);
+    struct resolution *resolution =
+        resolution_new(router, request->as, request->timeout, done, owner);
 
-    walk->list = request;
-    cursor_start_path(&walk->party, &walk->directory, request->path);
-    start_cursors(walk);
+    resolution->list = request;
+    cursor_start_path(&resolution->group, &resolution->directory, request->path);
+    start_cursors(resolution);
 }

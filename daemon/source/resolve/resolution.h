@@ -4,7 +4,7 @@
 #include "daemon/source/resolve/router.h"
 
 /* Each fills in the request's answer, then calls `done`, which may be before it returns. */
-void walk_resolve(struct router *router, struct source_resolve *request, void (*done)(void *owner),
-                  void *owner);
-void walk_list(struct router *router, struct source_list *request, void (*done)(void *owner),
-               void *owner);
+void resolution_start_paths(struct router *router, struct source_resolve *request,
+                            void (*done)(void *owner), void *owner);
+void resolution_start_listing(struct router *router, struct source_list *request,
+                              void (*done)(void *owner), void *owner);

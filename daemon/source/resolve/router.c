@@ -12,18 +12,18 @@
 #include "proto/path.h"
 
 /* How long requests wait for the prefixes at start, and how often a missing one is sought. */
-static const double SEEK_SECONDS = 1;
+static const double REALPATH_SECONDS = 1;
 
 struct prefix {
     struct source_spec spec;
     char *real;         /* with links resolved, once that has worked */
     struct source *url; /* NULL for a directory */
-    struct seek *seek;
+    struct realpath_call *resolving;
 };
 
 /* realpath() of a prefix, which may hang. */
-struct seek {
-    struct errand errand;
+struct realpath_call {
+    struct blocking_call blocking;
     struct router *router;
     struct prefix *prefix;
     char *path;
@@ -36,7 +36,7 @@ struct slot {
     struct source *source;
     const struct prefix *prefix;
     char *mount;
-    bool listed; /* reported even if nothing has been read from it */
+    bool always_reported; /* reported even if nothing has been read from it */
 };
 
 struct router {
@@ -46,9 +46,9 @@ struct router {
 
     void (*on_ready)(void *owner); /* NULL once called */
     void *owner;
-    struct crew *seekers;
-    size_t seeking;
-    double sought_at;
+    struct blocking_pool *realpath_pool;
+    size_t realpaths_running;
+    double realpaths_started_at;
 
     int mount_watch; /* polls as POLLPRI once after each change */
     bool mounts_changed;
@@ -153,7 +153,7 @@ struct source *router_find(struct router *router, const char *path, size_t lengt
 }
 
 /* Reports show each prefix, and each NFS mount that is served. */
-static void list_sources(struct router *router)
+static void mark_reported_sources(struct router *router)
 {
     struct slot **shown =
         alloc_zeroed(router->prefix_count + router->mounts->count + 1, sizeof(struct slot *));
@@ -179,9 +179,9 @@ static void list_sources(struct router *router)
 
     pthread_mutex_lock(&router->lock);
     for (size_t i = 0; i < router->slot_count; i++)
-        router->slots[i]->listed = !router->slots[i]->source->kernel;
+        router->slots[i]->always_reported = !router->slots[i]->source->local;
     for (size_t i = 0; i < count; i++)
-        shown[i]->listed = true;
+        shown[i]->always_reported = true;
     pthread_mutex_unlock(&router->lock);
     free((void *)shown);
 }
@@ -201,7 +201,7 @@ void router_refresh(struct router *router)
     pthread_mutex_unlock(&router->lock);
     router->mounts_changed = false;
     router->last_slot = NULL;
-    list_sources(router);
+    mark_reported_sources(router);
 }
 
 static void become_ready(struct router *router)
@@ -213,67 +213,67 @@ static void become_ready(struct router *router)
         on_ready(router->owner);
 }
 
-static void seek_run(struct errand *errand)
+static void realpath_run(struct blocking_call *blocking)
 {
-    struct seek *seek = container_of(errand, struct seek, errand);
+    struct realpath_call *call = container_of(blocking, struct realpath_call, blocking);
 
-    seek->real = realpath(seek->path, NULL);
+    call->real = realpath(call->path, NULL);
 }
 
-static void seek_done(struct errand *errand)
+static void realpath_done(struct blocking_call *blocking)
 {
-    struct seek *seek = container_of(errand, struct seek, errand);
-    struct router *router = seek->router;
+    struct realpath_call *call = container_of(blocking, struct realpath_call, blocking);
+    struct router *router = call->router;
 
-    seek->prefix->seek = NULL;
-    if (seek->real) {
+    call->prefix->resolving = NULL;
+    if (call->real) {
         pthread_mutex_lock(&router->lock);
-        seek->prefix->real = alloc_string(seek->real);
+        call->prefix->real = alloc_string(call->real);
         pthread_mutex_unlock(&router->lock);
-        list_sources(router);
+        mark_reported_sources(router);
     }
-    if (--router->seeking == 0)
+    if (--router->realpaths_running == 0)
         become_ready(router);
 }
 
-static void seek_discard(struct errand *errand)
+static void realpath_discard(struct blocking_call *blocking)
 {
-    struct seek *seek = container_of(errand, struct seek, errand);
+    struct realpath_call *call = container_of(blocking, struct realpath_call, blocking);
 
-    free(seek->path);
-    free(seek->real);
-    free(seek);
+    free(call->path);
+    free(call->real);
+    free(call);
 }
 
 /* A directory is sought until it exists. The prefix of a URL need never exist. */
-static void seek_prefixes(struct router *router, bool urls_too)
+static void resolve_prefixes(struct router *router, bool urls_too)
 {
-    router->sought_at = clock_now();
+    router->realpaths_started_at = clock_now();
     for (size_t i = 0; i < router->prefix_count; i++) {
         struct prefix *prefix = &router->prefixes[i];
 
-        if (prefix->real || prefix->seek || (prefix->url && !urls_too))
+        if (prefix->real || prefix->resolving || (prefix->url && !urls_too))
             continue;
-        prefix->seek = alloc_one(struct seek);
-        *prefix->seek = (struct seek){
-            .errand = {.run = seek_run, .done = seek_done, .discard = seek_discard},
+        prefix->resolving = alloc_one(struct realpath_call);
+        *prefix->resolving = (struct realpath_call){
+            .blocking = {.run = realpath_run, .done = realpath_done, .discard = realpath_discard},
             .router = router,
             .prefix = prefix,
             .path = alloc_string(prefix->spec.prefix),
         };
-        router->seeking++;
-        crew_submit(router->seekers, &prefix->seek->errand);
+        router->realpaths_running++;
+        blocking_pool_submit(router->realpath_pool, &prefix->resolving->blocking);
     }
 }
 
 void router_tick(struct router *router)
 {
-    bool first = router->sought_at == 0;
-    bool due = clock_now() - router->sought_at >= SEEK_SECONDS;
+    bool first = router->realpaths_started_at == 0;
+    bool due = clock_now() - router->realpaths_started_at >= REALPATH_SECONDS;
 
     if (first || due)
-        seek_prefixes(router, first);
-    if (first ? !router->seeking : due)
+        resolve_prefixes(router, first);
+    if (first ? !router->realpaths_running : due)
         become_ready(router);
     router_refresh(router);
     for (size_t i = 0; i < router->slot_count; i++)
@@ -283,9 +283,9 @@ void router_tick(struct router *router)
 void router_stop(struct router *router)
 {
     for (size_t i = 0; i < router->prefix_count; i++) {
-        if (router->prefixes[i].seek)
-            crew_abandon(router->seekers, &router->prefixes[i].seek->errand);
-        router->prefixes[i].seek = NULL;
+        if (router->prefixes[i].resolving)
+            blocking_pool_abandon(router->realpath_pool, &router->prefixes[i].resolving->blocking);
+        router->prefixes[i].resolving = NULL;
     }
     for (size_t i = 0; i < router->slot_count; i++)
         route_stop(router->slots[i]->source);
@@ -326,7 +326,8 @@ int router_new(const struct route_context *context, const struct sources_options
     new->on_ready = on_ready;
     new->owner = owner;
     new->prefixes = alloc_zeroed(options->spec_count + 1, sizeof *new->prefixes);
-    new->seekers = crew_new("fc-prefix", (unsigned)options->spec_count, context->nfs.inbox);
+    new->realpath_pool =
+        blocking_pool_new("fc-prefix", (unsigned)options->spec_count, context->nfs.inbox);
     pthread_mutex_init(&new->lock, NULL);
     new->mount_watch = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
     new->mounts = new->mount_watch < 0 ? NULL : mount_table_read(getpid());
@@ -341,7 +342,7 @@ int router_new(const struct route_context *context, const struct sources_options
         router_free(new);
         return status;
     }
-    list_sources(new);
+    mark_reported_sources(new);
     *router = new;
     return 0;
 }
@@ -364,7 +365,7 @@ void router_free(struct router *router)
     }
     if (router->mount_watch >= 0)
         close(router->mount_watch);
-    crew_free(router->seekers);
+    blocking_pool_free(router->realpath_pool);
     mount_table_free(router->mounts);
     free((void *)router->slots);
     free(router->prefixes);
@@ -379,7 +380,7 @@ bool router_report(struct router *router, size_t position, struct source_report 
     for (size_t i = 0; !found && i < router->slot_count; i++) {
         const struct slot *slot = router->slots[i];
 
-        if ((slot->listed || slot->source->health.bytes) && position-- == 0)
+        if ((slot->always_reported || slot->source->health.bytes) && position-- == 0)
             found = slot->source;
     }
     pthread_mutex_unlock(&router->lock);
