@@ -84,12 +84,3 @@ void query_finish(struct query *query, int status, const char *reason);
 
 /* Frees the answer. */
 void query_clear(struct query *query);
-
-struct backend {
-    void (*submit)(struct backend *backend, struct query *query);
-    /* A few times a second, for deadlines and retries. */
-    void (*tick)(struct backend *backend);
-    /* Fails what it has with -ECANCELED. Nothing is submitted afterwards. */
-    void (*stop)(struct backend *backend);
-    void (*free)(struct backend *backend);
-};

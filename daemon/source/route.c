@@ -1,6 +1,5 @@
 #include "daemon/source/route.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -29,7 +28,7 @@ struct source *route_new_url(const struct route_context *context, const char *na
     source->class = MOUNT_NFS;
     source->export = *export;
     *export = (struct nfs_export){0};
-    source->nfs = nfs_backend_new(&context->nfs, &source->export, NULL, &source->health);
+    source->nfs = nfs_backend_new(context->nfs, &source->export, NULL, &source->health);
     return source;
 }
 
@@ -42,7 +41,7 @@ struct source *route_new_mount(const struct route_context *context, const char *
     source->served = served;
     source->class = mount ? mount->class : MOUNT_REMOTE;
     source->local =
-        local_backend_new(context->nfs.inbox, source->class != MOUNT_LOCAL, &source->health);
+        local_backend_new(context->inbox, source->class != MOUNT_LOCAL, &source->health);
     if (served && source->class == MOUNT_NFS) {
         source->over_libnfs = mount_export(mount, &source->export, &error) == 0;
         if (!source->over_libnfs)
@@ -53,10 +52,8 @@ struct source *route_new_mount(const struct route_context *context, const char *
 
 void route_free(struct source *source)
 {
-    if (source->local)
-        source->local->free(source->local);
-    if (source->nfs)
-        source->nfs->free(source->nfs);
+    backend_free(source->local);
+    backend_free(source->nfs);
     nfs_export_clear(&source->export);
     health_clear(&source->health);
     free(source->name);
@@ -70,14 +67,7 @@ static void fall_back(struct source *source, const char *cause)
         return;
     source->over_libnfs = false;
     health_set_fallback(&source->health, cause);
-    if (source->nfs)
-        source->nfs->stop(source->nfs);
-}
-
-static void submit(struct backend *backend, struct query *query)
-{
-    assert(backend);
-    backend->submit(backend, query);
+    backend_stop(source->nfs);
 }
 
 static void dispatch(struct source *source, struct query *query)
@@ -87,9 +77,9 @@ static void dispatch(struct source *source, struct query *query)
     else if (source->class == MOUNT_PSEUDO)
         query_finish(query, -EXDEV, "files that the kernel makes up, as in /proc, are not served");
     else if (source->over_libnfs && !query->checks_mount_point)
-        submit(source->nfs, query);
+        backend_submit(source->nfs, query);
     else
-        submit(source->local, query);
+        backend_submit(source->local, query);
 }
 
 static void on_mount_point_reached(struct source *source, struct query *query)
@@ -97,7 +87,7 @@ static void on_mount_point_reached(struct source *source, struct query *query)
     if (query->node.kind != NODE_DIRECTORY)
         fall_back(source, "it is a single file");
     if (source->over_libnfs && !source->nfs && !source->context->stopping)
-        source->nfs = nfs_backend_new(&source->context->nfs, &source->export,
+        source->nfs = nfs_backend_new(source->context->nfs, &source->export,
                                       &query->node.file.version.id.inode, &source->health);
     query->checks_mount_point = query->accepts_cached = false;
     query->node = (struct node){0};
@@ -135,7 +125,7 @@ static void on_answer(struct task *task)
 void route_submit(struct source *source, struct query *query)
 {
     query->source = source;
-    query->inbox = source->context->nfs.inbox;
+    query->inbox = source->context->inbox;
     query->task.done = on_answer;
     query->timeout = MAX(query->timeout, QUERY_MIN_TIMEOUT);
     query->checks_mount_point =
@@ -147,18 +137,14 @@ void route_submit(struct source *source, struct query *query)
 
 void route_tick(struct source *source)
 {
-    if (source->local)
-        source->local->tick(source->local);
-    if (source->nfs)
-        source->nfs->tick(source->nfs);
+    backend_tick(source->local);
+    backend_tick(source->nfs);
 }
 
 void route_stop(struct source *source)
 {
-    if (source->local)
-        source->local->stop(source->local);
-    if (source->nfs)
-        source->nfs->stop(source->nfs);
+    backend_stop(source->local);
+    backend_stop(source->nfs);
 }
 
 void route_report(struct source *source, struct source_report *report)

@@ -6,14 +6,14 @@
  */
 #pragma once
 
+#include "daemon/source/backend.h"
 #include "daemon/source/health.h"
 #include "daemon/source/mounts.h"
-#include "daemon/source/nfs/client.h"
-#include "daemon/source/query.h"
 
 /* What all sources share. */
 struct route_context {
-    struct nfs_context nfs;
+    struct inbox *inbox; /* of the sources' thread */
+    struct nfs_context *nfs;
     const char *kernel_method;
     bool stopping;
 };

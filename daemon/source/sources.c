@@ -9,6 +9,7 @@
 
 #include "daemon/base/ring.h"
 #include "daemon/common/alloc.h"
+#include "daemon/source/nfs/context.h"
 #include "daemon/source/resolve/resolution.h"
 #include "daemon/source/source.h"
 
@@ -19,7 +20,7 @@ struct sources {
     bool stopped;
 
     struct loop_thread thread;
-    struct loop_thread network[NFS_THREADS];
+    struct nfs_context nfs;
     struct route_context context;
     struct router *router;
     struct event *ticker;
@@ -202,19 +203,17 @@ static int start(struct sources *sources, const struct sources_options *options,
 {
     int status = loop_thread_init(&sources->thread, error);
 
-    for (size_t i = 0; !status && i < NFS_THREADS; i++)
-        status = loop_thread_init(&sources->network[i], error);
+    if (!status)
+        status =
+            nfs_context_start(&sources->nfs, sources->thread.inbox, options->connections, error);
     if (status)
         return status;
     sources->context = (struct route_context){
-        .nfs = {.inbox = sources->thread.inbox,
-                .threads = sources->network,
-                .connections = options->connections ? options->connections : 1},
+        .inbox = sources->thread.inbox,
+        .nfs = &sources->nfs,
         .kernel_method = ring_is_available() ? "io_uring" : "pread",
     };
     status = router_new(&sources->context, options, on_ready, sources, &sources->router, error);
-    for (size_t i = 0; !status && i < NFS_THREADS; i++)
-        status = loop_thread_start(&sources->network[i], "fc-nfs", error);
     if (status)
         return status;
 
@@ -263,14 +262,12 @@ void sources_free(struct sources *sources)
     if (!sources)
         return;
     sources_stop(sources);
-    for (size_t i = 0; i < NFS_THREADS; i++)
-        loop_thread_stop(&sources->network[i]);
+    nfs_context_stop(&sources->nfs);
     loop_thread_stop(&sources->thread);
     router_free(sources->router);
     if (sources->ticker)
         event_free(sources->ticker);
-    for (size_t i = 0; i < NFS_THREADS; i++)
-        loop_thread_clear(&sources->network[i]);
+    nfs_context_clear(&sources->nfs);
     loop_thread_clear(&sources->thread);
     free(sources);
 }

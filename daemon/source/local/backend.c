@@ -253,7 +253,7 @@ static void stop(struct backend *backend)
             abandon(job, -ECANCELED, NULL);
 }
 
-static void backend_free(struct backend *backend)
+static void free_backend(struct backend *backend)
 {
     struct local_backend *local = container_of(backend, struct local_backend, backend);
 
@@ -262,11 +262,14 @@ static void backend_free(struct backend *backend)
     free(local);
 }
 
+static const struct backend_ops OPS = {
+    .submit = submit, .tick = tick, .stop = stop, .free = free_backend};
+
 struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health)
 {
     struct local_backend *local = alloc_one(struct local_backend);
 
-    local->backend = (struct backend){submit, tick, stop, backend_free};
+    local->backend.ops = &OPS;
     local->remote = remote;
     local->health = health;
     for (size_t i = 0; i < 2; i++) {

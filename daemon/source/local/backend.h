@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "daemon/source/backend.h"
 #include "daemon/source/health.h"
-#include "daemon/source/query.h"
 
 /* `remote` is for anything but a local disk or RAM: calls are slow there, and may never return. */
 struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health);

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "daemon/common/alloc.h"
+#include "daemon/source/nfs/client.h"
 
 enum {
     MAX_RESTARTS = 8 /* of a find or a listing whose subject keeps changing */
@@ -249,18 +250,21 @@ static void stop(struct backend *backend)
     nfs_client_stop(client_of(backend));
 }
 
-static void backend_free(struct backend *backend)
+static void free_backend(struct backend *backend)
 {
     nfs_client_free(client_of(backend));
     free(container_of(backend, struct nfs_backend, backend));
 }
 
-struct backend *nfs_backend_new(const struct nfs_context *context, const struct nfs_export *export,
+static const struct backend_ops OPS = {
+    .submit = submit, .tick = tick, .stop = stop, .free = free_backend};
+
+struct backend *nfs_backend_new(struct nfs_context *context, const struct nfs_export *export,
                                 const uint64_t *mounted_root, struct health *health)
 {
     struct nfs_backend *nfs = alloc_one(struct nfs_backend);
 
-    nfs->backend = (struct backend){submit, tick, stop, backend_free};
+    nfs->backend.ops = &OPS;
     nfs->client = nfs_client_new(context, export, mounted_root, health);
     return &nfs->backend;
 }

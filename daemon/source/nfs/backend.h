@@ -4,8 +4,11 @@
  */
 #pragma once
 
-#include "daemon/source/nfs/client.h"
+#include "daemon/common/source_spec.h"
+#include "daemon/source/backend.h"
+#include "daemon/source/health.h"
+#include "daemon/source/nfs/context.h"
 
 /* The arguments are nfs_client_new()'s. */
-struct backend *nfs_backend_new(const struct nfs_context *context, const struct nfs_export *export,
+struct backend *nfs_backend_new(struct nfs_context *context, const struct nfs_export *export,
                                 const uint64_t *mounted_root, struct health *health);

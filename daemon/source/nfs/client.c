@@ -404,7 +404,7 @@ uint32_t nfs_client_largest_read(const struct nfs_client *client)
     return client->largest_read;
 }
 
-static void add_channels(struct nfs_client *client, const struct nfs_context *context)
+static void add_channels(struct nfs_client *client, struct nfs_context *context)
 {
     size_t count = context->connections;
     size_t for_metadata = count >= 8 ? 2 : count > 1;
@@ -422,9 +422,8 @@ static void add_channels(struct nfs_client *client, const struct nfs_context *co
     }
 }
 
-struct nfs_client *nfs_client_new(const struct nfs_context *context,
-                                  const struct nfs_export *export, const uint64_t *mounted_root,
-                                  struct health *health)
+struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_export *export,
+                                  const uint64_t *mounted_root, struct health *health)
 {
     struct nfs_client *client = alloc_one(struct nfs_client);
 

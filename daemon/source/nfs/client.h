@@ -5,20 +5,10 @@
  */
 #pragma once
 
-#include "daemon/base/loop_thread.h"
 #include "daemon/common/source_spec.h"
 #include "daemon/source/health.h"
 #include "daemon/source/nfs/call.h"
-
-enum {
-    NFS_THREADS = 5 /* the first carries no reads */
-};
-
-struct nfs_context {
-    struct inbox *inbox; /* of the sources' thread */
-    struct loop_thread *threads;
-    unsigned connections;
-};
+#include "daemon/source/nfs/context.h"
 
 enum nfs_queue {
     NFS_QUEUE_METADATA,
@@ -48,9 +38,8 @@ struct nfs_request {
  * `mounted_root` is the file id that the kernel's mount of this export has, or NULL for a URL. With
  * a mount to fall back on, a first handshake that fails in any way is a refusal.
  */
-struct nfs_client *nfs_client_new(const struct nfs_context *context,
-                                  const struct nfs_export *export, const uint64_t *mounted_root,
-                                  struct health *health);
+struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_export *export,
+                                  const uint64_t *mounted_root, struct health *health);
 void nfs_client_free(struct nfs_client *client);
 
 /* A refusal of the whole export has the outcome CALL_UNREADABLE. */

@@ -327,7 +327,7 @@ int router_new(const struct route_context *context, const struct sources_options
     new->owner = owner;
     new->prefixes = alloc_zeroed(options->spec_count + 1, sizeof *new->prefixes);
     new->realpath_pool =
-        blocking_pool_new("fc-prefix", (unsigned)options->spec_count, context->nfs.inbox);
+        blocking_pool_new("fc-prefix", (unsigned)options->spec_count, context->inbox);
     pthread_mutex_init(&new->lock, NULL);
     new->mount_watch = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
     new->mounts = new->mount_watch < 0 ? NULL : mount_table_read(getpid());
