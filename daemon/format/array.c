@@ -64,7 +64,7 @@ static struct array *array_new(struct parser *parser, const struct dtype *dtype,
     return array;
 }
 
-static struct array *prove_inside(struct parser *parser, struct array *array)
+static struct array *check_bounds(struct parser *parser, struct array *array)
 {
     uint64_t size = array->blob->size;
 
@@ -90,7 +90,7 @@ struct array *array_dense(struct parser *parser, const struct dtype *dtype,
         dimension->stride = stride;
         stride *= MAX(dimension->length, 1);
     }
-    return prove_inside(parser, array);
+    return check_bounds(parser, array);
 }
 
 struct array *array_strided(struct parser *parser, const struct dtype *dtype,
@@ -113,7 +113,7 @@ struct array *array_strided(struct parser *parser, const struct dtype *dtype,
         array->offset = (uint64_t)multiply_add(parser, offset, dtype->size, 0);
         array->span = (uint64_t)span;
     }
-    return prove_inside(parser, array);
+    return check_bounds(parser, array);
 }
 
 static uint8_t *copy_runs(uint8_t *out, const uint8_t *in, const struct table_dimension *dimensions,

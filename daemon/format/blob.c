@@ -18,11 +18,11 @@ const uint8_t *blob_read(struct parser *parser, const struct blob *blob, uint64_
     if (offset > blob->size || length > blob->size - offset)
         parser_refuse(parser, "truncated: it ends inside %s", what);
     if (!blob_want(parser, blob, offset, length))
-        parser_await(parser);
+        parser_stop_if_missing(parser);
     return (blob->bytes ? blob->bytes : parser->builder->bytes + blob->table_offset) + offset;
 }
 
-const uint8_t *blob_hold(struct parser *parser, struct blob *blob)
+const uint8_t *blob_make_stable(struct parser *parser, struct blob *blob)
 {
     struct builder *builder = parser->builder;
 

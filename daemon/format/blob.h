@@ -20,7 +20,7 @@ const uint8_t *blob_read(struct parser *parser, const struct blob *blob, uint64_
                          uint64_t length, const char *what);
 
 /* Returns its bytes at an address that stays valid. Those in the file may not be at hand. */
-const uint8_t *blob_hold(struct parser *parser, struct blob *blob);
+const uint8_t *blob_make_stable(struct parser *parser, struct blob *blob);
 
 /* Returns where clients will find it. A copy that has to be made gets that alignment. */
 uint64_t blob_place(struct parser *parser, struct blob *blob, size_t alignment, uint16_t *place);

@@ -18,7 +18,7 @@ uint64_t builder_expansion_limit(const struct parser *parser)
     return EXPANSION_FLOOR + EXPANSION_PER_BYTE * parser->input->size;
 }
 
-void builder_expect(struct parser *parser, uint64_t size)
+void builder_check_growth(struct parser *parser, uint64_t size)
 {
     uint64_t by_size = builder_expansion_limit(parser);
     uint64_t limit = MIN(by_size, parser->input->max_table_size);
@@ -33,9 +33,9 @@ uint64_t builder_reserve(struct parser *parser, uint64_t size, size_t alignment)
     struct builder *builder = parser->builder;
     uint64_t offset = roundup(MAX(builder->size, sizeof(struct table)), alignment);
 
-    builder_expect(parser, size);
+    builder_check_growth(parser, size);
     uint64_t end = offset + size;
-    builder_expect(parser, end - builder->size);
+    builder_check_growth(parser, end - builder->size);
 
     if (end > builder->capacity) {
         uint64_t capacity = end + end / 2;
@@ -60,10 +60,10 @@ uint64_t builder_append(struct parser *parser, const void *bytes, uint64_t size,
     return offset;
 }
 
-static uint64_t append_once(struct parser *parser, struct lookup *stored, const void *bytes,
+static uint64_t append_once(struct parser *parser, struct hash_table *stored, const void *bytes,
                             size_t size, size_t alignment)
 {
-    struct lookup_entry *entry = lookup_entry(parser, stored, bytes, size);
+    struct hash_entry *entry = hash_table_entry(parser, stored, bytes, size);
 
     if (!entry->number)
         entry->number = builder_append(parser, bytes, size, alignment);
@@ -85,7 +85,7 @@ uint64_t builder_dimensions(struct parser *parser, const struct table_dimension 
 void builder_add(struct parser *parser, const char *key, size_t key_size, struct table_array array)
 {
     struct builder *builder = parser->builder;
-    struct lookup_entry *entry = lookup_entry(parser, &builder->keys, key, key_size);
+    struct hash_entry *entry = hash_table_entry(parser, &builder->keys, key, key_size);
 
     if (!entry->number) {
         entry->number = ++builder->array_count;

@@ -1,7 +1,7 @@
 /* Writes a table, front to back. It moves as it grows, so its parts are known by their offsets. */
 #pragma once
 
-#include "daemon/format/lookup.h"
+#include "daemon/format/hash_table.h"
 
 enum { BUILDER_ARRAY_ALIGNMENT = 64 };
 
@@ -14,16 +14,16 @@ struct builder {
     struct table_array *arrays;
     uint32_t array_count;
     uint32_t array_capacity;
-    struct lookup keys;
-    struct lookup strings;
-    struct lookup dimensions;
+    struct hash_table keys;
+    struct hash_table strings;
+    struct hash_table dimensions;
 };
 
 /* The most that a file of this size may expand to. */
 uint64_t builder_expansion_limit(const struct parser *parser);
 
 /* Refuses the file unless its table may grow by `size`. */
-void builder_expect(struct parser *parser, uint64_t size);
+void builder_check_growth(struct parser *parser, uint64_t size);
 
 /* These return an offset. Reserved bytes are zero. */
 uint64_t builder_reserve(struct parser *parser, uint64_t size, size_t alignment);

@@ -8,7 +8,7 @@
 #include <sys/param.h>
 
 #include "daemon/format/array.h"
-#include "daemon/format/lookup.h"
+#include "daemon/format/hash_table.h"
 
 enum {
     MAX_DEPTH = 16,
@@ -163,14 +163,14 @@ const struct dtype *dtype_subarray(struct parser *parser, const struct dtype *ba
 }
 
 /* Returns a name as a Python literal, having checked that no other field has it. */
-static const char *quote(struct parser *parser, struct value *name, struct lookup *taken)
+static const char *quote(struct parser *parser, struct value *name, struct hash_table *taken)
 {
     const uint8_t *text = (const uint8_t *)value_text(parser, name, "a field's name");
     size_t room = 4 * name->blob.size + sizeof "''";
     char *quoted = parser_alloc(parser, room);
     size_t size = 0;
 
-    if (lookup_entry(parser, taken, text, name->blob.size)->number++)
+    if (hash_table_entry(parser, taken, text, name->blob.size)->number++)
         parser_refuse(parser, "damaged: two fields are named '%.40s'", text);
 
     quoted[size++] = '\'';
@@ -187,7 +187,7 @@ static const char *quote(struct parser *parser, struct value *name, struct looku
 }
 
 static const char *describe(struct parser *parser, const struct dtype_field *field,
-                            struct lookup *taken)
+                            struct hash_table *taken)
 {
     const struct dtype *dtype = field->dtype;
     const char *name = field->name ? quote(parser, field->name, taken) : "''";
@@ -204,7 +204,7 @@ static const char *describe(struct parser *parser, const struct dtype_field *fie
 const struct dtype *dtype_structure(struct parser *parser, const struct dtype_field *fields,
                                     size_t count)
 {
-    struct lookup taken = {0};
+    struct hash_table taken = {0};
     uint32_t capacity = 0;
     char *text = parser_grow(parser, NULL, &capacity, sizeof "[]", 1);
     size_t length = 0;
@@ -229,7 +229,7 @@ const struct dtype *dtype_structure(struct parser *parser, const struct dtype_fi
     if (!parser->structures)
         parser->structures = parser_alloc(parser, sizeof *parser->structures);
 
-    struct lookup_entry *entry = lookup_entry(parser, parser->structures, text, length);
+    struct hash_entry *entry = hash_table_entry(parser, parser->structures, text, length);
     if (!entry->pointer) {
         struct dtype *dtype = dtype_new(parser, text, size);
 

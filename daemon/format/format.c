@@ -90,9 +90,9 @@ static struct table *make_table(struct parser *parser)
     struct value *root = read_file(parser, &file);
     bool bare = parser->format == TABLE_NPY && root->kind == TREE_ARRAY;
 
-    value_survey(parser, root);
+    value_validate(parser, root);
     keys_publish(parser, root);
-    parser_await(parser);
+    parser_stop_if_missing(parser);
     return builder_finish(parser, bare ? 0 : tree_write(parser, root));
 }
 

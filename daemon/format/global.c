@@ -163,9 +163,9 @@ struct value *global_call(struct parser *parser, struct value *callable, struct 
 
 void global_set_state(struct parser *parser, struct value *object, struct value *state)
 {
-    if (object->kind == VALUE_BLANK_ARRAY)
+    if (object->kind == VALUE_ARRAY_WITHOUT_STATE)
         numpy_set_array_state(parser, object, state);
-    else if (object->kind == VALUE_BLANK_DTYPE)
+    else if (object->kind == VALUE_DTYPE_WITHOUT_STATE)
         numpy_set_dtype_state(parser, object, state);
     else if (object->kind == TREE_ORDERED_DICT && object->count % 2 == 0 &&
              state->kind == TREE_DICT)

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "daemon/format/column.h"
-#include "daemon/format/lookup.h"
+#include "daemon/format/hash_table.h"
 
 enum role {
     ROLE_NONE, /* it holds no array */
@@ -15,7 +15,7 @@ enum role {
     ROLE_TUPLE, /* a record, whose items are never stacked */
 };
 
-/* A value, as the walk sees it. */
+/* A value, as the visitor sees it. */
 struct view {
     enum role role;
     struct value *value;
@@ -23,7 +23,7 @@ struct view {
     uint32_t count;
 };
 
-struct walk {
+struct visitor {
     struct parser *parser;
     char *key; /* each part follows a separator */
     uint32_t key_size;
@@ -105,7 +105,7 @@ static void name_key(struct parser *parser, struct part *part, const struct valu
         part->size = key->blob.size;
     }
 
-    parser_spend(parser, part->size / 8);
+    parser_charge_steps(parser, part->size / 8);
     for (size_t i = 0; part->text && i < part->size; i++) {
         const uint8_t *at = (const uint8_t *)part->text + i;
         bool surrogate = at[0] == 0xed && at[1] >= 0xa0;
@@ -131,16 +131,17 @@ static struct value *member(struct parser *parser, const struct view *dict,
         (part.text && part.size == wanted.size && memcmp(part.text, wanted.text, part.size) == 0))
         return dict->items[position + 1];
 
-    struct lookup *members = dict->value->members;
+    struct hash_table *members = dict->value->members;
     if (!members) {
         members = dict->value->members = parser_alloc(parser, sizeof *members);
         for (uint32_t i = 0; i < dict->count; i += 2) {
             name_key(parser, &part, dict->items[i]);
             if (part.text)
-                lookup_entry(parser, members, part.text, part.size)->pointer = dict->items[i + 1];
+                hash_table_entry(parser, members, part.text, part.size)->pointer =
+                    dict->items[i + 1];
         }
     }
-    return lookup_find(members, wanted.text, wanted.size);
+    return hash_table_find(members, wanted.text, wanted.size);
 }
 
 static bool same_outline(struct parser *parser, const struct view *a, const struct view *b)
@@ -149,7 +150,7 @@ static bool same_outline(struct parser *parser, const struct view *a, const stru
         return false;
     if (a->role == ROLE_LEAF)
         return column_accepts(a->value, b->value);
-    parser_spend(parser, a->count);
+    parser_charge_steps(parser, a->count);
     return a->role == ROLE_NONE || a->count == b->count;
 }
 
@@ -157,7 +158,7 @@ static bool alike(struct parser *parser, const struct view *model, struct value 
 {
     struct view other = view_of(value);
 
-    parser_spend(parser, 1 + other.count);
+    parser_charge_steps(parser, 1 + other.count);
     if (!same_outline(parser, model, &other))
         return false;
     if (model->role == ROLE_NONE)
@@ -187,27 +188,29 @@ static bool can_stack(struct parser *parser, const struct view *list, const stru
     return true;
 }
 
-static void visit(struct walk *walk, const struct column *column);
+static void visit(struct visitor *visitor, const struct column *column);
 
-static void visit_stacked(struct walk *walk, const struct column *column, const struct view *views)
+static void visit_stacked(struct visitor *visitor, const struct column *column,
+                          const struct view *views)
 {
     struct column items = {.shape = column->shape};
 
-    shape_append(walk->parser, &items.shape, views->count);
+    shape_append(visitor->parser, &items.shape, views->count);
     items.values =
-        parser_alloc(walk->parser, column->count * views->count * sizeof(struct value *));
+        parser_alloc(visitor->parser, column->count * views->count * sizeof(struct value *));
     for (size_t i = 0; i < column->count; i++)
         for (uint32_t position = 0; position < views->count; position++)
             items.values[items.count++] = views[i].items[position];
-    visit(walk, &items);
+    visit(visitor, &items);
 }
 
-static void visit_parts(struct walk *walk, const struct column *column, const struct view *views)
+static void visit_parts(struct visitor *visitor, const struct column *column,
+                        const struct view *views)
 {
-    struct parser *parser = walk->parser;
+    struct parser *parser = visitor->parser;
     struct column items = *column;
     bool dict = views->role == ROLE_DICT;
-    uint32_t key_size = walk->key_size;
+    uint32_t key_size = visitor->key_size;
 
     items.values = parser_alloc(parser, column->count * sizeof(struct value *));
     for (uint32_t position = 0; position < views->count; position += 1 + dict) {
@@ -222,23 +225,23 @@ static void visit_parts(struct walk *walk, const struct column *column, const st
         if (!part.text)
             continue;
 
-        walk->key =
-            parser_grow(parser, walk->key, &walk->key_capacity, key_size + 1 + part.size, 1);
-        walk->key[key_size] = TABLE_KEY_SEPARATOR;
-        memcpy(walk->key + key_size + 1, part.text, part.size);
-        walk->key_size = key_size + 1 + (uint32_t)part.size;
+        visitor->key =
+            parser_grow(parser, visitor->key, &visitor->key_capacity, key_size + 1 + part.size, 1);
+        visitor->key[key_size] = TABLE_KEY_SEPARATOR;
+        memcpy(visitor->key + key_size + 1, part.text, part.size);
+        visitor->key_size = key_size + 1 + (uint32_t)part.size;
 
         for (size_t i = 0; i < column->count; i++)
             items.values[i] =
                 dict ? member(parser, &views[i], views, position) : views[i].items[position];
-        visit(walk, &items);
+        visit(visitor, &items);
     }
-    walk->key_size = key_size;
+    visitor->key_size = key_size;
 }
 
-static void visit(struct walk *walk, const struct column *column)
+static void visit(struct visitor *visitor, const struct column *column)
 {
-    struct parser *parser = walk->parser;
+    struct parser *parser = visitor->parser;
     struct view first = view_of(column->values[0]);
     bool leaf = first.role == ROLE_LEAF;
 
@@ -246,7 +249,7 @@ static void visit(struct walk *walk, const struct column *column)
         return;
 
     struct view *views = leaf ? NULL : parser_alloc(parser, column->count * sizeof *views);
-    parser_spend(parser, column->count);
+    parser_charge_steps(parser, column->count);
     for (size_t i = 0; i < column->count; i++) {
         struct view view = column->values[i] ? view_of(column->values[i]) : (struct view){0};
 
@@ -259,15 +262,16 @@ static void visit(struct walk *walk, const struct column *column)
     }
 
     if (leaf)
-        array_publish(parser, column_stack(parser, column), walk->key_size ? walk->key + 1 : "",
-                      walk->key_size ? walk->key_size - 1 : 0);
+        array_publish(parser, column_stack(parser, column),
+                      visitor->key_size ? visitor->key + 1 : "",
+                      visitor->key_size ? visitor->key_size - 1 : 0);
     else if (can_stack(parser, &first, column))
-        visit_stacked(walk, column, views);
+        visit_stacked(visitor, column, views);
     else
-        visit_parts(walk, column, views);
+        visit_parts(visitor, column, views);
 }
 
 void keys_publish(struct parser *parser, struct value *root)
 {
-    visit(&(struct walk){.parser = parser}, &(struct column){.values = &root, .count = 1});
+    visit(&(struct visitor){.parser = parser}, &(struct column){.values = &root, .count = 1});
 }

@@ -55,7 +55,7 @@ void npy_want_header(struct parser *parser, const struct blob *blob)
 
 static struct value *read_objects(struct parser *parser, struct blob *blob, uint64_t offset)
 {
-    const uint8_t *bytes = blob_hold(parser, blob);
+    const uint8_t *bytes = blob_make_stable(parser, blob);
     struct pickle_stream stream = {.at = bytes + offset, .end = bytes + blob->size};
     struct value *objects = pickle_read(parser, &stream);
 

@@ -23,7 +23,7 @@ bool npz_recognise(const struct zip *zip)
 }
 
 static struct value *key_of(struct parser *parser, const struct zip_member *member,
-                            struct lookup *taken)
+                            struct hash_table *taken)
 {
     size_t size = strlen(member->name);
 
@@ -35,7 +35,7 @@ static struct value *key_of(struct parser *parser, const struct zip_member *memb
     /* NpzFile also answers to whole names, and lists a repeated one twice. */
     if (has_suffix(member->name))
         size -= strlen(SUFFIX);
-    if (!member->name[size] || lookup_entry(parser, taken, member->name, size)->number++)
+    if (!member->name[size] || hash_table_entry(parser, taken, member->name, size)->number++)
         parser->tree_flags |= TREE_INEXACT;
     return value_str(parser, member->name, size);
 }
@@ -43,7 +43,7 @@ static struct value *key_of(struct parser *parser, const struct zip_member *memb
 struct value *npz_read(struct parser *parser, struct zip *zip)
 {
     struct value *members = value_new(parser, TREE_DICT);
-    struct lookup taken = {0};
+    struct hash_table taken = {0};
 
     zip_locate(parser, zip);
     for (size_t i = 0; i < zip->count; i++) {
@@ -52,7 +52,7 @@ struct value *npz_read(struct parser *parser, struct zip *zip)
         if (blob && npy_recognise(parser, blob))
             npy_want_header(parser, blob);
     }
-    parser_await(parser);
+    parser_stop_if_missing(parser);
 
     for (size_t i = 0; i < zip->count; i++) {
         struct value *key = key_of(parser, &zip->members[i], &taken);

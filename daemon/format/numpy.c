@@ -5,7 +5,7 @@
 
 #include "daemon/format/array.h"
 #include "daemon/format/global.h"
-#include "daemon/format/lookup.h"
+#include "daemon/format/hash_table.h"
 
 /* A dtype's state. */
 enum {
@@ -32,7 +32,8 @@ static const struct dtype *dtype_of(struct parser *parser, struct value *value)
 
 struct value *numpy_dtype(struct parser *parser, struct value *arguments)
 {
-    return value_of(parser, VALUE_BLANK_DTYPE, value_unpack(parser, arguments, 1, 3, "a dtype"), 1);
+    return value_of(parser, VALUE_DTYPE_WITHOUT_STATE,
+                    value_unpack(parser, arguments, 1, 3, "a dtype"), 1);
 }
 
 static struct dtype_field padding(struct parser *parser, int64_t size)
@@ -50,20 +51,20 @@ static const struct dtype *read_structure(struct parser *parser, struct value **
     int64_t size = value_natural(parser, state[STATE_SIZE], "a dtype's size");
     struct dtype_field *fields =
         parser_alloc(parser, (2 * (size_t)names->count + 1) * sizeof *fields);
-    struct lookup by_name = {0};
+    struct hash_table by_name = {0};
     size_t count = 0;
     int64_t end = 0;
 
-    parser_spend(parser, dict->count);
+    parser_charge_steps(parser, dict->count);
     for (uint32_t i = 0; i < dict->count; i += 2) {
         struct blob *key = &value_expect(parser, dict->items[i], TREE_STR, "a field's name")->blob;
 
-        lookup_entry(parser, &by_name, key->bytes, key->size)->pointer = dict->items[i + 1];
+        hash_table_entry(parser, &by_name, key->bytes, key->size)->pointer = dict->items[i + 1];
     }
 
     for (uint32_t i = 0; i < names->count; i++) {
         const char *name = value_text(parser, names->items[i], "a field's name");
-        struct value *field = lookup_find(&by_name, name, strlen(name));
+        struct value *field = hash_table_find(&by_name, name, strlen(name));
         struct value **parts = value_unpack(parser, field, 2, 3, "a field");
         int64_t offset = value_natural(parser, parts[1], "a field's offset");
 
@@ -131,17 +132,17 @@ static const struct dtype *read_dtype(struct parser *parser, const char *code, s
     return dtype_from_str(parser, parser_printf(parser, "%s%s%s", order, code, unit));
 }
 
-void numpy_set_dtype_state(struct parser *parser, struct value *blank, struct value *state)
+void numpy_set_dtype_state(struct parser *parser, struct value *object, struct value *state)
 {
     const struct dtype *dtype =
-        read_dtype(parser, value_text(parser, blank->items[0], "a dtype"), state);
+        read_dtype(parser, value_text(parser, object->items[0], "a dtype"), state);
     const char *text = dtype->text;
 
     if (dtype->shape)
         text = parser_printf(parser, dtype->depth ? "(%s, %s)" : "('%s', %s)", text, dtype->shape);
-    blank->kind = TREE_DTYPE;
-    blank->items[0] = value_str(parser, text, strlen(text));
-    blank->dtype = dtype;
+    object->kind = TREE_DTYPE;
+    object->items[0] = value_str(parser, text, strlen(text));
+    object->dtype = dtype;
 }
 
 struct value *numpy_reconstruct(struct parser *parser, struct value *arguments)
@@ -150,7 +151,7 @@ struct value *numpy_reconstruct(struct parser *parser, struct value *arguments)
 
     if (strcmp(value_expect(parser, type, VALUE_GLOBAL, "an array")->global->name, "ndarray") != 0)
         parser_refuse(parser, "damaged: an array's class is %s", type->global->name);
-    return value_new(parser, VALUE_BLANK_ARRAY);
+    return value_new(parser, VALUE_ARRAY_WITHOUT_STATE);
 }
 
 static struct array *read_elements(struct parser *parser, struct value *bytes, struct value *dtype,
@@ -166,7 +167,7 @@ static struct array *read_elements(struct parser *parser, struct value *bytes, s
     return array;
 }
 
-void numpy_set_array_state(struct parser *parser, struct value *blank, struct value *state)
+void numpy_set_array_state(struct parser *parser, struct value *object, struct value *state)
 {
     /* version, shape, dtype, whether in Fortran order, data */
     struct value **parts = value_unpack(parser, state, 5, 5, "an array's state");
@@ -178,16 +179,16 @@ void numpy_set_array_state(struct parser *parser, struct value *blank, struct va
 
         if (list->count != shape_size(parser, &shape, 1))
             parser_refuse(parser, "damaged: an array of objects does not match its shape");
-        blank->kind = TREE_OBJECT_ARRAY;
-        value_extend(parser, blank, (struct value *[]){parts[1], parts[3]}, 2);
-        value_extend(parser, blank, list->items, list->count);
+        object->kind = TREE_OBJECT_ARRAY;
+        value_extend(parser, object, (struct value *[]){parts[1], parts[3]}, 2);
+        value_extend(parser, object, list->items, list->count);
         return;
     }
 
-    blank->array = read_elements(parser, parts[4], parts[2], &shape, fortran);
-    blank->kind = TREE_ARRAY;
-    if (blank->array->dtype->text[0] == '>') {
-        blank->flags |= TREE_SWAPPED;
+    object->array = read_elements(parser, parts[4], parts[2], &shape, fortran);
+    object->kind = TREE_ARRAY;
+    if (object->array->dtype->text[0] == '>') {
+        object->flags |= TREE_SWAPPED;
         parser->tree_flags |= TREE_INEXACT; /* whether NumPy swaps depends on its version */
     }
 }

@@ -3,11 +3,11 @@
 
 #include "daemon/format/value.h"
 
-/* These two make a blank, which is then given its state. */
+/* These two make a object, which is then given its state. */
 struct value *numpy_dtype(struct parser *parser, struct value *arguments);
 struct value *numpy_reconstruct(struct parser *parser, struct value *arguments);
-void numpy_set_dtype_state(struct parser *parser, struct value *blank, struct value *state);
-void numpy_set_array_state(struct parser *parser, struct value *blank, struct value *state);
+void numpy_set_dtype_state(struct parser *parser, struct value *object, struct value *state);
+void numpy_set_array_state(struct parser *parser, struct value *object, struct value *state);
 
 struct value *numpy_scalar(struct parser *parser, struct value *arguments);
 struct value *numpy_frombuffer(struct parser *parser, struct value *arguments);

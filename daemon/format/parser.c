@@ -70,14 +70,14 @@ void parser_refuse(struct parser *parser, const char *format, ...)
     parser_stop(parser, -EBADMSG);
 }
 
-void parser_spend(struct parser *parser, uint64_t steps)
+void parser_charge_steps(struct parser *parser, uint64_t steps)
 {
     if (steps > parser->steps_left)
         parser_refuse(parser, "it expands to more objects than the limit for a file of its size");
     parser->steps_left -= steps;
 }
 
-void parser_charge(struct parser *parser, uint64_t size)
+void parser_charge_memory(struct parser *parser, uint64_t size)
 {
     if (size > parser->memory_left)
         parser_refuse(parser,
@@ -88,8 +88,8 @@ void parser_charge(struct parser *parser, uint64_t size)
 
 static uint8_t *add_chunk(struct parser *parser, size_t size)
 {
-    parser_charge(parser, size);
-    parser_charge(parser, sizeof(struct chunk));
+    parser_charge_memory(parser, size);
+    parser_charge_memory(parser, sizeof(struct chunk));
 
     struct chunk *chunk = calloc(1, sizeof *chunk + size);
     if (!chunk)
@@ -144,7 +144,7 @@ void *parser_grow(struct parser *parser, void *items, uint32_t *capacity, uint64
 
     uint64_t room = MAX(count, 2 * (uint64_t)*capacity);
     if (room > UINT32_MAX)
-        parser_charge(parser, UINT64_MAX);
+        parser_charge_memory(parser, UINT64_MAX);
 
     void *grown = parser_alloc(parser, room * item_size);
     if (items)
@@ -206,7 +206,7 @@ bool parser_want(struct parser *parser, uint64_t offset, uint64_t length)
     return false;
 }
 
-void parser_await(struct parser *parser)
+void parser_stop_if_missing(struct parser *parser)
 {
     if (parser->missing_count)
         parser_stop(parser, -EAGAIN);

@@ -21,7 +21,7 @@ struct parser {
     struct value *none;
     struct value *bools[2];
     struct value *small_ints[256];
-    struct lookup *structures; /* dtypes, by their text */
+    struct hash_table *structures; /* dtypes, by their text */
 
     bool in_storage; /* reading a legacy .pt that lies inside a pickle */
 
@@ -51,10 +51,10 @@ __attribute__((format(printf, 2, 3))) _Noreturn void parser_refuse(struct parser
                                                                    const char *format, ...);
 
 /* Counts work that the file's length does not bound. */
-void parser_spend(struct parser *parser, uint64_t steps);
+void parser_charge_steps(struct parser *parser, uint64_t steps);
 
 /* Counts memory that a library is about to allocate. */
-void parser_charge(struct parser *parser, uint64_t size);
+void parser_charge_memory(struct parser *parser, uint64_t size);
 
 /* Zeroed. */
 __attribute__((returns_nonnull)) void *parser_alloc(struct parser *parser, uint64_t size);
@@ -77,7 +77,7 @@ uint64_t parser_present(const struct parser *parser, uint64_t offset);
 bool parser_want(struct parser *parser, uint64_t offset, uint64_t length);
 
 /* Stops if anything has been noted as missing. Wanting many ranges first saves round trips. */
-void parser_await(struct parser *parser);
+void parser_stop_if_missing(struct parser *parser);
 
 /* Returns a range of the file, or stops. `what` names it, in case the file ends too soon. */
 const uint8_t *parser_require(struct parser *parser, uint64_t offset, uint64_t length,

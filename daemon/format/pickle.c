@@ -13,8 +13,8 @@ enum {
     MAX_LINE = 1024,
 
     /* Other data can begin like a pickle, but not for long. Until then, little is asked for. */
-    PROBATION_OPCODES = 4,
-    PROBATION_BYTES = 4096,
+    SNIFF_OPCODES = 4,
+    SNIFF_BYTES = 4096,
 };
 
 struct machine {
@@ -64,11 +64,11 @@ static void fetch(struct machine *machine, const uint8_t *bytes, uint64_t size)
     uint64_t offset = (uint64_t)(bytes - parser->input->bytes);
     uint64_t present = parser_present(parser, offset);
     if (present < size) {
-        if (machine->opcodes > PROBATION_OPCODES)
+        if (machine->opcodes > SNIFF_OPCODES)
             parser_want(parser, 0, parser->input->size);
         else
-            parser_want(parser, offset, MAX(size, PROBATION_BYTES));
-        parser_await(parser);
+            parser_want(parser, offset, MAX(size, SNIFF_BYTES));
+        parser_stop_if_missing(parser);
     }
     machine->ready = bytes + present;
 }
@@ -408,7 +408,7 @@ struct value *pickle_read(struct parser *parser, struct pickle_stream *stream)
             return pop(&machine);
         if (needs_trust(opcode))
             parser->tree_flags |= TREE_NEEDS_TRUST;
-        parser_spend(parser, 1);
+        parser_charge_steps(parser, 1);
 
         struct value *value = evaluate(&machine, opcode);
         if (value)

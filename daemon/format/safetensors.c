@@ -33,7 +33,7 @@ static json_t *read_header(struct parser *parser, uint64_t size)
 
     for (uint64_t i = 0; i < size; i++)
         values += text[i] == ',' || text[i] == '[' || text[i] == '{';
-    parser_charge(parser, size + values * JSON_VALUE_COST);
+    parser_charge_memory(parser, size + values * JSON_VALUE_COST);
 
     parser->json = json_loadb((const char *)text, size, JSON_REJECT_DUPLICATES, &error);
     if (!parser->json && json_error_code(&error) == json_error_out_of_memory)

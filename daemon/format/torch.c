@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/format/array.h"
-#include "daemon/format/lookup.h"
+#include "daemon/format/hash_table.h"
 
 #define LEGACY_MAGIC "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 
@@ -13,8 +13,8 @@ enum {
 };
 
 struct torch_storages {
-    struct lookup by_key;
-    struct lookup *members; /* of the archive, by name without its folder; NULL if legacy */
+    struct hash_table by_key;
+    struct hash_table *members; /* of the archive, by name without its folder; NULL if legacy */
 };
 
 static struct blob *bytes_of(const struct value *storage)
@@ -28,9 +28,10 @@ static struct value *name_of(struct parser *parser, const struct dtype *dtype)
 }
 
 /* Returns NULL if the archive has no such member. */
-static struct blob *extract(struct parser *parser, const struct lookup *members, const char *name)
+static struct blob *extract(struct parser *parser, const struct hash_table *members,
+                            const char *name)
 {
-    const struct zip_member *member = lookup_find(members, name, strlen(name));
+    const struct zip_member *member = hash_table_find(members, name, strlen(name));
 
     if (!member)
         return NULL;
@@ -81,7 +82,7 @@ struct value *torch_storage(struct parser *parser, struct torch_storages *storag
         parser_refuse(parser, "it has a persistent id that is not a whole storage");
 
     const char *key = value_text(parser, parts[2], "a storage's key");
-    struct lookup_entry *entry = lookup_entry(parser, &storages->by_key, key, strlen(key));
+    struct hash_entry *entry = hash_table_entry(parser, &storages->by_key, key, strlen(key));
     struct value *known = entry->pointer;
     if (!known)
         return entry->pointer = new_storage(parser, storages, parts, key);
@@ -123,7 +124,7 @@ bool torch_recognise_zip(const struct zip *zip)
 
 struct value *torch_read_zip(struct parser *parser, struct zip *zip)
 {
-    struct lookup members = {0};
+    struct hash_table members = {0};
     struct torch_storages storages = {.members = &members};
 
     for (size_t i = 0; i < zip->count; i++) {
@@ -134,7 +135,7 @@ struct value *torch_read_zip(struct parser *parser, struct zip *zip)
                           zip->members[i].name);
         if (strcmp(name, "constants.pkl") == 0)
             parser_refuse(parser, "it is a TorchScript archive, which is code");
-        lookup_entry(parser, &members, name, strlen(name))->pointer = &zip->members[i];
+        hash_table_entry(parser, &members, name, strlen(name))->pointer = &zip->members[i];
     }
     zip_locate(parser, zip);
 
@@ -143,7 +144,7 @@ struct value *torch_read_zip(struct parser *parser, struct zip *zip)
         refuse_big_endian(parser);
 
     struct blob *pickle = extract(parser, &members, "data.pkl");
-    blob_hold(parser, pickle);
+    blob_make_stable(parser, pickle);
     const uint8_t *bytes = blob_read(parser, pickle, 0, pickle->size, "the pickle");
     return pickle_read(parser, &(struct pickle_stream){bytes, bytes + pickle->size, &storages});
 }
@@ -156,14 +157,14 @@ bool torch_recognise_legacy(const struct value *first)
 
 /* The storages follow in the order of `keys`, each after its count of elements. */
 static void place_storages(struct parser *parser, struct pickle_stream *stream,
-                           const struct lookup *by_key, struct value *keys)
+                           const struct hash_table *by_key, struct value *keys)
 {
     if (value_expect(parser, keys, TREE_LIST, "the list of storages")->count != by_key->count)
         parser_refuse(parser, "damaged: the list of storages is not those that are used");
 
     for (uint32_t i = 0; i < keys->count; i++) {
         const char *key = value_text(parser, keys->items[i], "a storage's key");
-        const struct value *storage = lookup_find(by_key, key, strlen(key));
+        const struct value *storage = hash_table_find(by_key, key, strlen(key));
         if (!storage || bytes_of(storage)->bytes)
             parser_refuse(parser, "damaged: the storage %.40s is unused, or listed twice", key);
 
@@ -173,13 +174,14 @@ static void place_storages(struct parser *parser, struct pickle_stream *stream,
             parser_refuse(parser, "truncated: it ends inside the storage %.40s", key);
         if (blob_want(parser, &rest, 0, LEGACY_COUNT_SIZE) &&
             little_endian(rest.bytes, LEGACY_COUNT_SIZE) != blob->size / storage->dtype->size) {
-            parser_await(parser); /* an earlier one may be wrong too, and be the one to name */
+            parser_stop_if_missing(
+                parser); /* an earlier one may be wrong too, and be the one to name */
             parser_refuse(parser, "damaged: the storage %.40s has another size than was said", key);
         }
         blob->bytes = stream->at + LEGACY_COUNT_SIZE;
         stream->at = blob->bytes + blob->size;
     }
-    parser_await(parser);
+    parser_stop_if_missing(parser);
 }
 
 struct value *torch_read_legacy(struct parser *parser, struct pickle_stream *stream)

@@ -13,7 +13,7 @@ struct writer {
     struct tree_layout *layouts;
     uint32_t node_capacity;
     uint32_t layout_capacity;
-    struct lookup layout_numbers;
+    struct hash_table layout_numbers;
     uint64_t loaded_size;
 };
 
@@ -33,8 +33,8 @@ static uint32_t layout_of(struct writer *writer, const struct array *array)
     layout.dtype = builder_string(parser, array->dtype->text);
     layout.dimensions = builder_dimensions(parser, array->dimensions, array->ndim);
 
-    struct lookup_entry *entry =
-        lookup_entry(parser, &writer->layout_numbers, &layout, sizeof layout);
+    struct hash_entry *entry =
+        hash_table_entry(parser, &writer->layout_numbers, &layout, sizeof layout);
     if (!entry->number) {
         entry->number = ++writer->tree.layout_count;
         writer->layouts = parser_grow(parser, writer->layouts, &writer->layout_capacity,

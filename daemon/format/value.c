@@ -88,7 +88,7 @@ static bool is_utf8(const uint8_t *bytes, size_t size)
 
 struct value *value_str(struct parser *parser, const void *bytes, size_t size)
 {
-    parser_spend(parser, size / 4);
+    parser_charge_steps(parser, size / 4);
     if (!is_utf8(bytes, size))
         parser_refuse(parser, "damaged: a string is not UTF-8");
     return value_blob(parser, TREE_STR, (struct blob){.bytes = bytes, .size = size});
@@ -221,28 +221,28 @@ static bool is_content(const struct value *value, uint32_t position)
 }
 
 /* Visits a shared value once for each path to it, as hashing it or listing its keys would. */
-static void survey(struct parser *parser, struct value *value, unsigned parent, unsigned depth)
+static void validate(struct parser *parser, struct value *value, unsigned parent, unsigned depth)
 {
     int rank_of_items = -1;
 
-    parser_spend(parser, 1);
+    parser_charge_steps(parser, 1);
     refuse_unless_data(parser, value, parent);
-    if (value->open)
+    if (value->in_progress)
         parser_refuse(parser, "it is cyclic: an object holds itself");
     if (depth > TREE_MAX_DEPTH)
         parser_refuse(parser, "it is nested deeper than the limit of %d levels", TREE_MAX_DEPTH);
 
-    value->open = true;
+    value->in_progress = true;
     for (uint32_t i = 0; value_has_items(value) && i < value->count; i++) {
-        survey(parser, value->items[i], value->kind, depth + 1);
+        validate(parser, value->items[i], value->kind, depth + 1);
         if (is_content(value, i))
             rank_of_items = MAX(rank_of_items, value->items[i]->rank);
     }
-    value->open = false;
+    value->in_progress = false;
     value->rank = (int8_t)rank_of(value, rank_of_items);
 }
 
-void value_survey(struct parser *parser, struct value *root)
+void value_validate(struct parser *parser, struct value *root)
 {
-    survey(parser, root, TREE_NONE, 0);
+    validate(parser, root, TREE_NONE, 0);
 }

@@ -8,16 +8,16 @@
 enum {
     VALUE_GLOBAL = TREE_KIND_COUNT,
     VALUE_STORAGE_CLASS,
-    VALUE_BLANK_ARRAY, /* it awaits its state */
-    VALUE_BLANK_DTYPE,
+    VALUE_ARRAY_WITHOUT_STATE, /* it awaits its state */
+    VALUE_DTYPE_WITHOUT_STATE,
 };
 
 struct value {
     uint8_t kind;
     uint8_t flags; /* enum tree_node_flags */
 
-    /* Set by value_survey(). */
-    bool open;
+    /* Set by value_validate(). */
+    bool in_progress;
     int8_t rank; /* the most dimensions that an array in it could get by stacking; -1 if none */
 
     uint32_t node; /* its number in the tree, plus 1 */
@@ -31,9 +31,9 @@ struct value {
             uint32_t count;
             uint32_t capacity;
             union {
-                const struct array *array; /* of an array, scalar, tensor or parameter */
-                const struct dtype *dtype; /* of a dtype, storage or storage class */
-                struct lookup *members;    /* of a dict, once it has been searched */
+                const struct array *array;  /* of an array, scalar, tensor or parameter */
+                const struct dtype *dtype;  /* of a dtype, storage or storage class */
+                struct hash_table *members; /* of a dict, once it has been searched */
             };
         };
     };
@@ -75,7 +75,7 @@ bool value_is(const struct value *value, const char *text);
 struct value *value_get(const struct value *dict, const char *key);
 
 /* Refuses a value that is cyclic, too deep, too large when unfolded, or more than data. */
-void value_survey(struct parser *parser, struct value *root);
+void value_validate(struct parser *parser, struct value *root);
 
 static inline bool value_has_items(const struct value *value)
 {

@@ -194,18 +194,18 @@ void zip_locate(struct parser *parser, struct zip *zip)
         const struct zip_member *member = &zip->members[i];
 
         if (member->deflated) {
-            builder_expect(parser, member->size);
+            builder_check_growth(parser, member->size);
             inflated += member->size;
-            builder_expect(parser, inflated);
+            builder_check_growth(parser, inflated);
         }
         parser_want(parser, member->header_offset,
                     LOCAL_SIZE + strlen(member->name) + USUAL_EXTRA_SIZE + START_SIZE);
     }
-    parser_await(parser);
+    parser_stop_if_missing(parser);
 
     for (size_t i = 0; i < zip->count; i++)
         locate(parser, &zip->members[i]);
-    parser_await(parser);
+    parser_stop_if_missing(parser);
 }
 
 /* Returns Z_STREAM_END if `in` inflates to exactly `out_size` bytes. */

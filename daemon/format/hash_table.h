@@ -3,7 +3,7 @@
 
 #include "daemon/format/parser.h"
 
-struct lookup_entry {
+struct hash_entry {
     const void *key;
     size_t key_size;
     union {
@@ -13,15 +13,15 @@ struct lookup_entry {
 };
 
 /* Empty when zeroed. */
-struct lookup {
-    struct lookup_entry *entries;
+struct hash_table {
+    struct hash_entry *entries;
     size_t capacity;
     size_t count;
 };
 
 /* Returns the key's entry, which holds 0 if it is new. It is valid until the next call. */
-struct lookup_entry *lookup_entry(struct parser *parser, struct lookup *lookup, const void *key,
-                                  size_t key_size);
+struct hash_entry *hash_table_entry(struct parser *parser, struct hash_table *table,
+                                    const void *key, size_t key_size);
 
 /* Returns the key's pointer, or NULL. */
-void *lookup_find(const struct lookup *lookup, const void *key, size_t key_size);
+void *hash_table_find(const struct hash_table *table, const void *key, size_t key_size);
