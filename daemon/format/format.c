@@ -13,8 +13,35 @@
 #include "daemon/format/torch.h"
 #include "daemon/format/tree.h"
 
-enum {
-    START_SIZE = 32 /* enough to know any format by */
+/* How much of a file's start is needed to recognise any format. */
+enum { START_SIZE = 32 };
+
+static struct value *read_zip(struct parser *parser, struct blob *file);
+static struct value *read_pickle(struct parser *parser, struct blob *file);
+
+/*
+ * The first row that recognises a file reads it. safetensors must come before pickle, because it
+ * begins with a length, and that can look like the start of a pickle.
+ */
+static const struct file_format {
+    enum table_format id;
+    bool (*recognise)(const uint8_t *start, size_t size);
+    struct value *(*read)(struct parser *parser, struct blob *file);
+} file_formats[] = {
+    {TABLE_NPY, npy_recognise, npy_read},
+    {TABLE_SAFETENSORS, safetensors_recognise, safetensors_read},
+    {TABLE_UNKNOWN, zip_recognise, read_zip}, /* `zip_formats` gives the id */
+    {TABLE_PICKLE, pickle_recognise, read_pickle},
+};
+
+/* The formats that are zip archives. They are recognised by the names of their members. */
+static const struct zip_format {
+    enum table_format id;
+    bool (*recognise)(const struct zip *zip);
+    struct value *(*read)(struct parser *parser, struct zip *zip);
+} zip_formats[] = {
+    {TABLE_TORCH, torch_recognise_zip, torch_read_zip},
+    {TABLE_NPZ, npz_recognise, npz_read},
 };
 
 static _Noreturn void refuse_unknown(struct parser *parser, const uint8_t *start, size_t size)
@@ -32,26 +59,27 @@ static _Noreturn void refuse_unknown(struct parser *parser, const uint8_t *start
     parser_refuse(parser, "not an .npy, .npz, .safetensors, .pt or pickle (protocol 2 to 5) file");
 }
 
-static struct value *read_zip(struct parser *parser)
+static struct value *read_zip(struct parser *parser, struct blob *file)
 {
     struct zip zip = zip_open(parser);
 
-    if (torch_recognise_zip(&zip)) {
-        parser->format = TABLE_TORCH;
-        return torch_read_zip(parser, &zip);
+    for (size_t i = 0; i < sizeof zip_formats / sizeof *zip_formats; i++) {
+        const struct zip_format *format = &zip_formats[i];
+
+        if (format->recognise(&zip)) {
+            parser->format = format->id;
+            return format->read(parser, &zip);
+        }
     }
-    if (!npz_recognise(&zip))
-        parser_refuse(parser, "a zip archive that is neither an .npz nor a .pt");
-    parser->format = TABLE_NPZ;
-    return npz_read(parser, &zip);
+    parser_refuse(parser, "a zip archive that is neither an .npz nor a .pt");
 }
 
-static struct value *read_pickle(struct parser *parser, const struct blob *file)
+/* A .pt in PyTorch's legacy format is a series of pickles, and the first one identifies it. */
+static struct value *read_pickle(struct parser *parser, struct blob *file)
 {
     struct pickle_stream stream = {.at = file->bytes, .end = file->bytes + file->size};
-
-    parser->format = TABLE_PICKLE;
     struct value *root = pickle_read(parser, &stream);
+
     if (torch_recognise_legacy(root)) {
         parser->format = TABLE_TORCH;
         root = torch_read_legacy(parser, &stream);
@@ -68,19 +96,14 @@ static struct value *read_file(struct parser *parser, struct blob *file)
     size_t size = MIN(file->size, START_SIZE);
     const uint8_t *start = blob_read(parser, file, 0, size, "its start");
 
-    if (npy_recognise(parser, file)) {
-        parser->format = TABLE_NPY;
-        return npy_read(parser, file);
+    for (size_t i = 0; i < sizeof file_formats / sizeof *file_formats; i++) {
+        const struct file_format *format = &file_formats[i];
+
+        if (format->recognise(start, size)) {
+            parser->format = format->id;
+            return format->read(parser, file);
+        }
     }
-    /* This begins with a length, which can look like the start of a pickle. */
-    if (safetensors_recognise(start, size)) {
-        parser->format = TABLE_SAFETENSORS;
-        return safetensors_read(parser);
-    }
-    if (zip_recognise(start, size))
-        return read_zip(parser);
-    if (pickle_recognise(start, size))
-        return read_pickle(parser, file);
     refuse_unknown(parser, start, size);
 }
 

@@ -21,10 +21,15 @@ struct header {
     uint64_t size;
 };
 
-bool npy_recognise(struct parser *parser, const struct blob *blob)
+bool npy_recognise(const uint8_t *start, size_t size)
+{
+    return size >= MAGIC_SIZE && memcmp(start, MAGIC, MAGIC_SIZE) == 0;
+}
+
+bool npy_recognise_blob(struct parser *parser, const struct blob *blob)
 {
     return blob->size >= MAGIC_SIZE &&
-           memcmp(blob_read(parser, blob, 0, MAGIC_SIZE, "its magic"), MAGIC, MAGIC_SIZE) == 0;
+           npy_recognise(blob_read(parser, blob, 0, MAGIC_SIZE, "its magic"), MAGIC_SIZE);
 }
 
 static struct header find_header(struct parser *parser, const struct blob *blob)

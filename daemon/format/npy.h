@@ -3,7 +3,10 @@
 
 #include "daemon/format/value.h"
 
-bool npy_recognise(struct parser *parser, const struct blob *blob);
+bool npy_recognise(const uint8_t *start, size_t size);
+
+/* The same for a member of an archive. */
+bool npy_recognise_blob(struct parser *parser, const struct blob *blob);
 
 /* Notes the header as missing, if it is. */
 void npy_want_header(struct parser *parser, const struct blob *blob);

@@ -49,7 +49,7 @@ struct value *npz_read(struct parser *parser, struct zip *zip)
     for (size_t i = 0; i < zip->count; i++) {
         struct blob *blob = zip->members[i].deflated ? NULL : zip_extract(parser, &zip->members[i]);
 
-        if (blob && npy_recognise(parser, blob))
+        if (blob && npy_recognise_blob(parser, blob))
             npy_want_header(parser, blob);
     }
     parser_stop_if_missing(parser);
@@ -59,8 +59,8 @@ struct value *npz_read(struct parser *parser, struct zip *zip)
         struct blob *blob = zip_extract(parser, &zip->members[i]);
 
         value_set(parser, members, key,
-                  npy_recognise(parser, blob) ? npy_read(parser, blob)
-                                              : value_blob(parser, TREE_BYTES, *blob));
+                  npy_recognise_blob(parser, blob) ? npy_read(parser, blob)
+                                                   : value_blob(parser, TREE_BYTES, *blob));
     }
     zip_verify(parser, zip);
     return members;

@@ -102,9 +102,9 @@ static int compare_places(const void *left, const void *right)
     return (a->position > b->position) - (a->position < b->position);
 }
 
-struct value *safetensors_read(struct parser *parser)
+struct value *safetensors_read(struct parser *parser, struct blob *file)
 {
-    uint64_t header_size = little_endian(parser->input->bytes, LENGTH_SIZE);
+    uint64_t header_size = little_endian(file->bytes, LENGTH_SIZE);
     json_t *header = read_header(parser, header_size);
     struct blob *data = parser_alloc(parser, sizeof *data);
     struct tensor *tensors = parser_alloc(parser, json_object_size(header) * sizeof *tensors);
@@ -112,8 +112,8 @@ struct value *safetensors_read(struct parser *parser)
     const char *name;
     json_t *entry;
 
-    data->bytes = parser->input->bytes + LENGTH_SIZE + header_size;
-    data->size = parser->input->size - LENGTH_SIZE - header_size;
+    data->bytes = file->bytes + LENGTH_SIZE + header_size;
+    data->size = file->size - LENGTH_SIZE - header_size;
     json_object_foreach (header, name, entry) {
         if (strcmp(name, "__metadata__") == 0) {
             check_metadata(parser, name, entry);

@@ -6,4 +6,4 @@
 bool safetensors_recognise(const uint8_t *start, size_t size);
 
 /* Returns a dict of arrays, in the order of their bytes. */
-struct value *safetensors_read(struct parser *parser);
+struct value *safetensors_read(struct parser *parser, struct blob *file);
