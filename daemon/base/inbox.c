@@ -14,11 +14,11 @@ static const double TURN_SECONDS = 0.001;
 
 struct inbox {
     struct event *event;
-    int bell; /* an eventfd, readable while there are tasks */
+    int event_fd; /* an eventfd, readable while there are tasks */
 
     pthread_mutex_t lock;
     struct list tasks;
-    bool ringing;
+    bool signalled;
 };
 
 static bool run_one(struct inbox *inbox)
@@ -26,8 +26,8 @@ static bool run_one(struct inbox *inbox)
     pthread_mutex_lock(&inbox->lock);
     struct task *task = list_pop(&inbox->tasks, struct task, link);
     if (!task) {
-        eventfd_read(inbox->bell, &(eventfd_t){0});
-        inbox->ringing = false;
+        eventfd_read(inbox->event_fd, &(eventfd_t){0});
+        inbox->signalled = false;
     }
     pthread_mutex_unlock(&inbox->lock);
 
@@ -36,7 +36,7 @@ static bool run_one(struct inbox *inbox)
     return task;
 }
 
-static void on_bell(evutil_socket_t fd, short events, void *inbox)
+static void on_readable(evutil_socket_t fd, short events, void *inbox)
 {
     double end = clock_now() + TURN_SECONDS;
 
@@ -46,13 +46,13 @@ static void on_bell(evutil_socket_t fd, short events, void *inbox)
 
 int inbox_new(struct event_base *loop, struct inbox **inbox, struct error *error)
 {
-    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell < 0)
+    int event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (event_fd < 0)
         return error_from_errno(error, "cannot make an eventfd");
 
     struct inbox *new = alloc_one(struct inbox);
-    new->bell = bell;
-    new->event = alloc_check(event_new(loop, bell, EV_READ | EV_PERSIST, on_bell, new));
+    new->event_fd = event_fd;
+    new->event = alloc_check(event_new(loop, event_fd, EV_READ | EV_PERSIST, on_readable, new));
     pthread_mutex_init(&new->lock, NULL);
     list_init(&new->tasks);
     event_add(new->event, NULL);
@@ -65,7 +65,7 @@ void inbox_free(struct inbox *inbox)
     if (!inbox)
         return;
     event_free(inbox->event);
-    close(inbox->bell);
+    close(inbox->event_fd);
     free(inbox);
 }
 
@@ -73,12 +73,12 @@ void inbox_post(struct inbox *inbox, struct task *task)
 {
     pthread_mutex_lock(&inbox->lock);
     list_append(&inbox->tasks, &task->link);
-    bool was_ringing = inbox->ringing;
-    inbox->ringing = true;
+    bool was_signalled = inbox->signalled;
+    inbox->signalled = true;
     pthread_mutex_unlock(&inbox->lock);
     /* Not under the lock: the thread that wakes may take our CPU, and would then wait for us. */
-    if (!was_ringing)
-        eventfd_write(inbox->bell, 1);
+    if (!was_signalled)
+        eventfd_write(inbox->event_fd, 1);
 }
 
 bool inbox_drain(struct inbox *inbox)

@@ -13,7 +13,7 @@ enum {
     CONFIG_SIZE_LIMIT = 4 << 20,
 };
 
-static const char BLANKS[] = " \t\r\n";
+static const char WHITESPACE[] = " \t\r\n";
 
 static int read_text(const char *path, char *text, struct error *error)
 {
@@ -50,7 +50,7 @@ static const char *hint(const char *text, const json_error_t *fault)
         return " (JSON takes only plain double quotes and plain spaces)";
     if (text[at] != '}' && text[at] != ']')
         return "";
-    while (at > 0 && strchr(BLANKS, text[at - 1]))
+    while (at > 0 && strchr(WHITESPACE, text[at - 1]))
         at--;
     return at > 0 && text[at - 1] == ',' ? " (JSON has no comma after the last item)" : "";
 }
@@ -79,9 +79,9 @@ int config_read(const char *path, struct config *config, struct error *error)
     if (status)
         return status;
 
-    bool blank = !config->text[strspn(config->text, BLANKS)];
-    config->object =
-        json_loads(blank ? "{}" : config->text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+    bool is_empty = !config->text[strspn(config->text, WHITESPACE)];
+    config->object = json_loads(is_empty ? "{}" : config->text,
+                                JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
     if (!config->object)
         return error_set(error, -EINVAL, "%s, line %d: %s%s", path, fault.line, fault.text,
                          hint(config->text, &fault));
@@ -111,7 +111,7 @@ int config_line(const struct config *config, const char *key)
         const char *start = at;
         for (at++; *at != '"'; at++)
             at += *at == '\\';
-        if (at[1 + strspn(at + 1, BLANKS)] != ':')
+        if (at[1 + strspn(at + 1, WHITESPACE)] != ':')
             continue;
 
         json_t *name = json_loadb(start, (size_t)(at + 1 - start), JSON_DECODE_ANY, NULL);

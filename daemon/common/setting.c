@@ -13,8 +13,8 @@
 #include "proto/units.h"
 
 enum {
-    MOST_CONNECTIONS = 256,
-    LONGEST_SOCKET = sizeof((struct sockaddr_un){0}).sun_path - 1,
+    MAX_CONNECTIONS = 256,
+    MAX_SOCKET_PATH = sizeof((struct sockaddr_un){0}).sun_path - 1,
 };
 
 bool setting_is_list(const struct setting *setting)
@@ -55,9 +55,9 @@ static int parse_string(enum setting_kind kind, const char *text, const char *di
                          text, text);
     if (is_path && *text != '/' && (!directory || strchr("~=", *text)))
         return error_set(error, -EINVAL, "\"%s\" is not an absolute path", text);
-    if (kind == SETTING_SOCKET && (!*text || strlen(text) > LONGEST_SOCKET))
+    if (kind == SETTING_SOCKET && (!*text || strlen(text) > MAX_SOCKET_PATH))
         return error_set(error, -EINVAL, "\"%s\" cannot name a socket, which takes 1 to %d bytes",
-                         text, LONGEST_SOCKET);
+                         text, MAX_SOCKET_PATH);
     if (kind == SETTING_DISK_SPACE && units_parse_size(text, 100, &bytes, error))
         return error->code;
     if (kind == SETTING_ADDRESS && check_address(text, error))
@@ -96,10 +96,10 @@ int setting_parse(const struct setting *setting, const char *text, const char *d
     case SETTING_TIME:
         return units_parse_time(strcasecmp(text, "never") == 0 ? "0" : text, field, error);
     case SETTING_CONNECTIONS:
-        if (is_number(text, 1, MOST_CONNECTIONS, field))
+        if (is_number(text, 1, MAX_CONNECTIONS, field))
             return 0;
         return error_set(error, -EINVAL, "\"%s\" is not a whole number from 1 to %d", text,
-                         MOST_CONNECTIONS);
+                         MAX_CONNECTIONS);
     case SETTING_PATHS:
     case SETTING_SOURCES:
         return add_item(setting->kind, text, directory, field, error);

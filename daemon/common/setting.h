@@ -21,8 +21,8 @@ struct setting {
     const char *argument;
     enum setting_kind kind;
     size_t offset; /* in struct settings */
-    const char *preset;
-    const char *user_preset; /* in its place, for --user */
+    const char *default_text;
+    const char *user_default_text; /* in its place, for --user */
     const char *help;
 };
 

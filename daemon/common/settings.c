@@ -84,8 +84,8 @@ static void print_help(void)
         printf("  --%s %s", setting->name, setting->argument);
         if (setting_is_list(setting))
             printf("  (repeatable)");
-        if (setting->preset)
-            printf("  (default %s)", setting->preset);
+        if (setting->default_text)
+            printf("  (default %s)", setting->default_text);
         for (const char *line = setting->help, *end = line; *end; line = end + 1) {
             end = strchrnul(line, '\n');
             printf("\n      %.*s", (int)(end - line), line);
@@ -256,17 +256,19 @@ static int apply_flags(const struct command_line *line, const char *directory,
     return 0;
 }
 
-static int apply_presets(struct settings *settings, struct error *error)
+static int apply_defaults(struct settings *settings, struct error *error)
 {
     int status = 0;
 
     settings->capacity = host_memory().available / 2;
     settings->capacity_is_default = true;
     for (const struct setting *each = table; !status && each < table + SETTING_COUNT; each++) {
-        const char *preset = settings->user && each->user_preset ? each->user_preset : each->preset;
+        const char *default_text = settings->user && each->user_default_text
+                                       ? each->user_default_text
+                                       : each->default_text;
 
-        if (preset)
-            status = setting_parse(each, preset, NULL, settings, error);
+        if (default_text)
+            status = setting_parse(each, default_text, NULL, settings, error);
     }
     return status;
 }
@@ -301,7 +303,7 @@ static int apply_all(const struct command_line *line, struct settings *settings,
     char *directory = get_current_dir_name();
 
     settings->user = line->user;
-    int status = apply_presets(settings, error);
+    int status = apply_defaults(settings, error);
     if (!status && config)
         status = apply_file(config, settings, error);
     for (int i = 0; !status && i < SETTING_COUNT; i++)

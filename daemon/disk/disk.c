@@ -21,7 +21,7 @@
 
 enum {
     FULL_PAUSE_SECONDS = 60,
-    MOST_FAILED_READS = 3, /* in a row: one bad sector is not a failing disk */
+    MAX_FAILED_READS = 3, /* in a row: one bad sector is not a failing disk */
 };
 
 /* With all of a warm's pieces at the disk at once, it and the CPUs would only take turns. */
@@ -63,7 +63,7 @@ struct disk_copy {
 /* Faults. */
 
 /* These say nothing about the disk or the copy. */
-static bool is_shortage(int status)
+static bool lacks_fds_or_memory(int status)
 {
     return status == -EMFILE || status == -ENFILE || status == -ENOMEM;
 }
@@ -77,14 +77,14 @@ static bool is_full(int status)
  */
 static void turn_off(struct disk *disk, int status, const char *action)
 {
-    bool is_news = !disk->fault.code || !is_full(status);
+    bool should_log = !disk->fault.code || !is_full(status);
 
     if (disk->off)
         return;
     disk->off = !is_full(status);
     disk->paused_until = clock_now() + FULL_PAUSE_SECONDS;
     error_set(&disk->fault, status, "cannot %s: %s", action, strerror(-status));
-    if (is_news)
+    if (should_log)
         log_warning("the disk tier %s: %s", disk->off ? "is off" : "takes no new copies",
                     disk->fault.text);
 }
@@ -105,18 +105,18 @@ static void read_file(struct task *task)
                                      request->offset, request->length, request->buffer);
 }
 
-static void judge_read(struct disk *disk, const struct disk_file *file, int status)
+static void handle_failed_read(struct disk *disk, const struct disk_file *file, int status)
 {
     struct disk_entry *entry = disk_inventory_find(&disk->inventory, &file->version);
 
-    if (is_shortage(status) || !entry || entry->file.serial != file->serial)
+    if (lacks_fds_or_memory(status) || !entry || entry->file.serial != file->serial)
         return;
     log_warning("the disk copy of %s is dropped: %s", entry->path,
                 status == -EBADMSG ? "it is damaged" : strerror(-status));
     disk_inventory_drop(&disk->inventory, entry);
     if (status == -EBADMSG)
         disk->damaged++;
-    else if (status != -ENOENT && ++disk->failed_reads >= MOST_FAILED_READS)
+    else if (status != -ENOENT && ++disk->failed_reads >= MAX_FAILED_READS)
         turn_off(disk, status, "read copies");
 }
 
@@ -127,7 +127,7 @@ static void finish_read(struct task *task)
     struct disk *disk = reading->disk;
 
     if (request->status) {
-        judge_read(disk, &reading->file, request->status);
+        handle_failed_read(disk, &reading->file, request->status);
     } else {
         disk->read_bytes += request->length;
         disk->failed_reads = 0;
@@ -180,7 +180,7 @@ static void write_piece(struct task *task)
     if (!copy->created) {
         copy->status = disk_file_create(directory, file);
         copy->created = true;
-        disk_inventory_settle(&copy->disk->inventory, copy->entry);
+        disk_inventory_end_pending(&copy->disk->inventory, copy->entry);
     }
     if (!copy->status)
         copy->status = disk_file_append(directory, file, &copy->progress, copy->request->bytes,
@@ -198,7 +198,7 @@ static void finish_piece(struct task *task)
     struct disk *disk = copy->disk;
 
     if (copy->status) {
-        if (!is_shortage(copy->status) && copy->status != -EFBIG)
+        if (!lacks_fds_or_memory(copy->status) && copy->status != -EFBIG)
             turn_off(disk, copy->status, "write a copy");
     } else if (copy->progress.written == copy->entry->file.version.size) {
         disk_inventory_publish(&disk->inventory, copy->entry);
@@ -226,7 +226,7 @@ void disk_copy_end(struct disk_copy *copy)
 {
     if (copy && copy->entry) {
         if (!copy->created)
-            disk_inventory_settle(&copy->disk->inventory, copy->entry);
+            disk_inventory_end_pending(&copy->disk->inventory, copy->entry);
         disk_inventory_drop(&copy->disk->inventory, copy->entry);
     }
     free(copy);

@@ -90,7 +90,7 @@ static int refuse_newer(const char *path, struct error *error)
     return status;
 }
 
-static int claim(int directory, const char *path, struct error *error)
+static int lock_directory(int directory, const char *path, struct error *error)
 {
     struct stat attributes;
 
@@ -117,7 +117,7 @@ static int open_private(const char *path, struct error *error)
     int directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (directory < 0)
         return error_from_errno(error, "cannot open %s", path);
-    if (claim(directory, path, error)) {
+    if (lock_directory(directory, path, error)) {
         close(directory);
         return error->code;
     }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,12 +26,12 @@ struct name {
 
 /*
  * A run of whole blocks. Those that the caller's buffer holds entire and aligned move straight to
- * or from it. The rest, usually one at each end, go through `spare`.
+ * or from it. The rest, usually one at each end, go through `bounce`.
  */
 struct window {
     uint64_t start, direct_start, direct_end, end; /* offsets in the file, in this order */
     char *direct;
-    char *spare;
+    char *bounce;
     uint64_t *sums; /* begins at the block of checksums that `start` is in */
 };
 
@@ -42,11 +43,6 @@ static uint64_t round_down(uint64_t bytes)
 static uint64_t round_up(uint64_t bytes)
 {
     return round_down(bytes + DISK_BLOCK - 1);
-}
-
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
 }
 
 /* Where the checksum of the block at `offset` is, in a copy of `size` bytes. */
@@ -87,33 +83,33 @@ static int open_copy(int directory, const struct disk_file *file, enum disk_name
     return fd;
 }
 
-/* Takes as much of the range as one window holds. Free `spare` afterwards. */
+/* Takes as much of the range as one window holds. Free `bounce` afterwards. */
 static int window_plan(struct window *window, char *memory, uint64_t offset, uint64_t *length)
 {
     window->start = round_down(offset);
-    *length = least(*length, window->start + WINDOW_SIZE - offset);
+    *length = MIN(*length, window->start + WINDOW_SIZE - offset);
     window->end = round_up(offset + *length);
     window->direct_start = round_up(offset);
     window->direct_end = round_down(offset + *length);
     if (((uintptr_t)memory - offset) % DISK_BLOCK || window->direct_end <= window->direct_start)
         window->direct_start = window->direct_end = window->end;
-    window->direct = memory + least(window->direct_start - offset, *length);
+    window->direct = memory + MIN(window->direct_start - offset, *length);
 
-    size_t spare = window->end - window->start - (window->direct_end - window->direct_start);
-    window->spare = aligned_alloc(DISK_BLOCK, spare + WINDOW_SUMS * sizeof(uint64_t));
-    if (!window->spare)
+    size_t bounce = window->end - window->start - (window->direct_end - window->direct_start);
+    window->bounce = aligned_alloc(DISK_BLOCK, bounce + WINDOW_SUMS * sizeof(uint64_t));
+    if (!window->bounce)
         return -ENOMEM;
-    window->sums = (uint64_t *)(window->spare + spare);
+    window->sums = (uint64_t *)(window->bounce + bounce);
     return 0;
 }
 
 static char *window_at(const struct window *window, uint64_t offset)
 {
     if (offset < window->direct_start)
-        return window->spare + (offset - window->start);
+        return window->bounce + (offset - window->start);
     if (offset < window->direct_end)
         return window->direct + (offset - window->direct_start);
-    return window->spare + (window->direct_start - window->start) + (offset - window->direct_end);
+    return window->bounce + (window->direct_start - window->start) + (offset - window->direct_end);
 }
 
 static uint64_t *window_sum(const struct window *window, uint64_t offset)
@@ -126,13 +122,13 @@ static uint64_t *window_sum(const struct window *window, uint64_t offset)
 /* How many of the range's bytes lie before the direct part. */
 static uint64_t window_head(const struct window *window, uint64_t offset, uint64_t length)
 {
-    return least(window->direct_start - offset, length);
+    return MIN(window->direct_start - offset, length);
 }
 
 /* How many lie after it. */
 static uint64_t window_tail(const struct window *window, uint64_t offset, uint64_t length)
 {
-    return offset + length - least(window->direct_end, offset + length);
+    return offset + length - MIN(window->direct_end, offset + length);
 }
 
 static struct ring_batch window_batch(const struct window *window, uint64_t size)
@@ -145,7 +141,7 @@ static struct ring_batch window_batch(const struct window *window, uint64_t size
     ring_add(&batch, window->sums, sums, round_up(sum_offset(size, window->end)) - sums);
     for (int part = 0; part < 3; part++)
         for (uint64_t at = bounds[part]; at < bounds[part + 1]; at += STRIDE)
-            ring_add(&batch, window_at(window, at), at, least(STRIDE, bounds[part + 1] - at));
+            ring_add(&batch, window_at(window, at), at, MIN(STRIDE, bounds[part + 1] - at));
     return batch;
 }
 
@@ -172,7 +168,7 @@ static int read_window(int fd, const struct disk_file *file, const struct window
     for (uint64_t at = window->start; at < window->end; at += DISK_BLOCK)
         if (checksum(window, seed, at) != *window_sum(window, at))
             return -EBADMSG;
-    memcpy(memory, window->spare + (offset - window->start), window_head(window, offset, length));
+    memcpy(memory, window->bounce + (offset - window->start), window_head(window, offset, length));
     memcpy(memory + length - tail, window_at(window, window->direct_end), tail);
     return 0;
 }
@@ -198,7 +194,7 @@ int disk_file_read(int directory, const struct disk_file *file, uint64_t offset,
         status = window_plan(&window, memory, offset + done, &step);
         if (!status)
             status = read_window(fd, file, &window, memory, offset + done, step);
-        free(window.spare);
+        free(window.bounce);
     }
     close(fd);
     return status;
@@ -212,7 +208,7 @@ static int write_window(int fd, const struct disk_file *file, const struct windo
     uint64_t padding = window->end - window->start - length;
     uint64_t seed = seed_of(file);
 
-    memcpy(window->spare, memory, window_head(window, window->start, length));
+    memcpy(window->bounce, memory, window_head(window, window->start, length));
     memcpy(window_at(window, window->direct_end), memory + length - tail, tail);
     memset(window_at(window, window->start + length), 0, padding);
 
@@ -243,7 +239,7 @@ int disk_file_append(int directory, const struct disk_file *file,
         status = window_plan(&window, memory, progress->written, &step);
         if (!status)
             status = write_window(fd, file, &window, progress, memory, step);
-        free(window.spare);
+        free(window.bounce);
     }
     close(fd);
     return status;

@@ -79,8 +79,8 @@ static void delete_later(struct disk_inventory *inventory, struct list *entries)
     pool_submit(inventory->deleters, &deletion->task, PRIORITY_URGENT);
 }
 
-static void condemn(struct disk_inventory *inventory, struct disk_entry *entry,
-                    struct list *condemned)
+static void take_for_deletion(struct disk_inventory *inventory, struct disk_entry *entry,
+                              struct list *to_delete)
 {
     if (entry->whole) {
         inventory->used -= (uint64_t)space_of(entry);
@@ -91,34 +91,34 @@ static void condemn(struct disk_inventory *inventory, struct disk_entry *entry,
     inventory->pending_space += space_of(entry);
     map_remove(&inventory->by_id, &entry->by_id);
     list_remove(&entry->link);
-    list_append(condemned, &entry->link);
+    list_append(to_delete, &entry->link);
 }
 
 void disk_inventory_drop(struct disk_inventory *inventory, struct disk_entry *entry)
 {
-    struct list condemned;
+    struct list to_delete;
 
-    list_init(&condemned);
+    list_init(&to_delete);
     if (entry)
-        condemn(inventory, entry, &condemned);
-    delete_later(inventory, &condemned);
+        take_for_deletion(inventory, entry, &to_delete);
+    delete_later(inventory, &to_delete);
 }
 
 uint64_t disk_inventory_drop_if(struct disk_inventory *inventory,
                                 bool (*chosen)(void *context, const char *path, uid_t owner),
                                 void *context)
 {
-    struct list condemned;
+    struct list to_delete;
     uint64_t bytes = 0;
 
-    list_init(&condemned);
+    list_init(&to_delete);
     list_for_each (entry, &inventory->copies, struct disk_entry, link) {
         if (chosen(context, entry->path, entry->owner)) {
             bytes += entry->file.version.size;
-            condemn(inventory, entry, &condemned);
+            take_for_deletion(inventory, entry, &to_delete);
         }
     }
-    delete_later(inventory, &condemned);
+    delete_later(inventory, &to_delete);
     return bytes;
 }
 
@@ -140,7 +140,7 @@ void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry 
 }
 
 /* How much more may be stored. Negative when there is already too much. */
-static int64_t room(const struct disk_inventory *inventory)
+static int64_t available_space(const struct disk_inventory *inventory)
 {
     int64_t allowed = (int64_t)(inventory->capacity - inventory->used - inventory->writing);
     struct statvfs space;
@@ -157,20 +157,20 @@ static int64_t room(const struct disk_inventory *inventory)
 /* Returns how much of `wanted` it could not free from copies last used before `before_ns`. */
 static int64_t free_oldest(struct disk_inventory *inventory, int64_t wanted, int64_t before_ns)
 {
-    struct list condemned;
+    struct list to_delete;
 
-    list_init(&condemned);
+    list_init(&to_delete);
     list_for_each (entry, &inventory->copies, struct disk_entry, link) {
         if (wanted <= 0 || entry->used_ns >= before_ns)
             break;
         wanted -= space_of(entry);
-        condemn(inventory, entry, &condemned);
+        take_for_deletion(inventory, entry, &to_delete);
     }
-    delete_later(inventory, &condemned);
+    delete_later(inventory, &to_delete);
     return wanted;
 }
 
-static void enter(struct disk_inventory *inventory, struct disk_entry *entry)
+static void add_entry(struct disk_inventory *inventory, struct disk_entry *entry)
 {
     map_insert(&inventory->by_id, &entry->by_id, hash_of(&entry->file.version.id));
     inventory->writing += (uint64_t)space_of(entry);
@@ -186,19 +186,19 @@ struct disk_entry *disk_inventory_admit(struct disk_inventory *inventory,
     if (version->size > inventory->capacity)
         return NULL;
 
-    int64_t lacking = (int64_t)disk_file_size(version->size) - room(inventory);
+    int64_t lacking = (int64_t)disk_file_size(version->size) - available_space(inventory);
     if (lacking > (int64_t)inventory->used ||
         free_oldest(inventory, lacking, clock_wall_ns() - IDLE_NS) > 0)
         return NULL;
 
     struct disk_entry *entry =
         disk_entry_new(&(struct disk_file){inventory->next_serial++, *version}, path, owner);
-    enter(inventory, entry);
+    add_entry(inventory, entry);
     inventory->pending_space -= space_of(entry);
     return entry;
 }
 
-void disk_inventory_settle(struct disk_inventory *inventory, const struct disk_entry *entry)
+void disk_inventory_end_pending(struct disk_inventory *inventory, const struct disk_entry *entry)
 {
     inventory->pending_space += space_of(entry);
 }
@@ -212,7 +212,7 @@ int disk_inventory_load(struct disk_inventory *inventory)
     int status =
         disk_catalog_load(inventory->directory, &found, &leftovers, &inventory->next_serial);
     for (struct disk_entry *entry; (entry = list_pop(&found, struct disk_entry, link));) {
-        enter(inventory, entry);
+        add_entry(inventory, entry);
         disk_inventory_publish(inventory, entry);
     }
     delete_later(inventory, &leftovers);

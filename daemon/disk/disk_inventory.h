@@ -43,7 +43,7 @@ struct disk_entry *disk_inventory_admit(struct disk_inventory *inventory,
                                         uid_t owner);
 
 /* From any thread, once for each admitted entry: its file has taken its space, or never will. */
-void disk_inventory_settle(struct disk_inventory *inventory, const struct disk_entry *entry);
+void disk_inventory_end_pending(struct disk_inventory *inventory, const struct disk_entry *entry);
 
 void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry *entry);
 

@@ -267,7 +267,7 @@ static bool is_owned_by_two(void *context, const char *path, uid_t owner)
     return owner == 2;
 }
 
-START_TEST(a_restart_keeps_copies_and_sweeps_only_its_own_leftovers)
+START_TEST(a_restart_keeps_copies_and_deletes_only_its_own_leftovers)
 {
     struct stat directory;
 
@@ -364,7 +364,7 @@ static void mount_small_disk(void)
     ck_assert_int_eq(mount("tmpfs", "tier", "tmpfs", 0, "size=8m"), 0);
 }
 
-START_TEST(the_floor_of_free_space_is_kept)
+START_TEST(the_reserve_of_free_space_is_kept)
 {
     struct statvfs space;
 
@@ -415,12 +415,12 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_cut_swapped_or_missing_copy_is_dropped);
     tcase_add_test(tests, a_new_version_replaces_the_old);
     tcase_add_test(tests, an_unfinished_copy_leaves_nothing);
-    tcase_add_test(tests, a_restart_keeps_copies_and_sweeps_only_its_own_leftovers);
+    tcase_add_test(tests, a_restart_keeps_copies_and_deletes_only_its_own_leftovers);
     tcase_add_test(tests, a_newer_format_and_a_second_daemon_are_refused);
     tcase_add_test(tests, only_idle_copies_make_room_and_oldest_first);
     tcase_add_test(tests, a_directory_that_vanishes_turns_the_tier_off);
     if (may_mount()) {
-        tcase_add_test(tests, the_floor_of_free_space_is_kept);
+        tcase_add_test(tests, the_reserve_of_free_space_is_kept);
         tcase_add_test(tests, a_disk_that_a_neighbour_fills_keeps_its_copies);
     } else {
         puts("SKIPPED: the tests of a full disk need root, to mount a small one");

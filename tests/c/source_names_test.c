@@ -135,7 +135,7 @@ static const struct {
     {"0:99 / /nfs rw - nfs filer:/vol" V3 "addr=192.0.2.2", "/nfs/f", false},
 };
 
-START_TEST(mounts_agree_by_file_system_and_place)
+START_TEST(mounts_match_by_file_system_and_place)
 {
     struct mount_table *ours = mount_table_parse(alloc_string(host));
     struct mount_table *theirs = mount_table_parse(
@@ -157,7 +157,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_bad_spec_is_explained, 0, COUNT(bad_specs));
     tcase_add_test(tests, a_path_is_in_the_mount_that_shows);
     tcase_add_test(tests, a_mount_names_its_export_or_why_not);
-    tcase_add_loop_test(tests, mounts_agree_by_file_system_and_place, 0, COUNT(containers));
+    tcase_add_loop_test(tests, mounts_match_by_file_system_and_place, 0, COUNT(containers));
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -443,7 +443,7 @@ START_TEST(a_hung_mount_holds_up_nothing_else)
 }
 END_TEST
 
-START_TEST(a_covered_directory_does_not_agree)
+START_TEST(a_covered_directory_does_not_show_the_same_file)
 {
     struct mount_table *before = mount_table_read(getpid());
 
@@ -495,7 +495,7 @@ Suite *test_suite(void)
         tcase_add_test(tests, an_unprivileged_daemon_serves_only_its_own_uid);
     }
     if ((tests = add_case(suite, "mounts", mounts, "CAP_SYS_ADMIN")))
-        tcase_add_test(tests, a_covered_directory_does_not_agree);
+        tcase_add_test(tests, a_covered_directory_does_not_show_the_same_file);
     if ((tests = add_case(suite, "hung", mounts && access("/dev/fuse", W_OK) == 0, "FUSE")))
         tcase_add_test(tests, a_hung_mount_holds_up_nothing_else);
     return suite;
