@@ -1,4 +1,7 @@
-/* Memory for a batch. In small pages, faulting it in would cost more than filling it. */
+/*
+ * Memory for a batch. It uses huge pages, because faulting in small pages would take longer than
+ * copying the data.
+ */
 #pragma once
 
 #include <stdlib.h>
@@ -6,7 +9,9 @@
 
 #include "proto/segment.h"
 
-/* Returns NULL, or what free() takes. It starts on a cache line, and `size` may be 0. */
+/*
+ * Returns memory that is aligned to a cache line, or NULL. Release it with free(). `size` may be 0.
+ */
 static inline void *buffer_allocate(size_t size)
 {
     size_t huge = size - size % SEGMENT_HUGE_PAGE;

@@ -1,10 +1,10 @@
-/* Time, in the two senses that we need. Neither is a system call on Linux. */
+/* The monotonic clock and the wall clock. On Linux, reading them needs no system call. */
 #pragma once
 
 #include <stdint.h>
 #include <time.h>
 
-/* Seconds that never step back. */
+/* Seconds on the monotonic clock. */
 static inline double clock_now(void)
 {
     struct timespec now;
@@ -13,7 +13,10 @@ static inline double clock_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* Nanoseconds since 1970, to compare with a file's times or to outlive a restart. */
+/*
+ * Nanoseconds since 1970. Use it to compare with a file's times, or to store a time across a
+ * restart.
+ */
 static inline int64_t clock_wall_ns(void)
 {
     struct timespec now;

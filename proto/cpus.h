@@ -3,7 +3,10 @@
 #include <sched.h>
 #include <sys/sysinfo.h>
 
-/* How many this thread may run on. The mask cannot be had if there are more than a set holds. */
+/*
+ * How many CPUs this thread may run on. If the host has more than a cpu_set_t holds, the mask
+ * cannot be read, and all CPUs are counted.
+ */
 static inline unsigned cpus_usable(void)
 {
     cpu_set_t cpus;

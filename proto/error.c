@@ -7,7 +7,7 @@
 
 int error_set(struct error *error, int code, const char *format, ...)
 {
-    /* Formatted aside, so that the old text may be one of the arguments. */
+    /* Formats into a separate buffer, so that the old text can be one of the arguments. */
     char text[ERROR_TEXT_SIZE];
     va_list arguments;
 

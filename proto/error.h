@@ -1,14 +1,14 @@
 /*
- * The one error convention. A function that can fail returns 0, or a negative errno. Where the
- * number cannot name the cause, it also fills a `struct error` with a sentence for a person.
- * Codes cross the socket unchanged, and these carry a meaning of their own:
+ * How errors are reported. A function that can fail returns 0, or a negative errno. If the number
+ * alone does not explain the cause, the function also fills a `struct error` with a sentence for
+ * the user. Codes are sent over the socket unchanged. These have a special meaning:
  *
  *   EBADMSG    the file is not in a format that we read, or is damaged
  *   ENOKEY     the file has no array of that name
  *   ERANGE     an index is out of range
  *   EXDEV      the path is outside every source
- *   EHOSTDOWN  the daemon or the source is away; asking again may work
- *   ESTALE     the file changed while it was being read; start again from its name
+ *   EHOSTDOWN  the daemon or the source is not answering; asking again may work
+ *   ESTALE     the file changed while it was being read; look up its name again
  *   EPROTO     the peer broke the protocol
  */
 #pragma once
@@ -24,9 +24,11 @@ struct error {
 __attribute__((format(printf, 3, 4))) int error_set(struct error *error, int code,
                                                     const char *format, ...);
 
-/* As error_set() with -errno, and with errno's own words after a colon. */
+/* Like error_set() with -errno. It adds a colon and strerror(errno) to the text. */
 __attribute__((format(printf, 2, 3))) int error_from_errno(struct error *error, const char *format,
                                                            ...);
 
-/* What a negative code means: strerror(), but in our own words where the meaning is our own. */
+/*
+ * The text for a negative code: our own for EXDEV, EHOSTDOWN and ESTALE, and otherwise strerror().
+ */
 const char *error_meaning(int code);

@@ -1,9 +1,12 @@
 /*
- * The three shared pages that make a hot read free of system calls.
+ * The three shared pages that let a client read a cached file with no system call.
  *
- * The index maps a path to a record. There is one per principal, read-only to clients, and being in
- * it is the authorisation. The live set, read-only too, says which segments the daemon still keeps.
- * The report is the one page that a client writes: the daemon reads it as a hint.
+ * The index maps a path to a record. Each principal (a uid, its groups and a mount namespace) has
+ * its own, which clients can only read. A path is in it only if that principal may read the file.
+ *
+ * The live set, which is also read-only, says which segments the daemon has not retired.
+ *
+ * The report is the only page that a client writes. The daemon uses it only as a hint.
  */
 #pragma once
 
@@ -25,8 +28,8 @@ struct index_slot {
 /* Open addressing, at most half full. An index is replaced, never grown. */
 struct index_page {
     /*
-     * A robust mutex that the daemon's loop thread holds for as long as the index is current. If
-     * the daemon dies, the kernel clears the owner in the mutex's first word.
+     * A robust mutex. The daemon's loop thread holds it for as long as this index is current. If
+     * the daemon dies, the kernel clears the owner's id in the mutex's first word.
      */
     union {
         pthread_mutex_t mutex;
@@ -85,6 +88,9 @@ enum { REPORT_MARKS = 1024 };
 struct report_page {
     _Atomic uint64_t hits;         /* reads served from a mapped segment, ever */
     _Atomic uint64_t mapped_bytes; /* the `used` of each segment that is mapped now */
-    /* A read sets the mark that came with its segment. The daemon clears it. */
+    /*
+     * Each segment comes with a position in this array. A read sets that byte, and the daemon
+     * clears it.
+     */
     _Atomic uint8_t touched[REPORT_MARKS];
 };

@@ -1,4 +1,4 @@
-/* Paths as both sides spell and hash them. */
+/* The normal form of a path and its hash, which the daemon and the clients must compute alike. */
 #pragma once
 
 #include <stdbool.h>

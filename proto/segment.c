@@ -4,7 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Reserves a huge page too many, maps over the aligned part, and gives back both ends. */
+/*
+ * Reserves an address range that is one huge page too long, maps the file at the aligned address in
+ * it, and unmaps the two unused ends.
+ */
 void *segment_map(int fd, uint64_t size, int protection)
 {
     size_t page = (size_t)getpagesize();
@@ -24,7 +27,7 @@ void *segment_map(int fd, uint64_t size, int protection)
     if (lead)
         munmap(room, lead);
     munmap(base + length, SEGMENT_HUGE_PAGE - lead);
-    /* A core dump must not hold users' files, or take an hour. */
+    /* Leave it out of core dumps, which would otherwise be huge and contain users' files. */
     madvise(base, length, MADV_DONTDUMP);
     return base;
 }

@@ -1,15 +1,15 @@
 /*
- * A segment is a sealed shared-memory file: a header, then blocks end to end. The daemon appends
- * and never reuses a byte, so whatever a client has mapped stays true for as long as it is mapped.
+ * A segment is a sealed shared-memory file: a header, and then blocks with no gaps. The daemon only
+ * appends, and never reuses a byte. So the bytes that a client has mapped never change.
  *
  *   segment_header | record, path, file bytes | record, ... | table block | ... | zeros
  *
- * A file takes two blocks, because the size of its table is known only once it has been parsed.
- * A block's length is written when it is reserved and a record's commit word last, so a daemon
- * that inherits a segment from one that crashed can step over whatever was unfinished.
+ * A cached file takes two blocks, because the size of its table is known only after parsing. A
+ * block's length is written when the block is reserved, and a record's commit word is written last.
+ * So after a crash, the next daemon can skip the unfinished blocks.
  *
- * The file is longer than its blocks, and reading a hole allocates it: touch committed records
- * only.
+ * The segment's file is longer than its blocks, and reading a hole allocates memory. Read only
+ * committed records.
  */
 #pragma once
 

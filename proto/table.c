@@ -38,7 +38,7 @@ const struct table_array *table_find(const struct table *table, const char *key)
             high = middle;
     }
 
-    /* {"a/b": x} and {"a": {"b": y}} show the same key. An exact match settles it. */
+    /* {"a/b": x} and {"a": {"b": y}} show the same key. An exact match is preferred. */
     const struct table_array *alike = NULL;
     for (; low < table->array_count; low++) {
         const struct table_array *array = nth_by_key(table, low);

@@ -1,9 +1,11 @@
 /*
- * A table is what parsing a file found: its arrays, sorted by key, and the tree of objects round
- * them. It is one relocatable blob, and its offsets count from its own start. An array that the
- * file already holds stays there. The others (inflated members, stacked frames) lie in the table.
+ * A table is the result of parsing a file: its arrays, sorted by key, and the tree of objects that
+ * contains them. It is one relocatable blob, and its offsets count from its own start. An array
+ * that is stored plainly in the file stays there. Other arrays, such as inflated members and
+ * stacked frames, are stored in the table.
  *
- * Every file has a table. One that cannot be parsed has no arrays, and a refusal that says why.
+ * Every file has a table. If the file cannot be parsed, the table has no arrays, and its `refusal`
+ * gives the reason.
  */
 #pragma once
 
@@ -21,7 +23,7 @@ enum table_format {
 
 enum { TABLE_MAX_DIMENSIONS = 32 };
 
-/* Joins the parts of a stored key. No part holds it, which "/" cannot promise. */
+/* Joins the parts of a stored key. We cannot use "/", because a part may contain one. */
 #define TABLE_KEY_SEPARATOR '\x01'
 
 struct table {
@@ -52,7 +54,7 @@ struct table_array {
      */
     uint64_t dtype;
     uint64_t dimensions; /* struct table_dimension[ndim] */
-    uint64_t offset;     /* of the first element, in its place */
+    uint64_t offset;     /* of the first element, in the file or the table */
     uint32_t item_size;
     uint16_t ndim;
     uint16_t place;
@@ -67,7 +69,7 @@ static inline const void *table_at(const struct table *table, uint64_t offset)
 int table_key_compare(const char *a, const char *b);
 
 /*
- * Finds an array in O(log n), or returns NULL. In `key`, "/" matches a separator or a slash inside
- * a part. A key that holds separators names its parts exactly.
+ * Finds an array in O(log n), or returns NULL. In `key`, "/" matches a separator, or a slash inside
+ * a part. A key that contains separators must match exactly.
  */
 const struct table_array *table_find(const struct table *table, const char *key);

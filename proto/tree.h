@@ -1,10 +1,10 @@
 /*
- * A tree is the whole object that a file holds, as its own loader would build it. It lies inside
- * the file's table (proto/table.h), and its offsets count from the table's start. A plain .npy has
- * none: it is its one array.
+ * A tree is the whole object that a file holds, as the format's own Python loader would build it.
+ * It is stored inside the file's table (proto/table.h), and its offsets count from the table's
+ * start. A plain .npy has no tree, because it is only one array.
  *
- * Nodes name their children by index, so an object that is referred to twice is one node. There
- * are no cycles, and no path from the root is longer than TREE_MAX_DEPTH.
+ * Nodes refer to their children by index, so an object that is used twice is one node. There are no
+ * cycles, and no path from the root is longer than TREE_MAX_DEPTH.
  */
 #pragma once
 
@@ -14,13 +14,13 @@ enum { TREE_MAX_DEPTH = 100 };
 
 enum tree_flags {
     TREE_NEEDS_TRUST = 1 << 0, /* torch.load(weights_only=True) may refuse it, or warn */
-    TREE_INEXACT = 1 << 1,     /* its own loader may differ in more than the values */
+    TREE_INEXACT = 1 << 1,     /* the Python loader's result may differ, but not in its values */
 };
 
 struct tree {
     uint64_t nodes;   /* struct tree_node[node_count]; the root is the last */
     uint64_t layouts; /* struct tree_layout[layout_count] */
-    uint64_t end;     /* where its own loader leaves the file: after the first pickle, say */
+    uint64_t end;     /* the file position after the Python loader has read the object */
     uint32_t node_count;
     uint32_t layout_count;
     uint32_t flags;

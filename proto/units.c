@@ -9,7 +9,7 @@
 
 enum { UNIT_SIZE = 8 };
 
-/* Splits "1.5 GiB" into its number and unit. By hand, because strtod() follows the locale. */
+/* Splits "1.5 GiB" into its number and unit. It avoids strtod(), which depends on the locale. */
 static bool split(const char *text, double *number, char unit[UNIT_SIZE])
 {
     double scale = 1;

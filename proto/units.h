@@ -11,7 +11,7 @@ int units_parse_size(const char *text, uint64_t whole, uint64_t *bytes, struct e
 /* "90", "1.5m", "4h", "2d". */
 int units_parse_time(const char *text, double *seconds, struct error *error);
 
-/* Returned by value, so that a call can stand in a printf: units_size(n).text. */
+/* Returned by value, so that a call can be an argument of printf(): units_size(n).text. */
 struct units_text {
     char text[24];
 };

@@ -1,4 +1,6 @@
-/* What identifies one version of one file at its source, whatever names lead to it. */
+/*
+ * Identifies one version of one file at its source. Every path to that file gives the same value.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +16,7 @@ struct file_version {
     struct file_id id;
     uint64_t size;
     int64_t mtime_ns;
-    int64_t ctime_ns; /* catches what mtime misses: chmod, and a writer that sets mtime back */
+    int64_t ctime_ns; /* shows a chmod, and a write after which mtime was set back */
 };
 
 static inline bool file_id_equal(const struct file_id *a, const struct file_id *b)

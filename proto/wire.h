@@ -1,8 +1,9 @@
 /*
- * The socket protocol. A connection carries one request, then its reply, in turn. Each is a header
- * and `size` bytes, in the host's byte order. A reply's fds ride on its first byte. A reply whose
- * status is negative has a sentence as its body. Paths are in normal form (proto/path.h), and end
- * in a NUL. The daemon knows who is asking from the socket, never from a message.
+ * The socket protocol. A connection carries one request, then its reply, and then the next request.
+ * Each message is a header and `size` bytes, in the host's byte order. A reply's fds are attached
+ * to its first byte. If a reply's status is negative, its body is an error message. Paths are in
+ * normal form (proto/path.h), and end in a NUL. The daemon gets the client's identity from the
+ * socket, and never from a message.
  */
 #pragma once
 
@@ -41,9 +42,10 @@ struct wire_header {
 };
 
 /*
- * WIRE_HELLO has no body. It makes the connection a process's session, which keeps the principal's
- * index alive until it closes. Sent again, it returns the current index and the same other pages.
- * The other requests work on any connection, with or without a hello.
+ * WIRE_HELLO has no body. It makes this connection the session of the client's process. The
+ * principal's index exists for as long as one of its sessions is open. A second WIRE_HELLO returns
+ * the current index, and the same live set and report. The other requests work on any connection,
+ * with or without a hello.
  */
 enum wire_hello_fd {
     WIRE_FD_INDEX,
@@ -58,7 +60,7 @@ struct wire_welcome {
 
 /*
  * WIRE_SEGMENTS asks for up to WIRE_MAX_FDS uint32_t segment ids. The reply has one of these, and
- * one fd, for each that is still kept and that the caller may map.
+ * one fd, for each segment that is not retired and that the caller may map.
  */
 struct wire_segment {
     uint32_t id;
@@ -68,8 +70,8 @@ struct wire_segment {
 };
 
 /*
- * WIRE_OPEN is this, then `count` paths. With no flag, a file that is small or has no rows is
- * cached if it fits, and any other is only described.
+ * A WIRE_OPEN request is this struct, then `count` paths. With no flag, a file that is small or has
+ * no rows is cached if it fits. For any other file the reply only describes it, with its table.
  */
 struct wire_open {
     uint32_t flags;
@@ -84,8 +86,8 @@ enum wire_open_flag {
 };
 
 /*
- * The reply has one of these for each path, each followed by `size` bytes: a sentence if `status`
- * is negative, nothing if there is a location, and otherwise the file's table.
+ * The reply has one of these for each path, each followed by `size` bytes. They are an error
+ * message if `status` is negative, nothing if there is a location, and otherwise the file's table.
  */
 struct wire_opened {
     int32_t status;
@@ -96,9 +98,10 @@ struct wire_opened {
 };
 
 /*
- * WIRE_READ copies bytes of files that were described rather than mapped, and queues those files
- * for caching. It is this, then `count` ranges, then their paths. The reply is an int32_t status
- * for each range, then the bytes of those whose status is 0. -ESTALE asks for a new WIRE_OPEN.
+ * WIRE_READ copies bytes from files that WIRE_OPEN only described, and queues those files for
+ * caching. The request is this struct, then `count` ranges, then their paths. The reply is an
+ * int32_t status for each range, then the bytes of the ranges whose status is 0. After -ESTALE, the
+ * client must send a new WIRE_OPEN.
  */
 struct wire_read {
     uint64_t count;
@@ -111,7 +114,9 @@ struct wire_range {
     uint64_t path; /* offset from the first path; ranges may share one */
 };
 
-/* WIRE_LIST is a directory's path. The reply has one of these, then a name and its NUL, per entry.
+/*
+ * A WIRE_LIST request is a directory's path. For each entry, the reply has this struct, then the
+ * name and its NUL.
  */
 struct wire_entry {
     uint64_t size;

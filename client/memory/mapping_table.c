@@ -237,7 +237,7 @@ bool mapping_table_is_empty(void)
 
 uint32_t mapping_table_release_retired(void)
 {
-    /* Acquire, so that we see every live_set bit that was cleared before this count was written. */
+    /* Acquire, so that we see every live set bit that was cleared before this count was written. */
     uint32_t retirements =
         atomic_load_explicit(&mapped.live_set->retirements, memory_order_acquire);
     size_t kept = 0;

@@ -16,10 +16,13 @@
 
 static const struct pool_options PAGE_WORKERS = {.name = "pages", .threads = 4};
 
-/* A client's unmapper needs milliseconds. What is still mapped after this long has a view on it. */
+/*
+ * A client unmaps a retired segment within milliseconds, unless it has a view of it. So a segment
+ * that is still mapped after this long has a view.
+ */
 static const double RELEASE_SECONDS = 2;
 
-/* The watch fires just before the kernel frees the pages, which takes up to a tenth of a second. */
+/* The inotify event comes just before the kernel frees the pages, which takes up to 0.1 s. */
 static const double FREEING_SECONDS = 0.3;
 
 struct held_segment {
@@ -63,7 +66,10 @@ static void on_segment_freed(evutil_socket_t inotify, short events, void *argume
     arena->changed(arena);
 }
 
-/* True if the watch fires when the last mapping goes, and no sooner. Sandboxed kernels differ. */
+/*
+ * True if inotify reports the removal of the last mapping, and nothing earlier. Some sandboxed
+ * kernels do not.
+ */
 static bool watches_work(int inotify)
 {
     struct inotify_event event;

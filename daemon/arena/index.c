@@ -8,7 +8,10 @@
 
 enum {
     FIRST_SLOT_COUNT = 4096,
-    /* The copy begins at seven sixteenths full, so this many at a time end it well before half. */
+    /*
+     * The copy begins when the index is 7/16 full. At this rate it ends well before the index is
+     * half full.
+     */
     SLOTS_PER_CHANGE = 32,
 };
 
@@ -26,7 +29,10 @@ static int create(struct index *index, uint64_t slot_count, struct error *error)
     pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&page->liveness.mutex, &robust);
-    /* Nobody else can take it. Trying says so to tools that watch the order of locks. */
+    /*
+     * Nobody else can hold this mutex. With trylock, tools that check the order of locks know that
+     * too.
+     */
     if (pthread_mutex_trylock(&page->liveness.mutex) != 0)
         abort();
     return 0;
@@ -50,7 +56,10 @@ void index_close(struct index *index)
     *index = (struct index){0};
 }
 
-/* Returns the position of the hash's slot, or of the empty one that it was not given. */
+/*
+ * Returns the position of the hash's slot. If the hash has no slot, and gets none, this is the
+ * empty position where the search ended.
+ */
 static uint64_t put(struct index *index, struct path_hash hash, uint64_t location)
 {
     struct index_page *page = index->shm.base;
@@ -61,18 +70,21 @@ static uint64_t put(struct index *index, struct path_hash hash, uint64_t locatio
     if (!found && (!location || index->taken > page->slot_mask / 2))
         return at;
     index->published += (location != 0) - (slot->location != 0);
-    /* Release: the record's bytes are there before its location is. */
+    /* Release: a reader that sees the location also sees the record's bytes. */
     atomic_store_explicit(&slot->location, location, memory_order_release);
     if (!found) {
         slot->high = hash.high;
-        /* Release: `low` is what makes the slot exist for a reader. */
+        /* Release: a reader treats the slot as empty until it sees `low`. */
         atomic_store_explicit(&slot->low, hash.low, memory_order_release);
         index->taken++;
     }
     return at;
 }
 
-/* Large enough to be an eighth full at most, and a quarter with what may come during the copy. */
+/*
+ * The new index is at most 1/8 full with the present entries, and at most 1/4 full with those that
+ * may be added during the copy.
+ */
 static void begin_successor(struct index *index, uint64_t old_slot_count)
 {
     uint64_t slot_count = FIRST_SLOT_COUNT;

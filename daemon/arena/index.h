@@ -1,16 +1,19 @@
-/* The writing side of a principal's index (proto/index.h). For the loop thread alone. */
+/* The writing side of a principal's index (proto/index.h). Used only by the loop thread. */
 #pragma once
 
 #include "daemon/arena/shm.h"
 #include "proto/index.h"
 
-/* Closed when zeroed. */
+/* A zeroed index is a closed one. */
 struct index {
     struct shm shm;
     uint64_t taken; /* slots that have a hash, published or not */
     uint64_t published;
 
-    /* A nearly full index is copied a few slots at each change, and is current until that ends. */
+    /*
+     * A nearly full index is copied to its successor, a few slots at each change. Clients use the
+     * old index until the copy is complete.
+     */
     struct index *successor;
     uint64_t copied;
 };
@@ -26,7 +29,7 @@ static inline bool index_is_open(const struct index *index)
 }
 
 /*
- * A location of 0 unpublishes, and always takes effect. Publishing is best effort: a path that
- * finds no slot is still served, over the socket.
+ * A location of 0 removes the path, and that always succeeds. Adding a path fails silently if there
+ * is no free slot. Clients then get that file over the socket.
  */
 void index_set(struct index *index, const char *path, uint64_t location);

@@ -15,10 +15,13 @@
 
 enum {
     ADVICE_COLLAPSE = 25, /* MADV_COLLAPSE, which glibc 2.36 lacks */
-    /* A file of this size starts on a disk block, so that the disk tier can read straight in. */
+    /*
+     * A file of this size or more starts at a multiple of the disk block size, so that the disk
+     * tier can read it into place with O_DIRECT.
+     */
     DIRECT_FILE_SIZE = 256 << 10,
     DIRECT_ALIGNMENT = 4096,
-    PREFAULT_SIZE = 32 << 10, /* takes less time to fault in than to hand to a worker */
+    PREFAULT_SIZE = 32 << 10, /* faulting this in is faster than asking a worker to */
 };
 
 static uint64_t page_size(void)
@@ -36,7 +39,10 @@ uint64_t segment_overhead(void)
     return SEGMENT_ALIGNMENT + page_size();
 }
 
-/* Faults pages in where a failure is an error and not a SIGBUS. Kernels before 5.14 say EINVAL. */
+/*
+ * Allocates pages in a way that fails with an error, and not with SIGBUS. Kernels before 5.14
+ * cannot do this and return EINVAL, which is ignored.
+ */
 static int fault_in(struct segment *segment, uint64_t from, uint64_t to)
 {
     from -= from % page_size();
@@ -89,7 +95,7 @@ int segment_create(struct arena *arena, struct segment **segment, struct error *
     return 0;
 }
 
-/* With pread(), which reads a hole as zeros where a mapping would allocate it. */
+/* Uses pread(), because reading a hole through a mapping would allocate memory for it. */
 static uint64_t find_end(int fd, uint64_t size)
 {
     uint64_t end = SEGMENT_ALIGNMENT;
@@ -148,7 +154,7 @@ static void run_close(struct task *task)
 {
     struct segment *segment = container_of(task, struct segment, task);
 
-    /* munmap() alone would do this while it holds the lock that every page fault needs. */
+    /* munmap() would also drop them, but it would hold the lock that every page fault needs. */
     drop_page_tables(segment);
     shm_clear(&segment->shm);
 }
@@ -202,7 +208,10 @@ uint64_t segment_table_bound(uint64_t table_size)
     return SEGMENT_ALIGNMENT + roundup(table_size, SEGMENT_ALIGNMENT);
 }
 
-/* From the record's head, which may be what completed the huge page before. */
+/*
+ * The first huge page that writing at `offset` may complete. The search starts at the record's
+ * header, which can be at the end of the previous huge page.
+ */
 static uint64_t first_huge_page(uint64_t offset)
 {
     uint64_t head = offset - MIN(offset, DIRECT_ALIGNMENT);
@@ -210,13 +219,13 @@ static uint64_t first_huge_page(uint64_t offset)
     return head - head % SEGMENT_HUGE_PAGE;
 }
 
-/* A block that completes a huge page goes to a worker, which collapses it. */
+/* A block that completes a huge page is never prefaulted: a worker must collapse that page. */
 bool segment_is_prefaulted(uint64_t offset, uint64_t length)
 {
     return length <= PREFAULT_SIZE && offset + length < first_huge_page(offset) + SEGMENT_HUGE_PAGE;
 }
 
-/* Appends a block whose head ends at `head_end` and whose contents end at `end`. */
+/* Appends a block whose header ends at `head_end` and whose contents end at `end`. */
 static void *reserve(struct segment *segment, enum block_kind kind, uint64_t head_end, uint64_t end)
 {
     uint64_t offset = segment->end;
@@ -261,9 +270,10 @@ uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size)
 }
 
 /*
- * MADV_COLLAPSE makes a huge page whatever shmem_enabled says, given one small page to start from.
- * It allocates on that page's node, so each huge page starts from a different one. Each call first
- * waits for other CPUs to drain their page lists, so there is one call for the whole range.
+ * MADV_COLLAPSE makes a huge page whatever shmem_enabled says, if the range has one small page
+ * already. It allocates on the NUMA node of that small page, so we choose a different small page in
+ * each range. Each call first waits for the other CPUs to drain their page lists, which is slow, so
+ * one call covers all the ranges.
  */
 static void make_huge(struct segment *segment, uint64_t start, uint64_t end)
 {
@@ -280,7 +290,10 @@ static void make_huge(struct segment *segment, uint64_t start, uint64_t end)
 int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
 {
     uint64_t end = offset + length;
-    /* Only what is wholly reserved, or the segment would take more than it is charged. */
+    /*
+     * Only huge pages that are reserved in full. Otherwise the segment would use more memory than
+     * it is charged for.
+     */
     uint64_t reserved = segment->end / SEGMENT_HUGE_PAGE * SEGMENT_HUGE_PAGE;
 
     make_huge(segment, first_huge_page(offset), MIN(roundup(end, SEGMENT_HUGE_PAGE), reserved));

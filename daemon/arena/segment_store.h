@@ -1,6 +1,7 @@
 /*
- * A segment store makes segments, and holds them and one blob of state while no daemon runs.
- * Without systemd or a directory it holds nothing, and the next daemon starts empty.
+ * A segment store creates the memory of segments. It also keeps the segments, and one blob of saved
+ * state, while no daemon is running. Without systemd or --arena-dir it keeps nothing, and the next
+ * daemon starts empty.
  */
 #pragma once
 
@@ -8,7 +9,7 @@
 
 #include "daemon/arena/shm.h"
 
-/* What the last daemon left. Whoever receives it owns the fds and the memory. */
+/* What the previous daemon left in the store. The receiver owns the fds and the array. */
 struct stored_fds {
     int state_fd; /* or -1 */
     struct stored_segment {
@@ -19,15 +20,15 @@ struct stored_fds {
 };
 
 struct segment_store {
-    /* Called on a worker. The fd in `shm` is fit for clients. */
+    /* Called on a worker. The fd in `shm` is safe to give to clients. */
     int (*create)(struct segment_store *store, uint32_t id, uint64_t size, struct shm *shm,
                   struct error *error);
     void (*remove)(struct segment_store *store, uint32_t id);
 
-    /* A crash leaves the old state or the new. NULL if nothing would be kept. */
+    /* Atomic: a crash leaves the old state or the new one. NULL if this store keeps nothing. */
     int (*save)(struct segment_store *store, const char *state, size_t size, struct error *error);
 
-    /* How many more bytes the segments could take. */
+    /* How many more bytes of segments the store can hold. */
     uint64_t (*free_space)(struct segment_store *store);
     void (*free)(struct segment_store *store);
 };
@@ -35,11 +36,11 @@ struct segment_store {
 /* Sealed memfds, in systemd's fd store if there is one. */
 struct segment_store *segment_store_open_memfd(struct stored_fds *stored);
 
-/* Files on a tmpfs. If it sets `store`, that is to be freed, even after a failure. */
+/* Files on a tmpfs. If this sets `*store`, the caller must free it, even after a failure. */
 int segment_store_open_directory(const char *path, struct segment_store **store,
                                  struct stored_fds *stored, struct error *error);
 
-/* Each segment store calls a segment by this name. */
+/* The name of a segment, which is the same in both kinds of store. */
 struct segment_store_name {
     char text[32];
 };

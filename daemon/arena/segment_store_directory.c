@@ -1,6 +1,6 @@
 /*
- * Files on a tmpfs take no seals. Clients get a read-only fd, and the files' mode keeps other users
- * from reopening it for writing, but nothing stops the daemon's own uid or root.
+ * Files on a tmpfs cannot be sealed. Clients get a read-only fd, and the file mode stops other
+ * users from opening it again for writing. The daemon's own uid and root can still write to it.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -26,7 +26,7 @@ enum { STATE_RESERVE = 256 << 10 };
 
 struct directory_store {
     struct segment_store store;
-    int directory; /* locked */
+    int directory; /* an fd, with an exclusive flock() */
 };
 
 static int directory_of(struct segment_store *store)
@@ -76,7 +76,7 @@ static int save(struct segment_store *store, const char *state, size_t size, str
     int fd = open_in(store, NEW_STATE, O_WRONLY | O_CREAT | O_EXCL);
     if (fd < 0)
         return error_from_errno(error, "cannot save the state in arena_dir");
-    errno = ENOSPC; /* what a short write means */
+    errno = ENOSPC; /* a short write sets no errno */
     if (write(fd, state, size) != (ssize_t)size || renameat(at, NEW_STATE, at, STATE) < 0)
         status = error_from_errno(error, "cannot save the state in arena_dir");
     close(fd);
@@ -114,13 +114,13 @@ static int check_directory(int fd, const char *path, struct error *error)
         return error_set(error, -EPERM, "arena_dir %s belongs to another user", path);
     if (flock(fd, LOCK_EX | LOCK_NB) < 0)
         return error_set(error, -EBUSY, "arena_dir %s is in use by another featurecached", path);
-    /* Without it, a full tmpfs would be a SIGBUS. */
+    /* Without MADV_POPULATE_WRITE, writing to a full tmpfs would raise SIGBUS. */
     if (madvise(NULL, 0, MADV_POPULATE_WRITE) < 0)
         return error_set(error, -ENOSYS, "arena_dir needs Linux 5.14 or later");
     return 0;
 }
 
-/* The directory may be one that everybody writes to, so a file is believed only if it is ours. */
+/* Other users may be able to write to the directory, so we use only files that we own. */
 static int open_own(struct segment_store *store, const char *name)
 {
     int fd = open_in(store, name, O_RDONLY | O_NONBLOCK);

@@ -1,6 +1,7 @@
 /*
- * systemd holds a duplicate of each fd that we store, and passes them all to the next daemon. It
- * cannot replace an fd in one step, so each state gets a new number, and the highest one counts.
+ * systemd keeps a duplicate of each fd that we store, and passes them all to the next daemon. It
+ * cannot replace an fd atomically. So each saved state gets a new number, and the state with the
+ * highest number is the valid one.
  */
 #include <errno.h>
 #include <fcntl.h>

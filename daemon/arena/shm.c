@@ -27,7 +27,10 @@ int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct s
     if (shm_map(fd, size, PROT_READ | PROT_WRITE, shm, error) < 0)
         return error->code;
 
-    /* Sealed after mapping: F_SEAL_FUTURE_WRITE spares the mappings that already exist. */
+    /*
+     * The seals come after the mapping, because F_SEAL_FUTURE_WRITE leaves existing mappings
+     * writable.
+     */
     if (writer == SHM_DAEMON_WRITES)
         seals |= F_SEAL_FUTURE_WRITE;
     if (ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, seals) < 0) {

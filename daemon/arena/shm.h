@@ -21,7 +21,7 @@ enum shm_writer {
 int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct shm *shm,
                struct error *error);
 
-/* Maps `fd` at a huge-page boundary. Takes the fd, and closes it on failure. */
+/* Maps `fd` at a huge-page boundary. Takes ownership of the fd, and closes it on failure. */
 int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error *error);
 
 void shm_clear(struct shm *shm);

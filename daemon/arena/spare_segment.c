@@ -17,12 +17,12 @@ struct spare_segment {
     uint64_t size;
     bool is_ready;
 
-    /* The worker's, until it is ready. */
+    /* Only the worker may touch these until `is_ready` is set. */
     struct shm shm;
     struct error error;
 };
 
-/* Every rank reads every segment, so no node is the right one. */
+/* Every rank reads every segment, so the pages are spread evenly over the NUMA nodes. */
 static void interleave(const struct shm *shm)
 {
     unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))];

@@ -1,16 +1,20 @@
 /*
- * The memory of the next segment, made by a worker. mmap() waits for every thread that is faulting
- * pages in, which during a warm is too long for the loop. An arena has at most one spare segment.
+ * The memory for the next segment, which a worker creates and maps. mmap() waits for every thread
+ * that is faulting pages in. During a warm that takes too long for the loop thread. An arena has at
+ * most one spare segment.
  */
 #pragma once
 
 #include "daemon/arena/arena.h"
 
-/* True once there is one of at least `size` bytes. Until then, ask again after `arena->changed`. */
+/*
+ * True if there is a spare segment of at least `size` bytes. If not, this starts to make one: call
+ * it again after `arena->changed`.
+ */
 bool spare_segment_is_ready(struct arena *arena, uint64_t size);
 
-/* Hands over the one that is ready, or the reason why it could not be made. */
+/* Gives the ready spare segment to the caller, or returns the error from making it. */
 int spare_segment_take(struct arena *arena, uint32_t *id, struct shm *shm, struct error *error);
 
-/* Lets go of one that is ready, and that nobody has taken. */
+/* Frees the spare segment, if there is one and it is ready. */
 void spare_segment_discard(struct arena *arena);

@@ -22,7 +22,7 @@ struct blocking_pool {
     unsigned turn;
     unsigned threads;
     unsigned busy;
-    bool ended; /* the last thread to leave frees the pool */
+    bool ended; /* the last thread to exit frees the pool */
 };
 
 static void unlock_and_free_if_unused(struct blocking_pool *pool)
@@ -108,7 +108,10 @@ void blocking_pool_free(struct blocking_pool *pool)
     unlock_and_free_if_unused(pool);
 }
 
-/* If no thread can start, the call waits as on a hung mount, and the next one tries again. */
+/*
+ * If no thread can be started, the call stays in the queue, as it would on a hung mount. The next
+ * submission tries again.
+ */
 static void add_thread(struct blocking_pool *pool)
 {
     pthread_t thread;

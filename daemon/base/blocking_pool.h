@@ -1,7 +1,9 @@
 /*
- * Threads for calls that may never return: those on a hung mount, and name lookups. Unlike a pool,
- * a pool starts its threads as it needs them and never waits for one, and an call can be
- * abandoned at any time. So an call owns everything that its `run` touches.
+ * Threads for calls that may never return, such as system calls on a hung mount and DNS lookups.
+ *
+ * Unlike the pool in pool.h, this one starts threads when it needs them, and never waits for a
+ * thread to end. A call can be abandoned at any time, even while it runs. A call must therefore own
+ * all the memory that its `run` uses.
  */
 #pragma once
 
@@ -10,8 +12,8 @@
 
 struct blocking_call {
     void (*run)(struct blocking_call *call);     /* on one of the pool's threads */
-    void (*done)(struct blocking_call *call);    /* by the inbox, unless it was abandoned */
-    void (*discard)(struct blocking_call *call); /* frees it, last of all, on any thread */
+    void (*done)(struct blocking_call *call);    /* posted to the inbox, unless abandoned */
+    void (*discard)(struct blocking_call *call); /* frees the call; runs last, on any thread */
     enum priority priority;
 
     struct task task;
@@ -21,11 +23,11 @@ struct blocking_call {
 
 struct blocking_pool;
 
-/* All calls are made on the thread that runs `inbox`. */
+/* Call every function here on the thread that runs `inbox`. */
 struct blocking_pool *blocking_pool_new(const char *name, unsigned max_threads,
                                         struct inbox *inbox);
 
-/* Every call is done or abandoned by now. */
+/* Every call must be done or abandoned first. */
 void blocking_pool_free(struct blocking_pool *pool);
 
 void blocking_pool_submit(struct blocking_pool *pool, struct blocking_call *call);

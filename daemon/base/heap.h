@@ -1,4 +1,6 @@
-/* Parses, listings and replies leave the heap full of free pages. This gives them back. */
+/*
+ * Parsing, listings and replies leave many free pages in the heap. This returns them to the kernel.
+ */
 #pragma once
 
 #include "daemon/base/pool.h"
@@ -9,8 +11,10 @@ struct heap {
     double trim_at;
 };
 
-/* Before any thread starts. */
+/* Call it before any other thread starts. */
 void heap_configure(void);
 
-/* Trims, on a worker, soon after the daemon stops being busy and now and then after that. */
+/*
+ * Trims the heap on a worker: soon after the daemon becomes idle, and every few seconds after that.
+ */
 void heap_tick(struct heap *heap, struct pool *pool, bool is_busy);

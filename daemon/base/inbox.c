@@ -9,12 +9,12 @@
 #include "daemon/common/alloc.h"
 #include "proto/clock.h"
 
-/* How long tasks may keep the loop from its sockets. */
+/* How long the loop may run tasks before it polls its sockets again. */
 static const double TURN_SECONDS = 0.001;
 
 struct inbox {
     struct event *event;
-    int event_fd; /* an eventfd, readable while there are tasks */
+    int event_fd; /* readable while there are tasks */
 
     pthread_mutex_t lock;
     struct list tasks;
@@ -76,7 +76,10 @@ void inbox_post(struct inbox *inbox, struct task *task)
     bool was_signalled = inbox->signalled;
     inbox->signalled = true;
     pthread_mutex_unlock(&inbox->lock);
-    /* Not under the lock: the thread that wakes may take our CPU, and would then wait for us. */
+    /*
+     * Write after unlocking. Otherwise the woken thread could take our CPU, and then block on the
+     * lock that we hold.
+     */
     if (!was_signalled)
         eventfd_write(inbox->event_fd, 1);
 }

@@ -1,6 +1,7 @@
 /*
- * How work reaches the loop thread. Any thread posts a task, and the loop calls its `done`. The
- * loop posts to itself to cut a long job into slices: it looks at its sockets between them.
+ * The queue through which work reaches an event loop. Any thread posts a task, and the loop calls
+ * the task's `done`. The loop also posts tasks to itself, to split a long job into slices. It polls
+ * its sockets between the slices.
  */
 #pragma once
 
@@ -25,5 +26,5 @@ void inbox_free(struct inbox *inbox);
 
 void inbox_post(struct inbox *inbox, struct task *task);
 
-/* Runs what is waiting, for when the loop has ended. Returns false if nothing was. */
+/* Runs the waiting tasks, after the loop has ended. Returns false if there were none. */
 bool inbox_drain(struct inbox *inbox);

@@ -25,7 +25,7 @@ void log_line(int priority, const char *format, ...)
     va_end(arguments);
 
     char *line = alloc_check(text_escape(message, TEXT_FOR_TERMINAL));
-    /* The journal adds the time itself, and reads the priority from a prefix. */
+    /* The journal adds the time itself, and reads the syslog level from a prefix. */
     if (getenv("JOURNAL_STREAM")) {
         fprintf(stderr, "<%d>%s\n", priority, line);
     } else {

@@ -31,7 +31,10 @@ int loop_thread_init(struct loop_thread *thread, struct error *error)
 
 int loop_thread_start(struct loop_thread *thread, const char *name, struct error *error)
 {
-    /* Signals are for the main thread, and libnfs 5 can raise SIGPIPE. */
+    /*
+     * The new thread blocks all signals. The main thread handles them, and libnfs 5 can raise
+     * SIGPIPE.
+     */
     sigset_t all;
     sigset_t before;
 

@@ -14,8 +14,10 @@ struct loop_thread {
     struct task end;
 };
 
-/* Until loop_thread_start(), and again after loop_thread_stop(), the loop belongs to the caller's
- * thread. */
+/*
+ * Before loop_thread_start() and after loop_thread_stop(), only the caller's thread may use the
+ * event loop.
+ */
 int loop_thread_init(struct loop_thread *thread, struct error *error);
 int loop_thread_start(struct loop_thread *thread, const char *name, struct error *error);
 

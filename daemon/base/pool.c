@@ -8,7 +8,10 @@
 #include "daemon/common/alloc.h"
 #include "proto/cpus.h"
 
-/* Enough that the loop takes a CPU from a worker at once. On Linux, each thread has its own. */
+/*
+ * High enough that the loop thread preempts a worker at once. On Linux, nice() affects only the
+ * calling thread.
+ */
 enum { NICENESS = 5 };
 
 struct pool {
@@ -22,7 +25,7 @@ struct pool {
     struct list queues[PRIORITY_COUNT];
     unsigned background_running;
     unsigned sleepers;
-    bool waking; /* one of them is on its way */
+    bool waking; /* a sleeper has been signalled, and has not run yet */
     bool ending;
 };
 
@@ -40,8 +43,9 @@ static struct list *next_queue(struct pool *pool)
 }
 
 /*
- * Waking a thread costs more than a small task does, so they are woken one at a time: each wakes
- * the next if it leaves tasks behind. No task that may run waits while a thread sleeps.
+ * Waking a thread costs more than running a small task, so threads are woken one at a time. A
+ * thread that takes a task wakes the next thread if more tasks are waiting. So a task that is
+ * allowed to run never waits while all the free threads sleep.
  */
 static void unlock_and_wake(struct pool *pool)
 {
@@ -53,7 +57,10 @@ static void unlock_and_wake(struct pool *pool)
         pthread_cond_signal(&pool->changed);
 }
 
-/* `priority` comes in for the thread's last task, and goes out for this one. */
+/*
+ * On entry, `*priority` is that of the thread's previous task. On return, it is that of the new
+ * one.
+ */
 static struct task *next_task(struct pool *pool, enum priority *priority)
 {
     struct list *queue;

@@ -1,9 +1,9 @@
 /*
- * Worker threads. Each task's `run` is called on one of them, then its `done` on the loop.
+ * Worker threads. Each task's `run` is called on one of them, and then its `done` on the loop.
  *
- * Bulk work, such as a warm's, goes behind the rest, and only so much of it runs at once: threads
- * beyond the number of CPUs finish it no sooner, and the loop would queue behind them all. One bulk
- * task may always run, so it is never starved.
+ * Urgent tasks go first. Only a limited number of background tasks run at once, because more
+ * threads than CPUs would not finish sooner, and would delay the loop thread. One background task
+ * may always run, so urgent tasks cannot starve the background ones.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ struct pool;
 struct pool_options {
     const char *name; /* for top and perf: 15 characters at most */
     unsigned threads;
-    unsigned background_threads; /* how many of them may run bulk tasks; 0 for one per CPU */
+    unsigned background_threads; /* the most that run background tasks; 0 is one per CPU */
 };
 
 int pool_new(struct pool_options options, struct inbox *inbox, struct pool **pool,
@@ -27,5 +27,7 @@ void pool_free(struct pool *pool);
 /* From any thread. */
 void pool_submit(struct pool *pool, struct task *task, enum priority priority);
 
-/* For any thread that does heavy work: lets the loop have a CPU before it does. */
+/*
+ * Lowers the calling thread's CPU priority below the loop's. For any thread that does heavy work.
+ */
 void pool_renice_thread(void);

@@ -49,7 +49,7 @@ static void advance(struct ring_range *range, size_t bytes)
     range->length -= bytes;
 }
 
-/* Moves what it can. Whatever fails or falls short stays in the batch. */
+/* Transfers what it can. A range that fails, or is incomplete, stays in the batch. */
 static void run_on_ring(int fd, struct ring_batch *batch, bool writing)
 {
     for (struct ring_range *range = batch->ranges; range < batch->ranges + batch->count; range++) {
@@ -63,7 +63,10 @@ static void run_on_ring(int fd, struct ring_batch *batch, bool writing)
     }
 
     int submitted = io_uring_submit_and_wait(&ring, (unsigned)batch->count);
-    /* The kernel owns the memory until each completion has been seen, so no error ends this. */
+    /*
+     * The kernel may use the memory until we have seen every completion, so we keep waiting even
+     * after an error.
+     */
     for (int waiting = submitted; waiting > 0;) {
         struct io_uring_cqe *completion;
 
@@ -74,14 +77,14 @@ static void run_on_ring(int fd, struct ring_batch *batch, bool writing)
         io_uring_cqe_seen(&ring, completion);
         waiting--;
     }
-    /* An entry left in the queue would be run by the next batch. */
+    /* The next batch would run the entries that were not submitted, so stop using this ring. */
     if (submitted != (int)batch->count)
         end_ring(NULL);
 }
 
 static int run(int fd, struct ring_batch *batch, bool writing)
 {
-    /* A lone range has nothing to overlap with, and the ring may hand it to yet another thread. */
+    /* A single range gains nothing from io_uring, which might pass it to another thread. */
     if (batch->count > 1 && ring_is_available())
         run_on_ring(fd, batch, writing);
     for (struct ring_range *range = batch->ranges; range < batch->ranges + batch->count; range++) {

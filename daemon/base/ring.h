@@ -1,7 +1,7 @@
 /*
- * Positional reads and writes for worker threads. A batch is in flight all at once, on an io_uring
- * of the calling thread's own. Where io_uring is blocked, as it is in Docker by default, the batch
- * goes through pread() or pwrite() in turn, and only the pool's threads run side by side.
+ * Positional reads and writes for worker threads. Each thread has its own io_uring, and submits all
+ * the ranges of a batch at once. Where io_uring is blocked, as it is in Docker by default, the
+ * ranges go one by one through pread() or pwrite(). Only different threads then work in parallel.
  */
 #pragma once
 
@@ -24,7 +24,7 @@ struct ring_batch {
 /* An empty range is left out. */
 void ring_add(struct ring_batch *batch, void *memory, uint64_t offset, size_t length);
 
-/* Each blocks until every range is whole, or fails: with -ENODATA if the file ends first. */
+/* Each blocks until every range is complete. It fails with -ENODATA if the file ends first. */
 int ring_read(int fd, struct ring_batch *batch);
 int ring_write(int fd, struct ring_batch *batch);
 

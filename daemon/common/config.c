@@ -35,7 +35,7 @@ static int read_text(const char *path, char *text, struct error *error)
     return 0;
 }
 
-/* Names the slips that jansson's own words do not. */
+/* Explains common mistakes that jansson's own messages do not make clear. */
 static const char *hint(const char *text, const json_error_t *fault)
 {
     int at = fault->position - 1;
@@ -98,7 +98,10 @@ void config_clear(struct config *config)
     *config = (struct config){0};
 }
 
-/* Jansson keeps no positions, so it is asked to read each string that a colon follows again. */
+/*
+ * jansson does not record positions, so this scans the text. It decodes each string that is
+ * followed by a colon, and compares it with `key`.
+ */
 int config_line(const struct config *config, const char *key)
 {
     int line = 1;

@@ -1,4 +1,7 @@
-/* A JSON config file, as editors save it. It knows the syntax; settings.c knows the keys. */
+/*
+ * Reads a JSON config file, which may begin with a byte-order mark. This checks the syntax, and
+ * settings.c checks the keys.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -14,5 +17,5 @@ struct config {
 int config_read(const char *path, struct config *config, struct error *error);
 void config_clear(struct config *config);
 
-/* The line that a key of the object stands on. */
+/* The number of the line where a key of the object is. */
 int config_line(const struct config *config, const char *key);

@@ -1,7 +1,7 @@
 /*
- * Any cgroup between ours and the root may be the one that runs out, so each is measured against
- * its own limit. Only the file LRU lists count as reclaimable: the "cache" and "file" figures
- * include shared memory, which is what the arena is made of.
+ * Any cgroup from ours up to the root can reach its limit first, so each one is compared with its
+ * own limit. Of the page cache, only the file LRU lists count as reclaimable. The "cache" and
+ * "file" statistics would be wrong, because they include shared memory, and so the arena.
  */
 #include "daemon/common/host.h"
 
@@ -20,7 +20,7 @@ enum { TEXT_SIZE = 8192 };
 
 enum group_file {
     HARD_LIMIT,
-    SOFT_LIMIT, /* with no swap, a group that passes memory.high all but stops */
+    SOFT_LIMIT, /* without swap, a group above memory.high almost stops */
     USAGE,
     STATISTICS,
     GROUP_FILES,
@@ -53,7 +53,7 @@ struct host {
     int meminfo;
     int cgroup;
 
-    char membership[TEXT_SIZE]; /* what /proc/self/cgroup said when `groups` were all opened */
+    char membership[TEXT_SIZE]; /* /proc/self/cgroup, when `groups` were opened */
     const struct hierarchy *hierarchy;
     struct group *groups; /* ours first */
     size_t group_count;
@@ -76,7 +76,10 @@ static char *read_text(int fd, char text[TEXT_SIZE])
     return text;
 }
 
-/* The number after `label` at the start of a line. "max" is not one. */
+/*
+ * The number after `label` at the start of a line. If there is none, as with "max", returns
+ * `otherwise`.
+ */
 static uint64_t field(const char *text, const char *label, uint64_t otherwise)
 {
     for (const char *at = text; (at = strstr(at, label)); at++) {
@@ -102,7 +105,10 @@ static uint64_t least(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-/* Lines are "ID:CONTROLLERS:PATH". A v1 memory controller rules, even where v2 is mounted too. */
+/*
+ * Lines are "ID:CONTROLLERS:PATH". If there is a v1 memory controller, it is the one in effect,
+ * even when v2 is mounted too.
+ */
 static const char *find_membership(char *lines, const struct hierarchy **hierarchy)
 {
     const char *unified = "";
@@ -125,7 +131,10 @@ static const char *find_membership(char *lines, const struct hierarchy **hierarc
     return unified;
 }
 
-/* A container may be told its whole path, yet have only the end of it mounted. */
+/*
+ * A container may see the full path of its cgroup, but have only the last part of that path
+ * mounted.
+ */
 static char *find_directory(const char *mount, const char *path)
 {
     for (;; path = strchrnul(path + 1, '/')) {
@@ -195,7 +204,10 @@ static void measure_group(const struct host *host, const struct group *group, ui
     uint64_t limit = least(read_number(group->files[HARD_LIMIT], UINT64_MAX),
                            read_number(group->files[SOFT_LIMIT], UINT64_MAX));
 
-    /* Statistics are the dear part. v1 gives in them the limit of ancestors that we cannot see. */
+    /*
+     * Reading the statistics is slow, so skip a group that has no limit. The exception is our own
+     * group in v1: its statistics give the limit of ancestors that we cannot see.
+     */
     if (limit >= ram && !(host->hierarchy == &V1 && group == host->groups))
         return;
     read_text(group->files[STATISTICS], statistics);

@@ -1,4 +1,4 @@
-/* The memory that this process can count on: the host's, or its cgroup's (v1 or v2) if less. */
+/* The memory that this process can use: the host's, or its cgroup's (v1 or v2) if that is less. */
 #pragma once
 
 #include <stdint.h>
@@ -11,7 +11,10 @@ struct host_memory {
 /* From one thread only. */
 struct host_memory host_memory(void);
 
-/* What host_memory() keeps open, so that it still answers when file descriptors have run out. */
+/*
+ * The files that host_memory() reads. They stay open, so that it works when the process has run out
+ * of file descriptors.
+ */
 struct host;
 
 /* `root` is put before /proc and /sys: "" for this machine. */

@@ -1,4 +1,6 @@
-/* Building JSON whose allocations cannot fail (alloc.h), from text that may not be UTF-8. */
+/*
+ * Helpers to build JSON. They exit if memory runs out (alloc.h), and accept text that is not UTF-8.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -7,7 +9,7 @@
 /* json_pack(), with its result checked. Its strings must be UTF-8: pass others as json_text(). */
 json_t *json_build(const char *format, ...);
 
-/* A string, with stray bytes escaped; or null for NULL. */
+/* A JSON string in which bytes that are not UTF-8 are escaped. NULL gives JSON null. */
 json_t *json_text(const char *bytes);
 
 /* Like json_array_append_new() and json_object_set_new(). */

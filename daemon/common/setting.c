@@ -43,7 +43,7 @@ static int check_address(const char *text, struct error *error)
     return error_set(error, -EINVAL, "\"%s\" is not a HOST:PORT such as 127.0.0.1:9477", text);
 }
 
-/* Judges the text of a setting that is kept as a string, and makes that string. */
+/* Validates a setting whose value is a string, and allocates that string. */
 static int parse_string(enum setting_kind kind, const char *text, const char *directory,
                         char **string, struct error *error)
 {

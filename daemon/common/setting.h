@@ -22,7 +22,7 @@ struct setting {
     enum setting_kind kind;
     size_t offset; /* in struct settings */
     const char *default_text;
-    const char *user_default_text; /* in its place, for --user */
+    const char *user_default_text; /* replaces `default_text` with --user */
     const char *help;
 };
 

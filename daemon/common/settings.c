@@ -1,7 +1,8 @@
 /*
- * One table gives the flags, the environment variables, the config keys and --help. Defaults, the
- * file, the environment and the flags are applied in that order, each replacing what came before,
- * so a bad value is found even where something overrides it.
+ * One table defines the flags, the environment variables, the config keys and --help.
+ *
+ * The defaults, the file, the environment and the flags are applied in that order, and each
+ * replaces the earlier value. So a bad value is reported even if a later one overrides it.
  */
 #include "daemon/common/settings.h"
 
@@ -148,7 +149,7 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-/* Case, "-" for "_" and the plural of a list make no difference. */
+/* Ignores case, treats "_" as "-", and accepts the plural of a list's name. */
 static const struct setting *find_key(const char *key)
 {
     for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++) {
@@ -176,7 +177,7 @@ static int apply_json(const struct setting *setting, const json_t *value, struct
         return error_set(error, -EINVAL, "expected %s, as %s", setting->argument,
                          setting_is_list(setting) ? "a string or a list of strings"
                                                   : "a string or a number");
-    /* A fraction is spelled without an exponent, which units.c does not read. */
+    /* A fraction is printed without an exponent, because units.c cannot read exponents. */
     snprintf(number, sizeof number, fabs(json_number_value(value)) < 1 ? "%.9f" : "%.17g",
              json_number_value(value));
     return setting_parse(setting, number, NULL, settings, error);
@@ -287,7 +288,10 @@ static char *default_config(bool user)
     else if (home)
         path = alloc_printf("%s/.config/featurecache/featurecache.json", home);
 
-    /* A HOME that its user cannot enter, as after su, holds no config of theirs. */
+    /*
+     * After su, HOME can be a directory that the user cannot enter. That is not an error: the user
+     * has no config file.
+     */
     if (path && access(path, F_OK) != 0 && (errno != EACCES || user)) {
         free(path);
         return NULL;

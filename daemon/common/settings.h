@@ -1,4 +1,6 @@
-/* Every setting is a flag, an environment variable and a config key, in that order of precedence.
+/*
+ * The daemon's settings. Each is a flag, an environment variable and a config key, in that order of
+ * precedence.
  */
 #pragma once
 
@@ -17,7 +19,7 @@ struct settings_list {
 struct settings {
     char *socket;
     uint64_t capacity;
-    bool capacity_is_default; /* a reload keeps the figure that was worked out at the start */
+    bool capacity_is_default; /* a reload then keeps the value from the start */
     uint64_t reserve;
     struct settings_list sources;
     unsigned connections;
@@ -31,7 +33,7 @@ struct settings {
     char *disk_reserve;
     char *metrics;
 
-    /* --user: one user's own daemon, with its own defaults, for that user alone. */
+    /* --user: the daemon serves only the user who runs it, and has different defaults. */
     bool user;
 };
 

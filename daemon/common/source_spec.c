@@ -54,7 +54,7 @@ static int parse_host(char *text, struct nfs_export *export, struct error *error
             return error_set(error, -EINVAL, "an IPv6 address is written [ADDRESS]");
         *rest++ = '\0';
     }
-    /* "host:/export", as mount(8) has it, names no port. */
+    /* "host:/export", as written for mount(8), has a colon but no port. */
     int status = *rest && rest[1] ? parse_port(rest + 1, &export->nfs_port, error) : 0;
     *rest = '\0';
     if (status)
@@ -67,7 +67,7 @@ static int parse_host(char *text, struct nfs_export *export, struct error *error
     return 0;
 }
 
-/* A '%' that begins no escape stands for itself. */
+/* A '%' that does not begin a valid escape is kept as it is. */
 static void decode_percents(char *text)
 {
     char *out = text;
@@ -105,7 +105,10 @@ static int parse_url(char *url, struct nfs_export *export, struct error *error)
     return status;
 }
 
-/* Directories such as split=train are common, so only a '=' before "SCHEME:/" begins a URL. */
+/*
+ * Directory names such as split=train are common. So a '=' begins a URL only if "SCHEME:/" follows
+ * it, or nothing does.
+ */
 static char *find_separator(char *text)
 {
     for (char *at = text; (at = strchr(at, '=')); at++) {

@@ -9,7 +9,7 @@ enum { NFS_STANDARD_PORT = 2049 };
 
 struct nfs_export {
     char *host;    /* as written; NULL where there is no export */
-    char *address; /* where to connect, if that is known better than by looking `host` up */
+    char *address; /* the address to connect to, or NULL to look up `host` */
     char *path;
     uint16_t nfs_port; /* 0 asks the portmapper */
     uint16_t mount_port;

@@ -1,4 +1,4 @@
-/* XXH3, the disk tier's checksum. Each build of it gives the same value. */
+/* XXH3, the disk tier's checksum. The portable code and the AVX2 code give the same value. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* xxHash picks its vectors when it is compiled, so this file is compiled for AVX2. */
+/* xxHash chooses its vector instructions at compile time, so this file is compiled with AVX2. */
 #include "daemon/disk/checksum.h"
 
 #define XXH_INLINE_ALL

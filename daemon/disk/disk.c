@@ -1,9 +1,9 @@
 /*
- * The loop thread keeps the inventory. Workers do all that touches the disk: readers in one pool,
- * so that a row never queues behind a write, and writers in another.
+ * The loop thread owns the inventory, and workers do all the disk I/O. Reads and writes have
+ * separate pools, so that a read never waits behind a write.
  *
- * A copy's serial number is never reused, so a deletion that is still queued cannot hit a later
- * copy of the same file, and a read that fails cannot condemn one.
+ * A copy's serial number is never reused. So a queued deletion cannot delete a later copy of the
+ * same file, and a failed read cannot cause a later copy to be dropped.
  */
 #include "daemon/disk/disk.h"
 
@@ -24,7 +24,10 @@ enum {
     MAX_FAILED_READS = 3, /* in a row: one bad sector is not a failing disk */
 };
 
-/* With all of a warm's pieces at the disk at once, it and the CPUs would only take turns. */
+/*
+ * Only six threads read for a warm. If all its pieces were read at once, the CPUs would wait for
+ * the disk, and then the disk would wait for the CPUs.
+ */
 static const struct pool_options READERS = {
     .name = "disk-read", .threads = 16, .background_threads = 6};
 static const struct pool_options WRITERS = {.name = "disk-write", .threads = 4};
@@ -62,7 +65,7 @@ struct disk_copy {
 
 /* Faults. */
 
-/* These say nothing about the disk or the copy. */
+/* These errors do not mean that the disk or the copy is bad. */
 static bool lacks_fds_or_memory(int status)
 {
     return status == -EMFILE || status == -ENFILE || status == -ENOMEM;
@@ -73,7 +76,9 @@ static bool is_full(int status)
     return status == -ENOSPC || status == -EDQUOT;
 }
 
-/* A full disk stops writing for a while, and its copies are still read. Any other fault is final.
+/*
+ * If the disk is full, no new copies are written for a while, and the existing ones are still read.
+ * Any other error turns the tier off until the daemon restarts.
  */
 static void turn_off(struct disk *disk, int status, const char *action)
 {

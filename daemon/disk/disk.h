@@ -1,13 +1,15 @@
 /*
- * The disk tier: one checksummed copy per file version, in a directory private to the daemon.
+ * The disk tier: one checksummed copy of each file version, in a directory that only the daemon can
+ * enter.
  *
- * It knows versions, not names or permissions: the cache asks for a copy only after the source has
- * confirmed that version for that requester. Every block that a read touches is verified, and a
- * damaged copy is deleted. A full or failing disk turns the tier off and harms nothing else.
+ * It knows nothing about permissions, and finds copies by version. The cache asks for a copy only
+ * after the source has confirmed that version for that requester. Every block that is read is
+ * verified, and a damaged copy is deleted. A full or failing disk turns the tier off, and affects
+ * nothing else.
  *
- * Calls are made on the loop thread and never block. Each `done` runs there exactly once, and never
- * inside the call. Every function but disk_read() takes a NULL disk as a tier that is empty and
- * off.
+ * Calls are made on the loop thread and never block. Each `done` runs on that thread exactly once,
+ * and never inside the call. Every function except disk_read() accepts a NULL disk, which behaves
+ * as a tier that is empty and off.
  */
 #pragma once
 
@@ -27,16 +29,24 @@ struct disk_options {
     const char *reserve;  /* the same: free space to leave */
 };
 
-/* Finds the copies that an earlier run left. Refuses, and leaves alone, a newer format. */
+/*
+ * Finds the copies that an earlier run left. If they have a newer format, it fails and changes
+ * nothing.
+ */
 int disk_open(struct inbox *inbox, const struct disk_options *options, struct disk **disk,
               struct error *error);
 
-/* Once nothing is in flight. It waits for its own deletions, and drains the inbox of them. */
+/*
+ * Call it when no read or write is in flight. It waits for queued deletions, and drains the inbox.
+ */
 void disk_close(struct disk *disk);
 
 bool disk_has(const struct disk *disk, const struct file_version *version);
 
-/* Any range, into any buffer. Nothing is copied if `buffer` and `offset` agree modulo 4 KiB. */
+/*
+ * Reads any range into any buffer. It avoids an extra copy if `buffer` and `offset` are equal
+ * modulo 4 KiB.
+ */
 struct disk_read {
     const struct file_version *version;
     uint64_t offset;
@@ -45,25 +55,31 @@ struct disk_read {
     void (*done)(struct disk_read *request);
     enum priority priority;
 
-    int status; /* on any failure the buffer holds rubbish, and the source is the place to go */
+    int status; /* on failure the buffer's contents are undefined: read from the source */
 };
 
 void disk_read(struct disk *disk, struct disk_read *request);
 
-/* A copy being written. It replaces any other version of that file, and exists once it is whole. */
+/*
+ * A copy that is being written. It replaces any other version of that file. It can be read only
+ * when it is complete.
+ */
 struct disk_copy;
 
 /*
- * Makes room by deleting copies that have gone unused for an hour, oldest first, so that a dataset
- * larger than the disk does not churn it. NULL if there is no room, if the tier is off, or if that
- * version is there or being written.
+ * Makes space by deleting copies that have not been used for an hour, oldest first. Newer copies
+ * are kept, so that a dataset larger than the disk does not keep replacing its own copies. Returns
+ * NULL if there is no space, if the tier is off, or if that version is stored or being written.
  */
 struct disk_copy *disk_copy_begin(struct disk *disk, const struct file_version *version,
                                   const char *path, uid_t owner);
 
 enum { DISK_PIECE_ALIGNMENT = 1 << 20 };
 
-/* One at a time and in order. Each but the last is a multiple of DISK_PIECE_ALIGNMENT long. */
+/*
+ * One piece of a copy. Write the pieces in order, one at a time. The length of each, except the
+ * last, is a multiple of DISK_PIECE_ALIGNMENT.
+ */
 struct disk_write {
     const void *bytes;
     uint64_t length;
@@ -75,7 +91,7 @@ struct disk_write {
 /* When the last piece is done without error, disk_has() is true. */
 void disk_copy_append(struct disk_copy *copy, struct disk_write *request);
 
-/* With no write in flight. Discards the copy unless it is whole. Takes NULL. */
+/* Call it when no write is in flight. Deletes the copy if it is not complete. Accepts NULL. */
 void disk_copy_end(struct disk_copy *copy);
 
 /* Deletes the copy of this version, if there is one. */

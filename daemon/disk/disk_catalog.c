@@ -20,7 +20,7 @@
 
 enum { FORMAT_VERSION = 1 };
 
-/* In the host's byte order. Only as much of `path` is stored as it has, with no NUL. */
+/* In the host's byte order. Only `path_length` bytes of `path` are stored, with no NUL. */
 struct record {
     uint64_t mark;
     uint64_t checksum; /* of all that follows */
@@ -78,7 +78,10 @@ static int refuse_newer(const char *path, struct error *error)
         const char *number = item->d_name + strlen(PREFIX);
         char *end;
 
-        /* Three digits at most, so that somebody's featurecache-2025 is not taken for ours. */
+        /*
+         * At most three digits, so that a user's directory such as featurecache-2025 is not
+         * mistaken for ours.
+         */
         if (strncmp(item->d_name, PREFIX, strlen(PREFIX)) == 0 &&
             strtol(number, &end, 10) > FORMAT_VERSION && !*end && end - number <= 3)
             status = error_set(error, -EPROTONOSUPPORT,
@@ -197,7 +200,10 @@ static bool write_record(FILE *stream, const struct disk_entry *entry)
     return fwrite(&record, RECORD_HEAD + record.path_length, 1, stream) == 1;
 }
 
-/* Steps over a torn or damaged record a byte at a time, so that it costs only its own copy. */
+/*
+ * Skips a partly written or damaged record one byte at a time, so that only that record's copy is
+ * lost.
+ */
 static bool read_record(FILE *stream, struct record *record)
 {
     while (fread(record, RECORD_HEAD, 1, stream) == 1) {
@@ -270,7 +276,9 @@ int disk_catalog_append(int directory, const struct disk_entry *entry)
     FILE *stream = open_stream(directory, CATALOG, O_WRONLY | O_CREAT | O_APPEND, "a");
     if (!stream)
         return -errno;
-    /* One write() for the record, so that other threads' records do not land inside it. */
+    /*
+     * The record goes out in one write(), so that it cannot be mixed with another thread's record.
+     */
     setvbuf(stream, buffer, _IOFBF, sizeof buffer);
     write_record(stream, entry);
     return fclose(stream) == 0 ? 0 : -errno;
@@ -285,7 +293,9 @@ void disk_catalog_rewrite(int directory, struct list *copies)
         return;
     list_for_each (entry, copies, struct disk_entry, link)
         written = written && write_record(stream, entry);
-    /* This file alone is synced: without it every copy would be a leftover. */
+    /*
+     * This is the only file that we sync. If it were lost, the next start would delete every copy.
+     */
     written = written && fflush(stream) == 0 && fdatasync(fileno(stream)) == 0;
     if (fclose(stream) != 0 || !written ||
         renameat(directory, NEW_CATALOG, directory, CATALOG) != 0)

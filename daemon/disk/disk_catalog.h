@@ -1,10 +1,11 @@
 /*
- * The tier's directory, and its catalog: a log with one record for each copy, so that a start reads
- * one file and one listing instead of opening every copy. A copy exists if it is in both. Deleting
- * one therefore needs no record, and a crash at any point leaves at worst a file to sweep up.
+ * The tier's directory, and its catalog. The catalog is a log with one record for each copy, so a
+ * start reads one file and lists one directory, and need not open every copy. A copy exists only if
+ * it is in both the catalog and the directory. So a deletion needs no record, and a crash leaves at
+ * worst an extra file, which the next start deletes.
  *
- * The directory is DIR/featurecache-N, where N is the version of this whole format. DIR itself may
- * be shared with others, so we never change it. These calls block.
+ * The directory is DIR/featurecache-N, where N is the version of this whole format. Other programs
+ * may use DIR too, so we change nothing else in it. These calls block.
  */
 #pragma once
 
@@ -27,12 +28,15 @@ struct disk_entry {
 
 struct disk_entry *disk_entry_new(const struct disk_file *file, const char *path, uid_t owner);
 
-/* Makes what is missing, and returns the private directory, locked, or a negative errno. */
+/*
+ * Creates any missing directories. Returns an fd of the private directory, locked, or a negative
+ * errno.
+ */
 int disk_catalog_open(const char *path, struct error *error);
 
 /*
- * Adds an entry to `copies` for each copy, in the catalog's order, and one to `leftovers` for each
- * other file of ours. `next_serial` is one that no file or record has.
+ * Adds an entry to `copies` for each copy, in the catalog's order. Adds one to `leftovers` for each
+ * of our files that is not a valid copy. Sets `next_serial` above that of every file and record.
  */
 int disk_catalog_load(int directory, struct list *copies, struct list *leftovers,
                       uint64_t *next_serial);
@@ -40,5 +44,7 @@ int disk_catalog_load(int directory, struct list *copies, struct list *leftovers
 /* From any thread. */
 int disk_catalog_append(int directory, const struct disk_entry *entry);
 
-/* Replaces the log with just these entries. If it cannot, the old log stays, and is still right. */
+/*
+ * Replaces the log with only these entries. If that fails, the old log stays, and is still correct.
+ */
 void disk_catalog_rewrite(int directory, struct list *copies);

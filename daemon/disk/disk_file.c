@@ -25,8 +25,8 @@ struct name {
 };
 
 /*
- * A run of whole blocks. Those that the caller's buffer holds entire and aligned move straight to
- * or from it. The rest, usually one at each end, go through `bounce`.
+ * A range of whole blocks. A block that is entirely inside the caller's buffer, and aligned there,
+ * is transferred directly. The others, usually one at each end, go through `bounce`.
  */
 struct window {
     uint64_t start, direct_start, direct_end, end; /* offsets in the file, in this order */
@@ -78,12 +78,18 @@ static int open_copy(int directory, const struct disk_file *file, enum disk_name
     int fd = openat(directory, name_of(file->serial, kind).text, flags | O_CLOEXEC, 0600);
     if (fd < 0)
         return -errno;
-    /* Spares the page cache a second copy. A file system that refuses is used as it is. */
+    /*
+     * O_DIRECT avoids a second copy in the page cache. If the file system refuses it, we do
+     * without.
+     */
     fcntl(fd, F_SETFL, O_DIRECT);
     return fd;
 }
 
-/* Takes as much of the range as one window holds. Free `bounce` afterwards. */
+/*
+ * Plans a window for the start of a range, and reduces `*length` to what fits. The caller frees
+ * `bounce`.
+ */
 static int window_plan(struct window *window, char *memory, uint64_t offset, uint64_t *length)
 {
     window->start = round_down(offset);

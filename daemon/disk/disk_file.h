@@ -1,10 +1,12 @@
 /*
- * One copy on disk: the file's bytes, then an 8-byte checksum for each 4 KiB of them, each part
- * padded to 4 KiB for O_DIRECT. A checksum is seeded with the version and the block's number, so a
- * block from another file or place fails too. That also makes fsync() needless: what a power cut
- * loses is found as damage.
+ * One copy on disk: the file's bytes, then an 8-byte checksum for each 4 KiB of them. Each of the
+ * two parts is padded to 4 KiB for O_DIRECT.
  *
- * These calls block, and are for worker threads. A copy is named by a serial number.
+ * A checksum is seeded with the file's version and the block's offset, so a block from another file
+ * or another offset fails its check too. For the same reason no fsync() is needed: data that a
+ * power failure loses is detected as damage.
+ *
+ * These calls block, and are for worker threads. A copy's file name is its serial number.
  */
 #pragma once
 
@@ -35,13 +37,16 @@ struct disk_file_progress {
     uint64_t sums[DISK_BLOCK_SUMS]; /* the checksums' last block, while it is part full */
 };
 
-/* Writing: takes all the space under a temporary name, fills it in order, and renames it. */
+/*
+ * To write a copy: create it, which allocates all its space under a temporary name; append its
+ * bytes in order; and commit it, which renames it.
+ */
 int disk_file_create(int directory, const struct disk_file *file);
 int disk_file_append(int directory, const struct disk_file *file,
                      struct disk_file_progress *progress, const void *bytes, uint64_t length);
 int disk_file_commit(int directory, const struct disk_file *file);
 
-/* Under either name. */
+/* Deletes the copy, whether it has its temporary name or its final one. */
 void disk_file_delete(int directory, uint64_t serial);
 
 enum disk_name {

@@ -25,7 +25,10 @@ static uint64_t hash_of(const struct file_id *id)
     return map_hash(id, sizeof *id, 0);
 }
 
-/* The one whole copy of that file, whatever its version, or one being written of this version. */
+/*
+ * If `whole`, finds the file's complete copy, of any version. Otherwise finds a copy of this
+ * version that is being written.
+ */
 static struct disk_entry *find(const struct disk_inventory *inventory,
                                const struct file_version *version, bool whole)
 {
@@ -65,7 +68,7 @@ static void free_deletion(struct task *task)
     free(container_of(task, struct deletion, task));
 }
 
-/* Takes the entries, whose space has been added to `pending_space`. */
+/* Takes ownership of the entries. Their space must already be counted in `pending_space`. */
 static void delete_later(struct disk_inventory *inventory, struct list *entries)
 {
     if (list_is_empty(entries))
@@ -145,7 +148,7 @@ static int64_t available_space(const struct disk_inventory *inventory)
     int64_t allowed = (int64_t)(inventory->capacity - inventory->used - inventory->writing);
     struct statvfs space;
 
-    /* A local file system answers from its counters, without touching the disk. */
+    /* This does not block: a local file system answers from counters in memory. */
     if (fstatvfs(inventory->directory, &space) != 0)
         return 0;
 
@@ -154,7 +157,10 @@ static int64_t available_space(const struct disk_inventory *inventory)
     return free_space < allowed ? free_space : allowed;
 }
 
-/* Returns how much of `wanted` it could not free from copies last used before `before_ns`. */
+/*
+ * Deletes copies that were last used before `before_ns`, oldest first, until `wanted` bytes are
+ * free. Returns how many bytes are still needed.
+ */
 static int64_t free_oldest(struct disk_inventory *inventory, int64_t wanted, int64_t before_ns)
 {
     struct list to_delete;

@@ -1,6 +1,7 @@
 /*
- * The disk tier's accounts: which copies there are, how recently each was used, and the space that
- * they take or soon will. It lives on the loop thread, and has a worker delete what it drops.
+ * The disk tier's index in memory: which copies exist, when each was last used, and how much space
+ * they take or soon will. It is used on the loop thread. A worker deletes the files of the copies
+ * that it drops.
  */
 #pragma once
 
@@ -14,7 +15,10 @@ struct disk_inventory {
     uint64_t capacity;
     uint64_t reserve;
 
-    /* Any thread. The free space that queued work will take or give, until statvfs() can see it. */
+    /*
+     * The change in free space that queued work will cause, and that statvfs() does not show yet.
+     * Any thread may update it.
+     */
     _Atomic int64_t pending_space;
 
     struct map by_id;   /* whole copies, and those being written */
@@ -37,17 +41,23 @@ struct disk_entry *disk_inventory_find(const struct disk_inventory *inventory,
 
 void disk_inventory_touch(struct disk_inventory *inventory, struct disk_entry *entry);
 
-/* An entry to write, or NULL, as disk_copy_begin() describes. It is then published or dropped. */
+/*
+ * Returns an entry to write, or NULL, as disk_copy_begin() describes. The caller must later publish
+ * it or drop it.
+ */
 struct disk_entry *disk_inventory_admit(struct disk_inventory *inventory,
                                         const struct file_version *version, const char *path,
                                         uid_t owner);
 
-/* From any thread, once for each admitted entry: its file has taken its space, or never will. */
+/*
+ * Call it once for each admitted entry, from any thread: when its file has been allocated, or when
+ * it is certain that it never will be.
+ */
 void disk_inventory_end_pending(struct disk_inventory *inventory, const struct disk_entry *entry);
 
 void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry *entry);
 
-/* Takes NULL. */
+/* Removes the entry, and queues the deletion of its file. Accepts NULL. */
 void disk_inventory_drop(struct disk_inventory *inventory, struct disk_entry *entry);
 
 uint64_t disk_inventory_drop_if(struct disk_inventory *inventory,

@@ -1,4 +1,7 @@
-/* An array in a blob. Clients trust tables, so one cannot be made that reaches outside its blob. */
+/*
+ * An array inside a blob. Clients trust tables, so these functions refuse any array that reaches
+ * outside its blob.
+ */
 #pragma once
 
 #include "daemon/format/dtype.h"
@@ -34,9 +37,9 @@ struct array *array_strided(struct parser *parser, const struct dtype *dtype,
                             const struct shape *shape, const struct shape *strides,
                             struct blob *blob, int64_t offset);
 
-/* Writes the elements in C order. If they are not at hand, it notes them as missing instead. */
+/* Copies the elements in C order. If they are not present, it records them as missing instead. */
 void array_copy(struct parser *parser, const struct array *array, uint8_t *out);
 
-/* Lists it in the table. */
+/* Adds the array to the table, under `key`. */
 void array_publish(struct parser *parser, const struct array *array, const char *key,
                    size_t key_size);

@@ -1,4 +1,7 @@
-/* Writes a table, front to back. It moves as it grows, so its parts are known by their offsets. */
+/*
+ * Writes a table from start to end. The buffer moves when it grows, so callers keep offsets, not
+ * pointers.
+ */
 #pragma once
 
 #include "daemon/format/hash_table.h"
@@ -37,7 +40,7 @@ uint64_t builder_dimensions(struct parser *parser, const struct table_dimension 
 /* Fills in the array's key. It replaces an earlier array of that key, as in a dict. */
 void builder_add(struct parser *parser, const char *key, size_t key_size, struct table_array array);
 
-/* Hands over the table. */
+/* Returns the finished table, which the caller frees. */
 struct table *builder_finish(struct parser *parser, uint64_t tree);
 
 /* A table that holds only a refusal, or NULL if there is no memory for it. */

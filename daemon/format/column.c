@@ -42,7 +42,7 @@ static enum number number_of(const struct value *value)
         break;
     }
 
-    /* Arithmetic mixes np.float64 with float, so lists do. */
+    /* Arithmetic in Python mixes np.float64 with float, so one list often has both. */
     enum number number = has_array(value) && !value->array->ndim ? NUMBER_BOOL : NOT_A_NUMBER;
     while (number != NOT_A_NUMBER && !dtype_equal(value->array->dtype, &number_dtypes[number]))
         number++;

@@ -1,4 +1,7 @@
-/* A column is the same leaf from each item of a list: numbers, or arrays of one type and shape. */
+/*
+ * A column is the same leaf taken from every item of a list. Its values are all numbers, or all
+ * arrays of one type and shape.
+ */
 #pragma once
 
 #include "daemon/format/array.h"
@@ -15,6 +18,8 @@ bool column_is_number(const struct value *value);
 /* Whether two leaves can be in one column. */
 bool column_accepts(const struct value *a, const struct value *b);
 
-/* Returns the column as one array. Unless it is one array already, that is laid out in the table.
+/*
+ * Returns the column as one array. The values are copied into the table, unless the column is a
+ * single array already.
  */
 const struct array *column_stack(struct parser *parser, const struct column *column);

@@ -124,7 +124,7 @@ const struct dtype *dtype_from_str(struct parser *parser, const char *text)
     const char *code = *text && strchr("<>|=", *text) ? text + 1 : text;
     const struct dtype *by_name = dtype_named(DTYPE_TORCH, text);
 
-    /* Other writers than NumPy's own use these spellings, which it reads. */
+    /* NumPy does not write these spellings, but it reads them, and other programs write them. */
     if (strcmp(code, "?") == 0)
         code = "b1";
     if (by_name && !isalpha((unsigned char)by_name->text[0]))
@@ -225,7 +225,9 @@ const struct dtype *dtype_structure(struct parser *parser, const struct dtype_fi
     }
     text[length] = ']';
 
-    /* Each is made once, so that comparing two never takes their long texts. */
+    /*
+     * Equal structured dtypes share one struct, so that a comparison never reads their long texts.
+     */
     if (!parser->structures)
         parser->structures = parser_alloc(parser, sizeof *parser->structures);
 

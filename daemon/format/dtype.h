@@ -1,4 +1,7 @@
-/* Element types. Their text is always written here, so NumPy will agree about their size. */
+/*
+ * Element types. We generate each type's text, and never copy it from the file, so NumPy always
+ * computes the same size as we do.
+ */
 #pragma once
 
 #include "daemon/format/value.h"
@@ -28,7 +31,7 @@ struct dtype_field {
     const struct dtype *dtype;
 };
 
-/* The fields lie end to end. */
+/* The fields are contiguous, and in order. */
 const struct dtype *dtype_structure(struct parser *parser, const struct dtype_field *fields,
                                     size_t count);
 

@@ -1,10 +1,11 @@
 /*
- * Bytes in, a table out (proto/table.h). A format is known by its content. Parsing does no I/O and
- * runs nothing from the file, and any thread may do it.
+ * Turns a file's bytes into a table (proto/table.h). The format is recognised from the content.
+ * Parsing does no I/O and runs no code from the file. Any thread may do it.
  *
- * A file that is not cached is parsed from a few pieces of it: a parser that lacks some bytes says
- * which, and is run again once they are there. Whatever the pieces, the table comes out the same,
- * with one exception: a stored .npz member fails its checksum only when the whole file is there.
+ * A file that is not cached is parsed from a few ranges of it. The ranges that have been fetched
+ * are "present". If the parser needs other bytes, it returns their ranges, and the caller fetches
+ * them and runs it again. The table does not depend on which ranges were present, with one
+ * exception: the checksum of a stored .npz member is checked only if the whole file is present.
  */
 #pragma once
 
@@ -34,7 +35,9 @@ struct format_result {
 };
 
 /*
- * Returns 0 with a table, which for a bad or unknown file holds a refusal; -EAGAIN with every range
- * that is known to be missing, so that a few rounds are enough; or -ENOMEM.
+ * Returns one of:
+ *   0        with a table. For a damaged or unknown file, the table holds only the reason.
+ *   -EAGAIN  with all the ranges that are known to be missing, so that few rounds are needed.
+ *   -ENOMEM
  */
 int format_parse(const struct format_input *input, struct format_result *result);

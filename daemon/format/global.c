@@ -6,7 +6,7 @@
 #include "daemon/format/numpy.h"
 #include "daemon/format/torch.h"
 
-/* The items of the one list or tuple, if any, that a container is made from. */
+/* The items for a container's constructor: those of its one list or tuple argument, or none. */
 static struct value *initial_items(struct parser *parser, struct value *arguments)
 {
     struct value **list = value_unpack(parser, arguments, 0, 1, "a container");
@@ -74,7 +74,10 @@ static struct value *make_bytearray(struct parser *parser, struct value *argumen
     return bytes;
 }
 
-/* Protocol 2 has no bytes, so it holds them as a string and a call to encode that. */
+/*
+ * Protocol 2 has no opcode for bytes. It stores them as a string, and a call that encodes that
+ * string.
+ */
 static struct value *encode_latin1(struct parser *parser, struct value *arguments)
 {
     struct value **parts = value_unpack(parser, arguments, 2, 2, "a call to _codecs.encode");

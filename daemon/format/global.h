@@ -1,4 +1,7 @@
-/* The allow-list: the names that a pickle may use, each with a stand-in that only builds data. */
+/*
+ * The names that a pickle may use. Each has a C function in place of the Python one, and that
+ * function only builds data.
+ */
 #pragma once
 
 #include "daemon/format/value.h"
@@ -7,7 +10,7 @@ struct global {
     const char *module;
     const char *name;
     struct value *(*call)(struct parser *parser, struct value *arguments);
-    bool weights_only; /* every PyTorch allows it with weights_only=True */
+    bool weights_only; /* every version of PyTorch allows it with weights_only=True */
 };
 
 /* Refuses the file, naming the global, unless it is on the list. */

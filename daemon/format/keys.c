@@ -15,7 +15,7 @@ enum role {
     ROLE_TUPLE, /* a record, whose items are never stacked */
 };
 
-/* A value, as the visitor sees it. */
+/* A value, reduced to what matters for naming its arrays. */
 struct view {
     enum role role;
     struct value *value;
@@ -122,7 +122,7 @@ static struct value *member(struct parser *parser, const struct view *dict,
     struct part wanted;
     struct part part;
 
-    /* Frames mostly share their keys, and have them in one order. */
+    /* The frames of a clip usually share their key objects, and have them in the same order. */
     if (dict->items[position] == model->items[position])
         return dict->items[position + 1];
     name_key(parser, &wanted, model->items[position]);
@@ -253,7 +253,7 @@ static void visit(struct visitor *visitor, const struct column *column)
     for (size_t i = 0; i < column->count; i++) {
         struct view view = column->values[i] ? view_of(column->values[i]) : (struct view){0};
 
-        /* Items that are like the first are like each other, unless a dict repeats a key. */
+        /* Items that match the first item also match each other, unless a dict repeats a key. */
         if (!same_outline(parser, &first, &view))
             parser_refuse(parser, "a dict in a list has two keys of one name");
         column->values[i] = view.value;

@@ -1,13 +1,13 @@
 /*
- * Names the arrays in a value, and lists them in the table.
+ * Gives a key to each array in a value, and adds the arrays to the table.
  *
- * A dict's keys and a sequence's positions become the parts of a key. But a list whose items are
- * all alike adds a dimension instead of a part: the walk goes on through all of its items at once,
- * as a column, and each column of leaves that it ends in is stacked into one array.
+ * A dict's keys and a sequence's positions become the parts of a key. But if all the items of a
+ * list have the same structure, the list adds a dimension and not a part. Its items are then
+ * visited together, as a column (column.h), and each column of leaves is stacked into one array.
  */
 #pragma once
 
 #include "daemon/format/value.h"
 
-/* The value has been surveyed. */
+/* `root` must have passed value_validate(). */
 void keys_publish(struct parser *parser, struct value *root);

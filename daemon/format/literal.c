@@ -18,7 +18,7 @@ static _Noreturn void refuse(const struct scanner *scanner)
                   left < 20 ? left : 20, scanner->at);
 }
 
-/* Skips blanks, and returns the next character, or 0 at the end. */
+/* Skips whitespace, and returns the next character, or 0 at the end. */
 static int peek(struct scanner *scanner)
 {
     while (scanner->at < scanner->end && isspace(*scanner->at))
@@ -49,7 +49,7 @@ static uint32_t read_hex(struct scanner *scanner, int digits)
     return code;
 }
 
-/* Those that repr() writes. */
+/* Reads the escapes that repr() writes. */
 static uint32_t read_escape(struct scanner *scanner)
 {
     uint8_t letter = *scanner->at++;

@@ -8,7 +8,7 @@ bool npy_recognise(const uint8_t *start, size_t size);
 /* The same for a member of an archive. */
 bool npy_recognise_blob(struct parser *parser, const struct blob *blob);
 
-/* Notes the header as missing, if it is. */
+/* Records the header as missing, if it is not present. */
 void npy_want_header(struct parser *parser, const struct blob *blob);
 
 /* Returns an array, or an array of objects. It may point to `blob`. */

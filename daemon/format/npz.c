@@ -32,7 +32,9 @@ static struct value *key_of(struct parser *parser, const struct zip_member *memb
             parser_refuse(parser, "the name of the member %.200s is not marked as UTF-8",
                           member->name);
 
-    /* NpzFile also answers to whole names, and lists a repeated one twice. */
+    /*
+     * NumPy's NpzFile also accepts a member's full name as a key, and lists a repeated name twice.
+     */
     if (has_suffix(member->name))
         size -= strlen(SUFFIX);
     if (!member->name[size] || hash_table_entry(parser, taken, member->name, size)->number++)

@@ -114,7 +114,9 @@ static const struct dtype *read_dtype(struct parser *parser, const char *code, s
         metadata = metadata->items[0];
     }
 
-    /* Neither of these survives in a dtype's text, and neither changes a value. */
+    /*
+     * A dtype's text cannot express its metadata or its alignment flag. Neither changes any value.
+     */
     if (metadata && metadata->kind == TREE_DICT && metadata->count)
         parser->tree_flags |= TREE_INEXACT;
     if (value_expect(parser, state[STATE_FLAGS], TREE_INT, "a dtype")->integer & ALIGNED_STRUCT)

@@ -3,7 +3,7 @@
 
 #include "daemon/format/value.h"
 
-/* These two make a object, which is then given its state. */
+/* The first two make an object without state. Pickle's BUILD then calls one of the other two. */
 struct value *numpy_dtype(struct parser *parser, struct value *arguments);
 struct value *numpy_reconstruct(struct parser *parser, struct value *arguments);
 void numpy_set_dtype_state(struct parser *parser, struct value *object, struct value *state);

@@ -194,7 +194,9 @@ bool parser_want(struct parser *parser, uint64_t offset, uint64_t length)
             return false;
         }
     }
-    /* Not charged: whether a file is refused must not depend on which pieces were at hand. */
+    /*
+     * This memory is not charged, because a refusal must not depend on which ranges were present.
+     */
     if (powerof2(count)) {
         void *grown = reallocarray(parser->missing, MAX(2 * count, 1), sizeof *parser->missing);
 

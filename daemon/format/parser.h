@@ -1,9 +1,11 @@
 /*
- * One attempt at one file: the bytes at hand, and what the attempt may spend.
+ * The state of one attempt to parse one file: the bytes that are present, and the memory and steps
+ * that the attempt may still use.
  *
- * All working memory belongs to the parser and is freed with it, so a reader that cannot go on has
- * nothing to undo. It jumps back to format_parse(): with a refusal, with the ranges that it lacks,
- * or out of memory. No function below format_parse() returns an error.
+ * The parser owns all working memory and frees it at the end, so a reader that cannot continue has
+ * nothing to clean up. It stops with a longjmp() to format_parse(), for one of three reasons: the
+ * file is refused, ranges are missing, or memory has run out. So no function that format_parse()
+ * calls returns an error.
  */
 #pragma once
 
@@ -17,7 +19,7 @@ struct parser {
     const struct format_input *input;
     struct builder *builder;
 
-    /* Made once each. */
+    /* Shared values, each made on first use. */
     struct value *none;
     struct value *bools[2];
     struct value *small_ints[256];
@@ -50,7 +52,7 @@ _Noreturn void parser_stop(struct parser *parser, int code);
 __attribute__((format(printf, 2, 3))) _Noreturn void parser_refuse(struct parser *parser,
                                                                    const char *format, ...);
 
-/* Counts work that the file's length does not bound. */
+/* Counts work that can exceed the file's length. Refuses the file if it passes the limit. */
 void parser_charge_steps(struct parser *parser, uint64_t steps);
 
 /* Counts memory that a library is about to allocate. */
@@ -70,16 +72,21 @@ __attribute__((returns_nonnull)) void *parser_grow(struct parser *parser, void *
 
 bool parser_in_file(const struct parser *parser, const uint8_t *bytes);
 
-/* How many bytes are at hand from `offset` on. */
+/* How many bytes are present, without a gap, from `offset`. */
 uint64_t parser_present(const struct parser *parser, uint64_t offset);
 
-/* Whether a range, cut to the file's size, is at hand. If not, it is noted as missing. */
+/* True if a range, limited to the file's size, is present. If not, records it as missing. */
 bool parser_want(struct parser *parser, uint64_t offset, uint64_t length);
 
-/* Stops if anything has been noted as missing. Wanting many ranges first saves round trips. */
+/*
+ * Call parser_want() for many ranges first, and then this, so that they are fetched in one round.
+ */
 void parser_stop_if_missing(struct parser *parser);
 
-/* Returns a range of the file, or stops. `what` names it, in case the file ends too soon. */
+/*
+ * Returns a range of the file, or stops the parse. `what` names the range in the error for a
+ * truncated file.
+ */
 const uint8_t *parser_require(struct parser *parser, uint64_t offset, uint64_t length,
                               const char *what);
 

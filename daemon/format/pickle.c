@@ -12,7 +12,10 @@ enum {
     NEWEST_PROTOCOL = 5,
     MAX_LINE = 1024,
 
-    /* Other data can begin like a pickle, but not for long. Until then, little is asked for. */
+    /*
+     * Other data can begin like a pickle, but fails within a few opcodes. So for the first opcodes
+     * we ask for only a few bytes, and after them for the whole file.
+     */
     SNIFF_OPCODES = 4,
     SNIFF_BYTES = 4096,
 };
@@ -20,7 +23,7 @@ enum {
 struct machine {
     struct parser *parser;
     struct pickle_stream *stream;
-    const uint8_t *ready; /* the end of what is at hand */
+    const uint8_t *ready; /* the end of the bytes that are present */
     uint64_t opcodes;
 
     struct value **stack; /* a mark is NULL */
@@ -44,7 +47,7 @@ static void check_left(struct machine *machine, uint64_t size)
         parser_refuse(machine->parser, "truncated: the pickle ends too soon");
 }
 
-/* Passes over bytes that need not be at hand. */
+/* Skips bytes. They need not be present. */
 static const uint8_t *skip(struct machine *machine, uint64_t size)
 {
     check_left(machine, size);
@@ -390,7 +393,7 @@ static void execute(struct machine *machine, uint8_t opcode)
     parser_refuse(parser, "damaged, or more than data: the pickle has the opcode 0x%02x", opcode);
 }
 
-/* Those that we read and PyTorch's weights-only unpickler does not. */
+/* True for the opcodes that we accept and PyTorch's weights-only unpickler does not. */
 static bool needs_trust(uint8_t opcode)
 {
     return opcode >= OP_LONG4 || (opcode >= OP_POP && opcode <= OP_SHORT_BINBYTES) ||

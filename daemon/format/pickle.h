@@ -1,6 +1,6 @@
 /*
- * Pickle protocols 2 to 5, as data. The machine is pickle's own, a stack and a memo, but where
- * that would import and call something, this one looks it up in a list (global.h).
+ * Reads pickle protocols 2 to 5 as data. It has a stack and a memo, as Python's unpickler does. But
+ * where Python would import and call a name, this looks the name up in a fixed list (global.h).
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* safetensors: the length of a JSON header, the header, then the tensors end to end. */
+/* safetensors: the length of a JSON header, the header, and then the tensors with no gaps. */
 #pragma once
 
 #include "daemon/format/value.h"

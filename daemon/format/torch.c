@@ -54,8 +54,7 @@ static struct value *new_storage(struct parser *parser, const struct torch_stora
         if (!blob || blob->size != size)
             parser_refuse(parser, "damaged: the storage %.40s is missing, or of another size", key);
     } else {
-        blob =
-            parser_alloc(parser, sizeof *blob); /* its place is found once the pickle has ended */
+        blob = parser_alloc(parser, sizeof *blob); /* place_storages() sets its address later */
         blob->size = size;
     }
 
@@ -87,7 +86,7 @@ struct value *torch_storage(struct parser *parser, struct torch_storages *storag
     if (!known)
         return entry->pointer = new_storage(parser, storages, parts, key);
 
-    /* An empty storage, and no other, may be saved as several types. */
+    /* Only an empty storage may be saved with more than one type. */
     if (known->dtype == value_expect(parser, parts[1], VALUE_STORAGE_CLASS, "a storage")->dtype)
         return known;
     if (bytes_of(known)->size)
@@ -175,7 +174,7 @@ static void place_storages(struct parser *parser, struct pickle_stream *stream,
         if (blob_want(parser, &rest, 0, LEGACY_COUNT_SIZE) &&
             little_endian(rest.bytes, LEGACY_COUNT_SIZE) != blob->size / storage->dtype->size) {
             parser_stop_if_missing(
-                parser); /* an earlier one may be wrong too, and be the one to name */
+                parser); /* an earlier storage may be wrong too, and is reported first */
             parser_refuse(parser, "damaged: the storage %.40s has another size than was said", key);
         }
         blob->bytes = stream->at + LEGACY_COUNT_SIZE;
@@ -191,7 +190,7 @@ struct value *torch_read_legacy(struct parser *parser, struct pickle_stream *str
     if (value_natural(parser, pickle_read(parser, stream), "the version") != LEGACY_VERSION)
         parser_refuse(parser, "this version of PyTorch's legacy format is not supported");
 
-    /* Storages are little-endian whatever this says of the machine that wrote them. */
+    /* This says which byte order the writer had, but the storages are little-endian in any case. */
     value_expect(parser, pickle_read(parser, stream), TREE_DICT, "the description of the system");
 
     stream->storages = &storages;
@@ -210,7 +209,7 @@ struct value *torch_load_from_bytes(struct parser *parser, struct value *argumen
     if (parser->in_storage)
         parser_refuse(parser, "damaged: a storage is pickled inside another");
     if (parser->format == TABLE_TORCH)
-        parser->tree_flags |= TREE_INEXACT; /* map_location would not reach it */
+        parser->tree_flags |= TREE_INEXACT; /* map_location would not apply to this storage */
 
     parser->in_storage = true;
     if (!torch_recognise_legacy(pickle_read(parser, &stream)))

@@ -11,7 +11,9 @@
 bool torch_recognise_zip(const struct zip *zip);
 struct value *torch_read_zip(struct parser *parser, struct zip *zip);
 
-/* A legacy file is known by its first pickle. Reading goes on from there. */
+/*
+ * A legacy file is recognised by its first pickle. torch_read_legacy() continues after that pickle.
+ */
 bool torch_recognise_legacy(const struct value *first);
 struct value *torch_read_legacy(struct parser *parser, struct pickle_stream *stream);
 
@@ -22,7 +24,7 @@ struct value *torch_storage(struct parser *parser, struct torch_storages *storag
 /* Returns the dtype or the class of storage that a global names, or NULL. */
 struct value *torch_type(struct parser *parser, const char *module, const char *name);
 
-/* The stand-ins for PyTorch's globals. */
+/* The replacements for PyTorch's globals (global.h). */
 struct value *torch_tensor_v2(struct parser *parser, struct value *arguments);
 struct value *torch_tensor_v3(struct parser *parser, struct value *arguments);
 struct value *torch_parameter(struct parser *parser, struct value *arguments);

@@ -17,7 +17,10 @@ struct writer {
     uint64_t loaded_size;
 };
 
-/* A client copies each node's bytes, and a pickle can give any number of nodes the same ones. */
+/*
+ * A client copies the bytes of each node, and a pickle can make many nodes share the same bytes. So
+ * the total is limited.
+ */
 static void count_loaded(struct writer *writer, uint64_t size)
 {
     writer->loaded_size += size;

@@ -3,5 +3,5 @@
 
 #include "daemon/format/value.h"
 
-/* Returns the tree's offset. The value has been surveyed. */
+/* Returns the tree's offset. `root` must have passed value_validate(). */
 uint64_t tree_write(struct parser *parser, struct value *root);

@@ -16,7 +16,7 @@ struct value *value_new(struct parser *parser, unsigned kind)
     return value;
 }
 
-/* Makes the value unless `kept` has it already. */
+/* Returns `*kept`, and makes it first if it is NULL. */
 static struct value *constant(struct parser *parser, struct value **kept, unsigned kind,
                               int64_t integer)
 {
@@ -61,7 +61,7 @@ struct value *value_array(struct parser *parser, unsigned kind, const struct arr
     return value;
 }
 
-/* Surrogates pass, as they do in pickle. */
+/* Accepts encoded surrogates, as pickle does. */
 static bool is_utf8(const uint8_t *bytes, size_t size)
 {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};

@@ -1,4 +1,7 @@
-/* A Python object, as data. Every reader gives one, and the keys and the tree are made from it. */
+/*
+ * A Python object, as data. Every format's reader returns one. keys.c and tree.c make the table
+ * from it.
+ */
 #pragma once
 
 #include "daemon/format/blob.h"
@@ -8,7 +11,7 @@
 enum {
     VALUE_GLOBAL = TREE_KIND_COUNT,
     VALUE_STORAGE_CLASS,
-    VALUE_ARRAY_WITHOUT_STATE, /* it awaits its state */
+    VALUE_ARRAY_WITHOUT_STATE, /* until pickle's BUILD gives it a state */
     VALUE_DTYPE_WITHOUT_STATE,
 };
 
@@ -74,7 +77,10 @@ bool value_is(const struct value *value, const char *text);
 /* Returns what a small dict has under a string, or NULL. */
 struct value *value_get(const struct value *dict, const char *key);
 
-/* Refuses a value that is cyclic, too deep, too large when unfolded, or more than data. */
+/*
+ * Refuses a value that is cyclic, is too deep, is too large when shared objects are counted each
+ * time, or holds anything but data. Sets `rank` in every value.
+ */
 void value_validate(struct parser *parser, struct value *root);
 
 static inline bool value_has_items(const struct value *value)

@@ -30,7 +30,7 @@ enum {
     METHOD_DEFLATED = 8,
     EXTRA_ZIP64 = 1,
 
-    START_SIZE = 256, /* of a member: enough to know its format, and for a usual .npy header */
+    START_SIZE = 256, /* of a member: enough to recognise it, and for a usual .npy header */
     USUAL_EXTRA_SIZE = 256,
 };
 
@@ -159,7 +159,10 @@ struct zip zip_open(struct parser *parser)
             parser_grow(parser, zip.members, &capacity, zip.count + 1, sizeof *zip.members);
         at += read_entry(parser, &zip.members[zip.count], entries + at, directory.length - at);
 
-        /* Members that overlap could make the same bytes cost time again and again. */
+        /*
+         * The members must fit in the file. If they overlapped, we could inflate the same bytes
+         * many times.
+         */
         if (zip.members[zip.count].packed_size > room)
             refuse_directory(parser);
         room -= zip.members[zip.count].packed_size;

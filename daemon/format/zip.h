@@ -24,11 +24,14 @@ bool zip_recognise(const uint8_t *start, size_t size);
 /* Reads the directory at the end of the file. */
 struct zip zip_open(struct parser *parser);
 
-/* Finds each member's bytes, and waits for the start of each, and for all of a deflated one. */
+/*
+ * Finds the offset of each member. Stops the parse unless the start of each stored member, and the
+ * whole of each deflated member, is present.
+ */
 void zip_locate(struct parser *parser, struct zip *zip);
 
 /* A stored member stays in the file. A deflated one is inflated into the table, and checked. */
 struct blob *zip_extract(struct parser *parser, const struct zip_member *member);
 
-/* Checks the stored members too, if the whole file is at hand. */
+/* Checks the CRCs of the stored members, if the whole file is present. */
 void zip_verify(struct parser *parser, const struct zip *zip);

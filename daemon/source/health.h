@@ -1,4 +1,7 @@
-/* How one source is doing: written on the sources' thread, and read for reports on the loop. */
+/*
+ * The status of one source. The sources' thread writes it, and the loop thread reads it for
+ * reports.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -15,18 +18,18 @@ struct health {
     char *outage;   /* why it is down */
     char *fallback; /* why an NFS mount is read through the kernel */
 
-    char shown[ERROR_TEXT_SIZE]; /* the loop's copy of either */
+    char shown[ERROR_TEXT_SIZE]; /* the loop thread's copy of `outage` or `fallback` */
 };
 
 void health_init(struct health *health, const char *name);
 void health_clear(struct health *health);
 
-/* Each logs a change, and is quiet about a repeat. */
+/* Each logs a line only if the state changes. */
 void health_set_down(struct health *health, const char *cause);
 void health_set_up(struct health *health);
 
 /* `cause` is copied. */
 void health_set_fallback(struct health *health, const char *cause);
 
-/* Fills all but the method. */
+/* Fills in every field except `method`. */
 void health_report(struct health *health, struct source_report *report);

@@ -27,7 +27,7 @@ static enum mount_class classify(const char *type)
     return MOUNT_REMOTE;
 }
 
-/* Cuts off the next field, and turns each \ooo in it back into a byte. */
+/* Removes the next field from `line`, and decodes its octal escapes (\ooo). */
 static const char *take_field(char **line)
 {
     char *field = strsep(line, " ");
@@ -45,7 +45,7 @@ static const char *take_field(char **line)
     return field;
 }
 
-/* Ids are kept one higher than they are written, which leaves 0 for "none". */
+/* We add 1 to each id, so that 0 can mean "none". */
 static bool parse_line(char *line, struct mount *mount)
 {
     mount->id = strtoull(take_field(&line), NULL, 10) + 1;
@@ -116,7 +116,7 @@ struct mount_table *mount_table_read(pid_t pid)
 
     bool read = getdelim(&text, &(size_t){0}, '\0', file) >= 0;
     bool failed = ferror(file);
-    /* A lack of memory sets neither flag. */
+    /* If getdelim() runs out of memory, it sets neither the error flag nor the end-of-file flag. */
     if (!read && !failed && !feof(file))
         alloc_check(NULL);
     fclose(file);
@@ -137,7 +137,10 @@ void mount_table_free(struct mount_table *table)
     free(table);
 }
 
-/* No two namespaces share a mount id, and mount points are written from the process's root. */
+/*
+ * Hashes the top mount's id and mount point. The id identifies the namespace, because no two
+ * namespaces share a mount id. The mount point is written relative to the process's root.
+ */
 uint64_t mount_table_id(const struct mount_table *table)
 {
     for (size_t i = 0; i < table->count; i++) {
@@ -165,7 +168,10 @@ static const struct mount *find_child(const struct mount_table *table, const str
     return NULL;
 }
 
-/* Descends as the kernel does, so a mount that a later one has covered is never found. */
+/*
+ * Follows the path from the root as the kernel does, so it never returns a mount that a later mount
+ * has covered.
+ */
 const struct mount *mount_table_find(const struct mount_table *table, const char *path,
                                      size_t length)
 {
@@ -192,8 +198,9 @@ static char *find_option(const struct mount *mount, const char *key)
 }
 
 /*
- * Where `path` lies within its file system. For NFS that is the path on the server, which the
- * kernel writes in the origin: for a bind mount too, and all mounts of a volume share a device.
+ * The path of `path` inside its file system. For NFS we use the path on the server, which the
+ * kernel writes in `origin`, also for a bind mount. The device is not enough there, because all
+ * mounts of one volume have the same device.
  */
 static char *inner_path(const struct mount *mount, const char *path)
 {
@@ -289,7 +296,7 @@ int mount_export(const struct mount *mount, struct nfs_export *export, struct er
         .address = find_option(mount, "addr"),
         .path = inner_path(mount, mount->point),
         .nfs_port = find_port(mount, "port", NFS_STANDARD_PORT),
-        /* mountd's UDP port says nothing of its TCP port. */
+        /* mountd's UDP port can differ from its TCP port, so only a TCP port is used. */
         .mount_port =
             strstr(mount->options, "mountproto=tcp") ? find_port(mount, "mountport", 0) : 0,
     };

@@ -10,7 +10,7 @@ enum mount_class {
     MOUNT_LOCAL,
     MOUNT_NFS,
     MOUNT_AUTOMATIC, /* looking inside may mount something */
-    MOUNT_PSEUDO,    /* sizes mean nothing, and links depend on who looks */
+    MOUNT_PSEUDO,    /* such as /proc: sizes are false, and links depend on the reader */
 };
 
 struct mount {
@@ -32,7 +32,7 @@ struct mount_table {
     struct map children;
 };
 
-/* Takes `text`, and skips any line that it cannot read. */
+/* Takes ownership of `text`. Skips any line that it cannot parse. */
 struct mount_table *mount_table_parse(char *text);
 
 /* The mount that holds the first `length` bytes of `path`. In a chroot there may be none. */
@@ -43,5 +43,5 @@ const struct mount *mount_table_find(const struct mount_table *table, const char
 bool mount_tables_show_same_file(const struct mount_table *a, const struct mount_table *b,
                                  const char *path);
 
-/* How libnfs reaches what an NFS mount shows. If it cannot, the error says why. */
+/* Finds the export that an NFS mount shows. If libnfs cannot be used for it, the error says why. */
 int mount_export(const struct mount *mount, struct nfs_export *export, struct error *error);

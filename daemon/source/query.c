@@ -8,7 +8,7 @@ bool node_is_version(const struct node *node, const struct file_version *version
 {
     struct file_version found = node->file.version;
 
-    /* Losing its last name moves a file's ctime, and none of its bytes. */
+    /* Removing a file's last name changes its ctime, but not its bytes. */
     if (node->unlinked)
         found.ctime_ns = version->ctime_ns;
     return node->kind == NODE_FILE && file_version_equal(&found, version);

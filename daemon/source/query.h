@@ -1,12 +1,13 @@
 /*
- * What a back end is asked: to find one name, list one directory or read one range. It never
- * follows a link; a cursor does that for all of them. All of this happens on the sources' thread.
+ * A query is what a back end is asked to do: find one name, list one directory or read one range. A
+ * back end never follows a link. resolve/cursor.c does that for all back ends. Queries are
+ * submitted and finished on the sources' thread.
  */
 #pragma once
 
 #include "daemon/source/source.h"
 
-/* A shorter silence is not an outage, however impatient the request. */
+/* In seconds. A shorter silence is never an outage, even if the request's timeout is shorter. */
 static const double QUERY_MIN_TIMEOUT = 1;
 
 enum node_kind {
@@ -17,33 +18,35 @@ enum node_kind {
     NODE_OTHER,
 };
 
-/* What a name is. */
+/* What is known about one name. */
 struct node {
     enum node_kind kind;
     bool unlinked;
-    bool checked; /* whether the requester may read it, and search it too if it is a directory */
-    int access;   /* the answer: 0, or why not */
+    bool checked; /* `access` has been filled in */
+    int access;   /* 0 if the requester may read it (and search a directory), else -errno */
     struct source_file file;
 };
 
 /* True if the bytes of `node` are those of `version`. */
 bool node_is_version(const struct node *node, const struct file_version *version);
 
-/* False if a find has more to tell. */
+/* False if a find is still needed: for the kind, for a link's target, or for the access check. */
 bool node_is_complete(const struct node *node, bool check);
 
 struct listing {
     struct listing_item {
         char *name;
-        struct node node; /* as much of it as came for free */
+        struct node node; /* whatever the listing itself told about it */
     } *items;
     size_t count;
 };
 
-/* Returns the new item's node, or NULL for ".", ".." and what cannot be a name. */
+/*
+ * Returns the new item's node. Returns NULL for ".", "..", and a name that is empty or has a slash.
+ */
 struct node *listing_add(struct listing *listing, const char *name);
 
-/* Also drops repeats, which a directory that changes meanwhile can give. */
+/* Also removes duplicates, which can appear if the directory changes while it is listed. */
 void listing_sort(struct listing *listing);
 void listing_clear(struct listing *listing);
 
@@ -57,7 +60,7 @@ struct query {
     enum query_kind kind;
     const struct identity *as;
     double timeout;
-    const char *path; /* with no link before its last name, which may be "." */
+    const char *path; /* only its last name may be a link, or "." */
     bool check;       /* asks for node.access */
     void (*done)(struct query *query);
 
@@ -74,12 +77,15 @@ struct query {
     struct task task;
     struct inbox *inbox;
     struct source *source;
-    bool checks_mount_point; /* only asks whether the requester can reach a mount point */
-    bool accepts_cached;     /* the kernel's cached attributes will do */
-    bool needs_fallback;     /* the failure is libnfs's, and the kernel may do better */
+    bool checks_mount_point; /* only check that the requester can reach the mount point */
+    bool accepts_cached;     /* the kernel's cached attributes are good enough */
+    bool needs_fallback;     /* libnfs failed in a way that the kernel's mount may not */
 };
 
-/* Hands the query back, on a later turn. `reason` may be NULL, and is copied. */
+/*
+ * Posts the query back to its sender, so `done` never runs inside this call. `reason` is copied,
+ * and may be NULL.
+ */
 void query_finish(struct query *query, int status, const char *reason);
 
 /* Frees the answer. */

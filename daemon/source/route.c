@@ -60,7 +60,10 @@ void route_free(struct source *source)
     free(source);
 }
 
-/* For good, because the two ways give a file different ids, and each change refetches it. */
+/*
+ * The fallback is permanent. libnfs and the kernel give different ids for one file, so every switch
+ * would fetch the files again.
+ */
 static void fall_back(struct source *source, const char *cause)
 {
     if (!source->over_libnfs)
@@ -105,7 +108,7 @@ static void on_answer(struct task *task)
     } else if (source->local && !source->context->stopping) {
         if (query->needs_fallback)
             fall_back(source, query->reason);
-        /* Falling back cancels what libnfs still had. */
+        /* A fallback cancels the queries that libnfs still had, so those are sent again too. */
         again = query->needs_fallback || query->status == -ECANCELED;
     }
     if (again) {
@@ -130,7 +133,10 @@ void route_submit(struct source *source, struct query *query)
     query->timeout = MAX(query->timeout, QUERY_MIN_TIMEOUT);
     query->checks_mount_point =
         source->local && source->over_libnfs && query->kind == QUERY_FIND && !query->parent;
-    /* The first one waits for the server, so that an outage is not mistaken for a firewall. */
+    /*
+     * The first check makes the kernel ask the server. So if the handshake then fails, the server
+     * is up but closed to libnfs, and it is right to fall back.
+     */
     query->accepts_cached = query->checks_mount_point && source->nfs;
     dispatch(source, query);
 }

@@ -1,8 +1,10 @@
 /*
- * One source, and the way a query takes into it. A source is a URL, or the part of one mount that
- * lies under one prefix. An NFSv3 mount has both back ends: the kernel says whether the requester
- * can reach the mount point, libnfs does the rest, and once libnfs proves unable the kernel does
- * all.
+ * One source, and the choice of back end for each of its queries. A source is a URL, or the part of
+ * one mount that is under one prefix.
+ *
+ * An NFSv3 mount has both back ends. The local one checks that the requester can reach the mount
+ * point, and the NFS one does the rest. If libnfs cannot be used with that server, the local back
+ * end does everything from then on.
  */
 #pragma once
 
@@ -21,7 +23,7 @@ struct route_context {
 struct source {
     const struct route_context *context;
     char *name;
-    bool served; /* if not, paths only pass through on their way to another source */
+    bool served; /* if false, it is used only to resolve paths that lead to another source */
     enum mount_class class;
     struct health health;
 
@@ -31,7 +33,7 @@ struct source {
     _Atomic bool over_libnfs;
 };
 
-/* Takes the export. */
+/* Takes ownership of the strings in `export`. */
 struct source *route_new_url(const struct route_context *context, const char *name,
                              struct nfs_export *export);
 

@@ -1,13 +1,16 @@
 /*
- * Where bytes come from: every source, NFS or directory, as one tree of absolute paths.
+ * The interface of the source layer. It presents all sources, NFS or local, as one tree of absolute
+ * paths.
  *
- * Everything is done as the requester, along the whole path. Links and ".." are resolved here, also
- * those that lead into a source from outside; a path that ends outside them all is -EXDEV.
+ * Every name in a path is looked up with the requester's credentials. This layer resolves links and
+ * "..", including those that lead into a source from outside. A path that ends outside every source
+ * fails with -EXDEV.
  *
- * Calls are made on the loop thread and never block. Each request's `done` runs there exactly once,
- * and never inside the call. Until then the request, and all it points to, belongs to this layer.
- * Lost connections are retried unseen. A request fails with -EHOSTDOWN only when its source has
- * been silent for `timeout` seconds, which may already be so when it is made.
+ * Calls are made on the loop thread and never block. Each request's `done` runs on that thread
+ * exactly once, and never inside the call. Until then, the caller must not touch the request or
+ * anything that it points to. Lost connections are retried, and the caller does not see that. A
+ * request fails with -EHOSTDOWN only when its source has been silent for `timeout` seconds. The
+ * silence may have begun before the request was made.
  */
 #pragma once
 
@@ -29,11 +32,13 @@ struct identity {
 
 enum { SOURCE_HANDLE_SIZE = 64 };
 
-/* Enough, with its path, to read a file. A plain value, good until sources_free(). */
+/*
+ * This and a path are enough to read a file. It can be copied, and is valid until sources_free().
+ */
 struct source_file {
     struct file_version version;
     struct source *source;
-    gid_t group; /* sent first, for a requester with more groups than NFS carries */
+    gid_t group; /* always sent, if the requester has more than NFS's 16 groups */
     uint8_t handle_size;
     uint8_t handle[SOURCE_HANDLE_SIZE];
 };
@@ -47,8 +52,8 @@ enum source_kind {
 /* What a path, or a name in a directory, leads to. */
 struct source_entry {
     char *name;   /* in a listing only */
-    char *path;   /* with links resolved; NULL if it leads nowhere */
-    char *reason; /* with a status, where strerror() would not name the cause; else NULL */
+    char *path;   /* with links resolved; NULL if it was not found */
+    char *reason; /* explains `status` if strerror() does not; else NULL */
     int status;   /* 0 if the requester can reach it and read it */
     enum source_kind kind;
     bool is_link;
@@ -56,14 +61,15 @@ struct source_entry {
     struct source_file file;
 };
 
-/* Finds many paths at once, sharing the walk to each directory. */
+/* Resolves many paths at once. A directory that several of them pass through is looked up once. */
 struct source_resolve {
     const struct identity *as;
     const char *const *paths;
     size_t count;
     /*
-     * Marks each path that someone who knew only another of them could not learn by listing. They
-     * must be resolved ones.
+     * If set, `is_unlisted` marks each path that the requester could not discover by listing
+     * directories, starting from the deepest directory that holds all the paths. The paths must
+     * already be resolved.
      */
     bool check_names;
     double timeout;
@@ -76,7 +82,7 @@ struct source_resolve {
 struct source_list {
     const struct identity *as;
     const char *path;
-    bool check_access; /* without it, a status of 0 does not say that a file may be read */
+    bool check_access; /* if false, a status of 0 does not mean that a file is readable */
     double timeout;
     void (*done)(struct source_list *request);
 
@@ -90,8 +96,9 @@ void source_entry_clear(struct source_entry *entry);
 void source_entries_free(struct source_entry *entries, size_t count);
 
 /*
- * Reads a range of one version in full, striped over connections, or fails: with -ESTALE if the
- * file is no longer that version. The caller has established that `as` may read it.
+ * Reads the whole of a range of one version, over several connections in parallel. It fails with
+ * -ESTALE if the file is no longer that version. The caller must already have checked that `as` may
+ * read the file. Urgent reads go first, but background reads keep a quarter of the capacity.
  */
 struct source_read {
     const struct identity *as;
@@ -119,7 +126,7 @@ struct sources;
 int sources_new(struct event_base *loop, struct inbox *inbox, const struct sources_options *options,
                 struct sources **sources, struct error *error);
 
-/* Fails every request, now and from now on, with -ECANCELED. Their `done` comes by the inbox. */
+/* Fails every current and future request with -ECANCELED. Their `done` is posted to the inbox. */
 void sources_stop(struct sources *sources);
 void sources_free(struct sources *sources);
 
@@ -147,9 +154,12 @@ struct mount_table;
 struct mount_table *mount_table_read(pid_t pid);
 void mount_table_free(struct mount_table *table);
 
-/* The same for processes that share a mount namespace and a root; never 0. */
+/* An id that is equal for processes with the same mount namespace and root. It is never 0. */
 uint64_t mount_table_id(const struct mount_table *table);
 
-/* True if a resolved `path` means the same file in `theirs` as here, or if its source has a URL. */
+/*
+ * True if a resolved `path` names the same file in `theirs` as it does for the daemon. Always true
+ * if the path's source is a URL.
+ */
 bool sources_see_same_file(const struct sources *sources, const struct mount_table *theirs,
                            const char *path);

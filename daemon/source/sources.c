@@ -1,7 +1,7 @@
 /*
- * The loop's door to this layer. Requests cross to one thread that owns the router, the walks and
- * every back end's queues, so none of those needs a lock. Only bytes and system calls move on
- * other threads.
+ * Passes requests from the loop thread to the sources' thread, and passes the answers back. The
+ * sources' thread owns the router, the resolutions and the queues of every back end, so those need
+ * no locks. Other threads only transfer bytes and make system calls.
  */
 #include <errno.h>
 #include <event2/event.h>
@@ -33,7 +33,7 @@ struct sources {
     size_t in_flight; /* tasks that the loop has sent and that have not been sent back */
 };
 
-/* One request's handoff there and back. */
+/* Carries one request to the sources' thread and back. One of its three requests is set. */
 struct handoff {
     struct task task;
     struct sources *sources;
@@ -243,7 +243,10 @@ int sources_new(struct event_base *loop, struct inbox *inbox, const struct sourc
     return status;
 }
 
-/* Waits for our own threads to let go of the callers' buffers, but for no server or mount. */
+/*
+ * Waits until our threads have stopped using the callers' buffers. It never waits for a server or a
+ * mount.
+ */
 void sources_stop(struct sources *sources)
 {
     if (sources->stopped || !sources->thread.running)

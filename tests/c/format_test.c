@@ -1,4 +1,6 @@
-/* What only shows from inside: which bytes a parse asks for, and its limits. Files are made here.
+/*
+ * Tests what the system tests cannot see: which bytes a parse asks for, and its limits. Each test
+ * builds its own file.
  */
 #include <stdio.h>
 #include <stdlib.h>

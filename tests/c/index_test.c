@@ -40,7 +40,10 @@ static void expect_all_right(const struct index *index)
     ck_assert(index_page_is_current(index->shm.base));
 }
 
-/* Each seed unpublishes a different share, so that successors both grow and shrink. */
+/*
+ * Each seed removes a different share of the paths, so that the next index is sometimes larger and
+ * sometimes smaller.
+ */
 START_TEST(no_change_is_lost_while_it_is_replaced)
 {
     unsigned short seed[3] = {(unsigned short)_i};

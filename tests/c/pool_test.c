@@ -5,7 +5,7 @@
 #include "daemon/base/pool.h"
 #include "tests/c/suite.h"
 
-/* A task that says when it has started, and then waits to be let go. */
+/* A task that signals when it has started, and then waits until the test releases it. */
 struct job {
     struct task task;
     sem_t started;

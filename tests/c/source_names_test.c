@@ -1,4 +1,4 @@
-/* What the sources layer makes of text: specs, URLs and mountinfo. */
+/* How the source layer parses text: specs, URLs and mountinfo. */
 #include <errno.h>
 
 #include "daemon/common/alloc.h"

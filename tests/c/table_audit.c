@@ -129,7 +129,10 @@ static size_t list_ranges(const bool *present, size_t size, struct format_range 
     return count;
 }
 
-/* Bytes that were not asked for are wrong, and under AddressSanitizer cannot be touched. */
+/*
+ * The bytes that the parser did not ask for are filled with wrong values. Under AddressSanitizer,
+ * reading them is an error.
+ */
 static struct table_audit parse_in_pieces(const struct format_input *whole)
 {
     size_t size = whole->size;

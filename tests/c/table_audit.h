@@ -1,4 +1,4 @@
-/* What must hold for the table of any bytes at all. The C tests and the fuzzers share it. */
+/* Checks that must pass for the table of any input. The C tests and the fuzzers share them. */
 #pragma once
 
 #include "daemon/format/format.h"
@@ -10,7 +10,7 @@ struct table_audit {
 };
 
 /*
- * Parses the bytes whole, and then piece by piece. Aborts unless the two tables are the same, and
- * everything in them lies where it may.
+ * Parses the bytes all at once, and then range by range. Aborts unless the two tables are equal,
+ * and every offset in them is in bounds.
  */
 struct table_audit table_audit(const void *bytes, size_t size, uint64_t max_table_size);

@@ -1,6 +1,7 @@
 /*
- * For each line of input: reads the clips cold, warms their folder, reads them again and evicts
- * them, going on past errors. It then prints "ok" or the first error. Wrong bytes end it.
+ * For each line of input, this reads the uncached clips, warms their folder, reads them again and
+ * evicts them. It continues after an error, and then prints "ok" or the first error. It exits if it
+ * reads wrong bytes.
  *
  * usage: countdown_scenario FOLDER CLIP...
  */

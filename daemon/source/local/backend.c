@@ -16,10 +16,10 @@ enum {
     REMOTE_THREADS = 32,
 };
 
-/* A job that a free thread has had no time to pick up is not stuck. */
+/* How long a free thread may take to start a job. A newer job does not count as stuck. */
 static const double START_SECONDS = 0.1;
 
-/* Reads have one queue and the rest another, so that a lookup never waits for a read. */
+/* Reads have their own queue and threads, so that a lookup or a listing never waits for a read. */
 struct job_queue {
     struct blocking_pool *pool;
     struct list jobs;
@@ -34,7 +34,9 @@ struct local_backend {
     struct job_queue queues[2];
 };
 
-/* Who has the caller's buffer. A job cannot be abandoned while it writes there. */
+/*
+ * The state of the caller's buffer. A job cannot be abandoned while it is writing to that buffer.
+ */
 enum claim {
     CLAIM_OPEN,
     CLAIM_WRITING,
@@ -44,14 +46,14 @@ enum claim {
 struct job {
     struct blocking_call blocking;
 
-    /* The sources' thread's. */
+    /* Used by the sources' thread. */
     struct list link;
     struct local_backend *local;
     struct job_queue *queue;
     struct query *query;
     double submitted_at;
 
-    /* The pool's. */
+    /* Used by the pool's thread. */
     bool remote;
     struct identity as;
     char *path;
@@ -70,7 +72,10 @@ static bool claim(struct job *job, enum claim wanted)
     return atomic_compare_exchange_strong(&job->claim, &open, wanted);
 }
 
-/* A read that may hang goes by way of `bounce`, since the kernel cannot be made to let go. */
+/*
+ * A read that may hang goes into `bounce` first. The kernel cannot be interrupted, and might write
+ * to the caller's buffer after the job has been abandoned.
+ */
 static int read_slice(struct job *job, int fd, char *bounce, uint64_t at)
 {
     char *place = (char *)job->read.buffer + at;
@@ -107,7 +112,10 @@ static int run_read(struct job *job)
     return status;
 }
 
-/* Where each name costs a round trip, they are left for finds, which run side by side. */
+/*
+ * On a remote mount, describing each name costs a round trip. So this returns only the names, and
+ * separate finds describe them in parallel.
+ */
 static int run_list(struct job *job)
 {
     DIR *directory;
@@ -243,7 +251,7 @@ static void tick(struct backend *backend)
     expire(local, &local->queues[true]);
 }
 
-/* A job that is writing to its caller's buffer finishes by itself. */
+/* A job that is writing to its caller's buffer cannot be abandoned, and is left to finish. */
 static void stop(struct backend *backend)
 {
     struct local_backend *local = container_of(backend, struct local_backend, backend);

@@ -1,11 +1,14 @@
 /*
- * The back end that reads one mount through the kernel, as the requester. Each query becomes an
- * blocking with its own copy of the question, so that it can be left behind if the mount hangs.
+ * The back end that reads one mount with system calls, using the requester's credentials. The mount
+ * can be of any type, including NFS. Each query becomes a job with its own copy of the arguments,
+ * so that the job can be abandoned if the mount hangs.
  */
 #pragma once
 
 #include "daemon/source/backend.h"
 #include "daemon/source/health.h"
 
-/* `remote` is for anything but a local disk or RAM: calls are slow there, and may never return. */
+/*
+ * Set `remote` for anything except a local disk or RAM. Calls are then slow, and may never return.
+ */
 struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health);

@@ -14,7 +14,7 @@
 static struct identity own;
 static pthread_once_t own_once = PTHREAD_ONCE_INIT;
 
-/* Runs before any thread has changed. */
+/* Runs before any thread has changed its credentials. */
 static void remember_own(void)
 {
     int count = getgroups(0, NULL);
@@ -50,7 +50,10 @@ static bool set_ids(const struct identity *as)
             return false;
         regrouped = true;
     }
-    /* These two never report failure, but an invalid id reads the present one back. */
+    /*
+     * These two never report failure. To check them, pass an invalid id, which returns the current
+     * one.
+     */
     setfsgid(as->gid);
     setfsuid(as->uid);
     return (gid_t)setfsgid((gid_t)-1) == as->gid && (uid_t)setfsuid((uid_t)-1) == as->uid;
@@ -61,7 +64,7 @@ int credentials_assume(const struct identity *as)
     static _Thread_local struct {
         uid_t uid;
         gid_t gid;
-        struct path_hash groups; /* its `low` is 0 while the thread is nobody in particular */
+        struct path_hash groups; /* `low` is 0 while the thread's credentials are unknown */
     } now;
     struct path_hash groups =
         path_hash((const char *)as->groups, as->group_count * sizeof *as->groups);
@@ -73,7 +76,10 @@ int credentials_assume(const struct identity *as)
     pthread_once(&own_once, remember_own);
     now.groups.low = 0;
     bool changed = use_capabilities(true) && (set_ids(as) || (as->uid == own.uid && set_ids(&own)));
-    /* setfsuid() drops CAP_DAC_READ_SEARCH only on leaving uid 0, which a service never had. */
+    /*
+     * setfsuid() drops CAP_DAC_READ_SEARCH only when it changes from uid 0. The service does not
+     * run as uid 0, so we drop the capabilities ourselves.
+     */
     if (!changed || !use_capabilities(as->uid == 0))
         return -EPERM;
     now.uid = as->uid;

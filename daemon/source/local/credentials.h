@@ -1,10 +1,11 @@
-/* Whom the calling thread is to the file system. No other thread is affected. */
+/* The credentials that the calling thread uses for file access. No other thread is affected. */
 #pragma once
 
 #include "daemon/source/source.h"
 
 /*
- * Takes on the uid and groups of `as`, and for anyone but root gives up every capability. A daemon
- * that may not change them serves its own uid as it is, and returns -EPERM for any other.
+ * Switches to the uid and groups of `as`. Unless that is root, it also drops every capability. A
+ * daemon that is not allowed to switch keeps its own credentials for its own uid, and returns
+ * -EPERM for any other uid.
  */
 int credentials_assume(const struct identity *as);

@@ -18,8 +18,9 @@
 enum { LEASE_PAUSE_US = 10000 };
 
 /*
- * Returns an fd for the directory that holds the last name of `path`. If openat2() fails, as it
- * always does before Linux 5.6 and under some seccomp filters, the walk gets there or says why not.
+ * Returns an fd for the directory that holds the last name of `path`. openat2() always fails before
+ * Linux 5.6, and under some seccomp filters. So after any failure we open one name at a time, which
+ * either succeeds or gives the real error.
  */
 static int open_parent(const char *path, const char **name)
 {
@@ -83,7 +84,10 @@ static int describe_at(int at, const char *name, int sync, struct node *node)
     return 0;
 }
 
-/* O_NONBLOCK, in case the file has become a FIFO. It also makes a lease fail, while it breaks. */
+/*
+ * O_NONBLOCK avoids blocking if the file has become a FIFO. It also makes open() fail while another
+ * process's lease is being broken, so we retry.
+ */
 static int open_file(int parent, const char *name)
 {
     for (;; usleep(LEASE_PAUSE_US)) {
@@ -94,7 +98,9 @@ static int open_file(int parent, const char *name)
     }
 }
 
-/* By way of ".", which takes the right to search it as well as to read it. */
+/*
+ * Opens the directory through ".", so that it needs search permission as well as read permission.
+ */
 static int open_directory(int parent, const char *name)
 {
     int place = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -107,7 +113,10 @@ static int open_directory(int parent, const char *name)
     return fd < 0 ? -cause : fd;
 }
 
-/* Opens it, because access() judges by other ids, and describes the very file that was opened. */
+/*
+ * Checks by opening the file, because access() uses the real uid and not the fsuid. It then
+ * describes the open file, in case the name has changed.
+ */
 static int check_access(int parent, const char *name, struct node *node)
 {
     int fd = node->kind == NODE_FILE ? open_file(parent, name) : open_directory(parent, name);
@@ -179,7 +188,9 @@ int syscalls_list_next(DIR *directory, bool describe, struct query *answer)
     if (!entry)
         return -errno;
 
-    /* Files only: a directory may be the mount point of something that hangs. */
+    /*
+     * Only regular files are described, because a directory may be the mount point of a hung mount.
+     */
     struct node *node = listing_add(&answer->listing, entry->d_name);
     int parent = dirfd(directory);
     if (node && describe && parent >= 0 && entry->d_type == DT_REG &&
@@ -224,7 +235,10 @@ int syscalls_open_version(const char *path, const struct file_version *version)
     if (fd < 0)
         return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP || fd == -ENXIO ? -ESTALE : fd;
 
-    /* Opening has just refreshed the attributes. With O_NONBLOCK, io_uring would not wait. */
+    /*
+     * open() has just refreshed the attributes. O_NONBLOCK must be cleared, or io_uring would not
+     * wait for data.
+     */
     int status = check_version(fd, AT_STATX_SYNC_AS_STAT, version);
     if (!status && fcntl(fd, F_SETFL, 0) != 0)
         status = -errno;

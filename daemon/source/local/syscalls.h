@@ -1,6 +1,6 @@
 /*
- * The blocking half of the directory back end: system calls, made as the calling thread is. None
- * follows a link, so a path that has gained one since it was resolved fails.
+ * The system calls of the local back end. They block, and use the calling thread's credentials.
+ * None follows a link, so a path fails if part of it has become a link since it was resolved.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ int syscalls_list_next(DIR *directory, bool describe, struct query *answer);
 /* Returns an fd, or -ESTALE if the path no longer leads to that version. */
 int syscalls_open_version(const char *path, const struct file_version *version);
 
-/* In pieces, all in flight at once. -ESTALE if the file ends first. */
+/* Reads in pieces, all in flight at once. -ESTALE if the file ends first. */
 int syscalls_read(int fd, char *buffer, size_t length, uint64_t offset);
 
 /* -ESTALE if the open file is no longer that version. */

@@ -8,7 +8,7 @@
 #include "daemon/source/nfs/client.h"
 
 enum {
-    MAX_RESTARTS = 8 /* of a find or a listing whose subject keeps changing */
+    MAX_RESTARTS = 8 /* when the file or directory keeps changing */
 };
 
 struct nfs_backend {
@@ -16,7 +16,7 @@ struct nfs_backend {
     struct nfs_client *client;
 };
 
-/* A find or a listing: one call after another. */
+/* A find or a listing. Its calls are sent one after another. */
 struct metadata_operation {
     struct nfs_request request;
     struct nfs_client *client;
@@ -24,7 +24,7 @@ struct metadata_operation {
     unsigned restarts;
 };
 
-/* A read: all its pieces at once. */
+/* A read. It is split into pieces, and all of them are sent at once. */
 struct read_operation {
     struct query *query;
     size_t unfinished;
@@ -64,7 +64,7 @@ static void finish_metadata_operation(struct metadata_operation *operation, int 
     free(operation);
 }
 
-/* Asks for the first thing that the node still lacks. The root needs no handle. */
+/* Asks for the next missing fact about the node. The export's root needs no LOOKUP. */
 static void continue_find(struct metadata_operation *operation)
 {
     struct query *query = operation->query;
@@ -156,7 +156,10 @@ static int check_piece(const struct call *call, struct read_operation *operation
         operation->unchecked = true;
     else if (!node_is_version(&call->node, &operation->query->read->file->version))
         return -ESTALE;
-    /* `eof` is not to be relied on, but nothing at all means that the file has shrunk. */
+    /*
+     * Some servers do not set `eof`, so we ignore it. A read of zero bytes means that the file has
+     * shrunk.
+     */
     return call->procedure == CALL_READ && !call->value ? -ESTALE : 0;
 }
 
@@ -191,7 +194,7 @@ static void on_piece(struct nfs_request *request)
     }
 }
 
-/* A read of nothing is one GETATTR, which still checks the version. */
+/* A read of zero bytes is sent as one GETATTR, so that the version is still checked. */
 static void start_read_operation(struct nfs_client *client, struct query *query)
 {
     const struct source_read *read = query->read;
@@ -232,7 +235,7 @@ static void submit(struct backend *backend, struct query *query)
     if (query->kind == QUERY_READ) {
         start_read_operation(client_of(backend), query);
     } else if (query->kind == QUERY_FIND && !query->parent && !query->check) {
-        /* Passing through the root takes no call: the LOOKUP in it says all. */
+        /* To pass through the root needs no call. The next LOOKUP checks the permission. */
         query->node.kind = NODE_DIRECTORY;
         query_finish(query, 0, NULL);
     } else {

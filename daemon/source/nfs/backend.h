@@ -1,6 +1,7 @@
 /*
- * The back end that speaks NFSv3 itself. A server lets a READ by handle through on far less than
- * the right to read, so a find is a LOOKUP and an ACCESS, both as the requester.
+ * The back end that sends NFSv3 calls itself. A server may allow a READ by handle even if the user
+ * has no permission to read that file. So each find is a LOOKUP and then an ACCESS, both with the
+ * requester's credentials.
  */
 #pragma once
 
@@ -9,6 +10,6 @@
 #include "daemon/source/health.h"
 #include "daemon/source/nfs/context.h"
 
-/* The arguments are nfs_client_new()'s. */
+/* See nfs_client_new() for the arguments. */
 struct backend *nfs_backend_new(struct nfs_context *context, const struct nfs_export *export,
                                 const uint64_t *mounted_root, struct health *health);

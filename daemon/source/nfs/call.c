@@ -9,7 +9,10 @@
 
 enum { LISTING_BYTES = 128 << 10 };
 
-/* Of too many groups, the one that owns the object is sure to be among those sent. */
+/*
+ * If the requester has more than 16 groups, the group that owns the object is always among those
+ * sent.
+ */
 static void set_credentials(const struct call *call, struct rpc_context *rpc)
 {
     const struct identity *as = call->as;
@@ -68,7 +71,7 @@ bool call_queue(struct call *call, struct rpc_context *rpc,
     return false;
 }
 
-/* MOUNT and NFS number their errors alike. */
+/* MOUNT and NFS use the same error numbers. */
 static int to_errno(int status)
 {
     switch (status) {
@@ -117,7 +120,10 @@ static enum node_kind kind_of(ftype3 type)
 
 static void describe(const struct call *call, const fattr3 *from, struct node *node)
 {
-    /* path_hash() is the same in every run, as ids that outlive a restart must be. */
+    /*
+     * File ids are stored across restarts, so this uses path_hash(), which is the same in every
+     * run.
+     */
     const uint64_t volume[] = {call->server, from->fsid};
 
     node->kind = kind_of(from->type);
@@ -178,7 +184,7 @@ static int decode_read(struct call *call, const READ3resok *reply)
     return 0;
 }
 
-/* A page that neither ends the listing nor moves it on would be asked for again for ever. */
+/* If a page is not the last, and its cookie has not changed, we would ask for it again for ever. */
 static int end_page(struct call *call, uint64_t cookie, const char *verifier, bool at_end)
 {
     if (!at_end && cookie == call->offset)

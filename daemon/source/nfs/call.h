@@ -7,7 +7,7 @@
 #include "daemon/source/query.h"
 
 enum {
-    CALL_MAX_GROUPS = 16,    /* that AUTH_SYS carries */
+    CALL_MAX_GROUPS = 16,    /* the limit of AUTH_SYS */
     CALL_MAX_READ = 1 << 20, /* a longer reply makes libnfs 4 drop the connection */
     CALL_ADDRESS_SIZE = 64,
 };
@@ -28,10 +28,10 @@ enum procedure {
 
 enum outcome {
     CALL_PENDING,
-    CALL_ANSWERED,   /* `status` is the server's */
-    CALL_REJECTED,   /* by its RPC layer, as a `secure` export does */
-    CALL_LOST,       /* with its connection, and may be sent again */
-    CALL_TIMED_OUT,  /* out of timeout, though its connection goes on */
+    CALL_ANSWERED,   /* `status` is the server's answer */
+    CALL_REJECTED,   /* by the server's RPC layer, as for a `secure` export */
+    CALL_LOST,       /* its connection failed; it may be sent again */
+    CALL_TIMED_OUT,  /* its timeout passed; the connection stays open */
     CALL_UNREADABLE, /* libnfs cannot read what this server sends */
 };
 
@@ -45,18 +45,18 @@ struct call {
 
     enum procedure procedure;
     struct endpoint to;
-    uint64_t server; /* with a file system's id, makes a volume */
+    uint64_t server; /* hashed with the fsid to give file_id.volume */
     const struct identity *as;
     struct source_file object; /* its handle and group */
     const char *name;          /* MOUNT, LOOKUP */
     uint32_t count;            /* READ: bytes. ACCESS: rights */
-    uint64_t offset;           /* READ. For READDIR, the cookie, which the answer moves on */
+    uint64_t offset;           /* READ. READDIR: the cookie, which the reply updates */
     char verifier[8];          /* READDIR */
     char *buffer;              /* READ */
     struct listing *listing;   /* READDIR adds to it */
-    double silence_limit;      /* how long its connection may be silent */
-    double timeout;            /* how long the server may be */
-    const _Atomic double *silent_since; /* NULL for endless timeout */
+    double silence_limit;      /* seconds without a reply before the connection is closed */
+    double timeout;            /* seconds without any reply from the server */
+    const _Atomic double *silent_since; /* NULL if the call never times out */
 
     enum outcome outcome;
     int status;       /* -EAGAIN: ask again later. -ESPIPE: list again from the start */
@@ -65,7 +65,7 @@ struct call {
     bool at_end;      /* READDIR */
     char *text;       /* a link's target, or why the call was not answered */
 
-    /* The connection's. */
+    /* Used by connection.c. */
     struct connection *connection;
     void (*done)(struct task *task);
     double sent_at;
@@ -79,7 +79,7 @@ enum {
 
 struct rpc_context;
 
-/* Returns false if libnfs would not take it. */
+/* Returns false if libnfs refused to queue the call. */
 bool call_queue(struct call *call, struct rpc_context *rpc,
                 void (*callback)(struct rpc_context *rpc, int status, void *reply, void *owner),
                 void *owner);

@@ -10,28 +10,36 @@
 #include "proto/path.h"
 
 enum {
-    /* Reads in flight: 25 ms of a 10 Gbit link. More would only lengthen an urgent read's wait. */
+    /*
+     * The most bytes of reads in flight: 25 ms of a 10 Gbit link. More would not be faster, and an
+     * urgent read would wait longer.
+     */
     READ_WINDOW = 32 << 20,
     MIN_CHANNEL_WINDOW = 2 << 20,
     MAX_CHANNEL_WINDOW = 8 << 20,
-    /* What a small call counts as, which allows each connection 128 of them or more. */
+    /*
+     * The least that a call counts towards a window. A connection can then hold 128 or more small
+     * calls.
+     */
     MIN_COST = 16 << 10,
 };
 
-/* The silence that ends a connection. It doubles with each loss, in case the server is just slow.
+/*
+ * A connection that is silent for this many seconds is closed. The limit doubles each time that a
+ * call is lost, in case the server is only slow.
  */
 static const double FIRST_SILENCE_LIMIT = 10;
 static const double FIRST_PAUSE = 0.05;
 static const double MAX_PAUSE = 1;
 static const double MAX_PAUSE_IF_REFUSED = 60;
 
-/* A connection, as the sources' thread sees it. */
+/* The sources' thread's record of one connection. */
 struct channel {
     struct connection *connection;
     bool for_reads;
     size_t load;
     unsigned failures; /* since it last answered */
-    bool failing;      /* its calls are on their way back */
+    bool failing;      /* it has failed, and not all its calls have been returned yet */
     double retry_at;
 };
 
@@ -55,7 +63,7 @@ struct nfs_client {
     size_t channel_count;
     size_t channel_window;
     struct list queues[NFS_QUEUE_COUNT];
-    struct list postponed; /* until the next tick, at the server's wish */
+    struct list postponed; /* the server asked us to retry these; sent at the next tick */
     size_t load[NFS_QUEUE_COUNT];
     size_t requests;
 
@@ -106,7 +114,10 @@ static void fail_queued(struct nfs_client *client, enum outcome outcome, int sta
         fail(request, outcome, status, cause);
 }
 
-/* A channel of the other kind serves only while all those of the right kind are out of action. */
+/*
+ * Returns the least loaded channel of the right kind, or NULL if its window is full. A channel of
+ * the other kind is used only while all those of the right kind have failed.
+ */
 static struct channel *choose_channel(struct nfs_client *client, bool for_reads, double now)
 {
     struct channel *best[2] = {NULL, NULL};
@@ -144,7 +155,7 @@ static void transmit(struct nfs_client *client, struct nfs_request *request,
     connection_send(channel->connection, call, on_return);
 }
 
-/* Urgent reads go first, except that the others keep a quarter of the bytes in flight. */
+/* Urgent reads go first, but background reads get a quarter of the bytes in flight. */
 static enum nfs_queue next_read_queue(const struct nfs_client *client)
 {
     if (list_is_empty(&client->queues[NFS_QUEUE_URGENT_READS]))
@@ -224,7 +235,10 @@ static void on_handshake(struct handshake *handshake)
 
     client->failed_handshakes++;
     client->health->errors++;
-    /* While the old handle may be good, only the NFS port's own answers count. */
+    /*
+     * The old root handle may still be valid, so a failed handshake is not an outage. Only the
+     * replies from the NFS port decide that.
+     */
     if (client->mounted)
         return;
     bool refused = error->code != -EHOSTDOWN || (client->has_fallback && !client->largest_read);
@@ -237,7 +251,7 @@ static void on_handshake(struct handshake *handshake)
         note_outage(client);
 }
 
-/* At the front, since it has waited its turn once. */
+/* Puts it at the front of its queue, because it has already waited once. */
 static void requeue(struct nfs_client *client, struct nfs_request *request)
 {
     list_append(client->queues[request->queue].next, &request->call.task.link);
@@ -248,7 +262,7 @@ static bool has_timed_out(const struct nfs_client *client, const struct nfs_requ
 {
     double since = client->silent_since;
 
-    /* A call that can never get through is an outage too, whatever else is answered. */
+    /* A call that is lost again and again times out too, even if the server answers other calls. */
     if (request->failing_since > 0 && request->losses > 3)
         since = MIN(since, request->failing_since);
     return now - since >= request->call.timeout;
@@ -336,7 +350,10 @@ void nfs_client_send(struct nfs_client *client, struct nfs_request *request)
     request->losses = 0;
     request->remounted = false;
     request->failing_since = 0;
-    /* Nobody was asking, so the server was not silent. In an outage, handshakes keep asking. */
+    /*
+     * Time with no requests does not count as silence. The exception is an outage, during which
+     * handshakes keep asking the server.
+     */
     if (client->requests++ == 0 && !(client->down && client->last_error.code == -EHOSTDOWN))
         client->silent_since = clock_now();
     if (client->stopped) {
@@ -372,7 +389,10 @@ void nfs_client_tick(struct nfs_client *client)
     for (struct nfs_request *request;
          (request = list_pop(&client->postponed, struct nfs_request, call.task.link));)
         requeue(client, request);
-    /* Calls in flight may be receiving a slow reply, so it takes a loss to show a silence. */
+    /*
+     * A call in flight may be receiving a slow reply. So the server counts as silent only after a
+     * call has been lost, or while the export is not mounted.
+     */
     if ((client->last_error.code || !client->mounted) && client->requests &&
         now - client->silent_since >= QUERY_MIN_TIMEOUT) {
         if (!client->last_error.code)
@@ -427,7 +447,10 @@ struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_
 {
     struct nfs_client *client = alloc_one(struct nfs_client);
 
-    /* By name, since the address that a clustered filer gives out differs from run to run. */
+    /*
+     * The server is identified by its name, because a clustered file server can have a different
+     * address in each run.
+     */
     client->server = path_hash(export->host, strlen(export->host)).high +
                      (export->nfs_port ? export->nfs_port : NFS_STANDARD_PORT);
     client->inbox = context->inbox;

@@ -1,7 +1,8 @@
 /*
- * Gets calls answered by one export, or says why not. It mounts, deals calls out to the least
- * loaded connection, sends lost ones again, and tells an outage from a refusal. Reads and the
- * other calls have separate connections and threads, so a lookup never waits behind a megabyte.
+ * The client for one NFS export. It mounts the export, sends each call on the least loaded
+ * connection, and sends lost calls again. It distinguishes an outage (no answer) from a refusal (an
+ * answer that says no). Reads have their own connections and threads, so that a lookup never waits
+ * behind a 1 MiB reply.
  */
 #pragma once
 
@@ -17,12 +18,14 @@ enum nfs_queue {
     NFS_QUEUE_COUNT,
 };
 
-/* A call, through as many attempts as it takes. An object with no handle is the export's root. */
+/* A call and its retries. If `call.object` has no handle, it means the export's root. */
 struct nfs_request {
     struct call call;
     enum nfs_queue queue;
 
-    /* Never inside nfs_client_send(). With any outcome but CALL_ANSWERED, call.text may say more.
+    /*
+     * Never called inside nfs_client_send(). If the outcome is not CALL_ANSWERED, `call.text` may
+     * give the reason.
      */
     void (*done)(struct nfs_request *request);
 
@@ -35,8 +38,9 @@ struct nfs_request {
 };
 
 /*
- * `mounted_root` is the file id that the kernel's mount of this export has, or NULL for a URL. With
- * a mount to fall back on, a first handshake that fails in any way is a refusal.
+ * `mounted_root` is the file id of the root of the kernel's mount of this export, or NULL for a
+ * URL. If there is such a mount, any failure of the first handshake counts as a refusal, so that
+ * the source falls back to the kernel.
  */
 struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_export *export,
                                   const uint64_t *mounted_root, struct health *health);

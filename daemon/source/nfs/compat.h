@@ -32,7 +32,10 @@ void rpc_set_timeout(struct rpc_context *rpc, int milliseconds);
 
 #endif
 
-/* Unless it has been told the program, libnfs 6 takes a READ that fails for a broken stream. */
+/*
+ * libnfs 6 must be told the RPC program when it connects. Otherwise it treats a failed READ as a
+ * corrupt stream.
+ */
 static inline int compat_connect(struct rpc_context *rpc, const char *address, int port,
                                  bool may_read, rpc_cb callback, void *owner)
 {
@@ -41,8 +44,11 @@ static inline int compat_connect(struct rpc_context *rpc, const char *address, i
     return rpc_connect_async(rpc, address, port, callback, owner);
 }
 
-/* How libnfs 6 begins its complaint about a reply in several RPC fragments. */
+/* The start of libnfs 6's error text for a reply in several RPC fragments. */
 #define COMPAT_FRAGMENT_ERROR "Fragment support"
 
-/* How libnfs begins an error that the server gave after it had accepted the credentials. */
+/*
+ * The start of libnfs's error text when the server accepted the credentials, and then failed the
+ * call.
+ */
 #define COMPAT_ACCEPTED_ERROR "Server responded"

@@ -14,20 +14,23 @@
 
 static const struct timeval WATCH = {.tv_usec = 200000};
 
-/* A call that is sent during an outage has this long to find that it has ended. */
+/* A call that is sent during an outage waits at least this long, in case the server is back. */
 static const double MIN_ATTEMPT_SECONDS = 0.1;
 
-/* How long a call may be passed over on a connection that answers others. */
+/*
+ * How long a call may stay unanswered, past its silence limit, while its connection answers other
+ * calls.
+ */
 static const double OVERDUE_SECONDS = 60;
 
-/* Reserved ports are few, so an idle connection gives its port back. */
+/* There are few reserved ports, so an idle connection closes to release its port. */
 static const double IDLE_SECONDS = 120;
 
 struct connection {
     struct loop_thread *thread;
     struct inbox *inbox;
 
-    /* The rest is the network thread's. */
+    /* Only the network thread uses the rest. */
     struct rpc_context *rpc; /* NULL while closed */
     struct endpoint peer;
     bool connected;
@@ -40,11 +43,14 @@ struct connection {
     size_t rejected;
 };
 
-/* What libnfs calls back with. It outlasts a call that is recalled. */
+/*
+ * The argument of libnfs's callback. If the call times out, this stays until libnfs has finished
+ * with it.
+ */
 struct pending_call {
     struct list link;
     struct connection *connection;
-    struct call *call; /* NULL once recalled */
+    struct call *call; /* NULL once the call has timed out */
     double sent_at;
     double silence_limit;
 };
@@ -81,7 +87,7 @@ static void pending_call_free(struct pending_call *pending)
     free(pending);
 }
 
-/* Never from inside a libnfs callback. */
+/* Closes the connection, and returns all its calls. Never call this inside a libnfs callback. */
 static void drop(struct connection *connection, enum outcome outcome, const char *cause)
 {
 
@@ -122,7 +128,10 @@ static void on_reply(struct rpc_context *rpc, int status, void *reply, void *own
         }
         pending_call_free(pending);
     } else if (status == RPC_STATUS_ERROR && call && call->outcome == CALL_PENDING) {
-        /* Whether the server said so, or the connection is failing, shows only afterwards. */
+        /*
+         * The server may have rejected the call, or the connection may be failing. We know which
+         * only after rpc_service() returns.
+         */
         call->outcome = CALL_REJECTED;
         call->text = alloc_printf("the server rejected the call: %s", reply ? (char *)reply : "");
         call->status = strstr(call->text, COMPAT_ACCEPTED_ERROR) ? -EIO : -EACCES;
@@ -146,7 +155,9 @@ static void queue(struct connection *connection, struct pending_call *pending)
         pending_call_free(pending);
     else if (!connection->broken && !call_queue(pending->call, connection->rpc, on_reply, pending))
         connection->broken = true;
-    /* Runs after the rest of the inbox, whose calls then go out together. */
+    /*
+     * The write happens after the other tasks in the inbox, so that their calls are sent together.
+     */
     event_active(connection->writable, EV_WRITE, 0);
 }
 
@@ -214,7 +225,11 @@ static bool has_timed_out(const struct pending_call *pending, double now)
            now - MAX(*call->silent_since, pending->connection->last_received_at) >= call->timeout;
 }
 
-/* An impatient call leaves alone, unless libnfs has its buffer: the others may yet be answered. */
+/*
+ * Checks the deadlines. A call that has timed out is returned by itself, because the other calls
+ * may still be answered. But if libnfs can write to that call's buffer, the whole connection is
+ * closed.
+ */
 static void on_watch(evutil_socket_t fd, short events, void *owner)
 {
     struct connection *connection = owner;
@@ -239,14 +254,14 @@ static void on_watch(evutil_socket_t fd, short events, void *owner)
 
 static void open_socket(struct connection *connection, bool may_read)
 {
-    /* libnfs keeps its next xid and reserved port in unguarded statics. */
+    /* libnfs keeps its next xid and reserved port in static variables that have no lock. */
     static pthread_mutex_t statics = PTHREAD_MUTEX_INITIALIZER;
     struct event_base *loop = connection->thread->loop;
     const struct endpoint *peer = &connection->peer;
 
     pthread_mutex_lock(&statics);
     struct rpc_context *rpc = connection->rpc = alloc_check(rpc_init_context());
-    /* The deadlines are ours. Left alone, libnfs 6 gives up on any call after one second. */
+    /* We keep our own deadlines. By default, libnfs 6 fails any call after one second. */
     rpc_set_timeout(rpc, 0);
     int status = compat_connect(rpc, peer->address, peer->port, may_read, on_connect, connection);
     int cause = errno;

@@ -1,8 +1,10 @@
 /*
- * One TCP connection, driven on a network thread. It connects when it is given a call, and has one
- * answer to any last_error: destroy the libnfs context and hand every call back as lost. libnfs is
- * never left to reconnect, because it then passes off a cut reply as a whole one; and it is not
- * trusted to call back, so the calls and their deadlines are kept here.
+ * One TCP connection, run by a network thread. It connects when it is given a call. After any error
+ * it destroys the libnfs context, and returns every call as lost.
+ *
+ * We never let libnfs reconnect, because it can then report a truncated reply as a complete one. It
+ * also sometimes fails to call its callback, so this file keeps its own list of calls and their
+ * deadlines.
  */
 #pragma once
 
@@ -11,15 +13,15 @@
 
 struct connection;
 
-/* Calls go back by `inbox`, and these functions are for its thread. */
+/* Finished calls are posted to `inbox`. Call these functions on that inbox's thread. */
 struct connection *connection_new(struct loop_thread *thread, struct inbox *inbox);
 
-/* Once its network thread has ended. */
+/* Call it only after the network thread has ended. */
 void connection_free(struct connection *connection);
 
-/* `done` runs when the call has an outcome, and nothing will touch its buffer again. */
+/* `done` runs when the call has an outcome. After that, nothing writes to the call's buffer. */
 void connection_send(struct connection *connection, struct call *call,
                      void (*done)(struct task *task));
 
-/* Loses the calls that were sent before. A later one connects again. */
+/* Returns the calls that were sent so far as lost. A later call connects again. */
 void connection_close(struct connection *connection);

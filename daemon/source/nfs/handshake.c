@@ -132,7 +132,7 @@ static void on_reply(struct task *task)
         try_next_address(handshake);
     } else if (call->status == -EAGAIN ||
                (call->outcome == CALL_ANSWERED && call->procedure < CALL_MOUNT && !call->value)) {
-        /* So it is for a moment as a server starts. */
+        /* A server gives these answers for a moment while it starts. */
         error_set(&handshake->error, -EHOSTDOWN, "%s is not serving NFS version 3 over TCP", host);
         try_next_address(handshake);
     } else if (call->outcome != CALL_ANSWERED || call->status) {

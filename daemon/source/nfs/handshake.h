@@ -1,6 +1,7 @@
 /*
- * From an export's name to its root handle: look the host up, ask the portmapper for any port that
- * was not given, MOUNT, then try the handle on the NFS port. Each address of the host gets a turn.
+ * Gets the root handle of an export. The steps are: look up the host, ask the portmapper for any
+ * port that was not given, send MOUNT, and test the handle on the NFS port. If an address of the
+ * host does not answer, the next one is tried.
  */
 #pragma once
 
@@ -43,5 +44,5 @@ void handshake_clear(struct handshake *handshake);
 
 void handshake_start(struct handshake *handshake);
 
-/* For good: `done` will not be called. */
+/* Stops it permanently. `done` will not be called. */
 void handshake_stop(struct handshake *handshake);

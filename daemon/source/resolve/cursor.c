@@ -11,7 +11,7 @@ enum {
     MAX_LINKS = 40 /* as in the kernel */
 };
 
-/* One name, being found or found. */
+/* A query for one name, and then its answer. */
 struct step {
     struct query query;
     struct cursor_group *group;
@@ -50,7 +50,7 @@ static const char *next_name(const struct cursor *cursor)
     return cursor->path + cursor->at + (cursor->path[cursor->at] == '/');
 }
 
-/* Only the part before any ".." says where a path begins. */
+/* Chooses the source by the part of the path before the first "..". */
 static struct source *find_source(const struct cursor *cursor, size_t *top)
 {
     const char *end = cursor->path;
@@ -61,7 +61,7 @@ static struct source *find_source(const struct cursor *cursor, size_t *top)
                        end == cursor->path ? 1 : (size_t)(end - cursor->path), top);
 }
 
-/* Takes `path`. */
+/* Starts again from the top, with a new path. Takes ownership of `path`. */
 static void restart(struct cursor *cursor, char *path)
 {
     free(cursor->path);
@@ -79,14 +79,14 @@ static void descend(struct cursor *cursor, const struct node *directory)
     cursor->end = (size_t)(strchrnul(next_name(cursor), '/') - cursor->path);
 }
 
-/* Outside the sources, a path that leads nowhere and one that leads somewhere are alike. */
+/* A path outside the sources gives -EXDEV, whether it exists or not. */
 static bool is_hidden(const struct cursor *cursor, int status)
 {
     return !cursor->source->served && status != -EACCES && status != -EHOSTDOWN &&
            status != -ECANCELED;
 }
 
-/* `node` is NULL if the path leads nowhere. */
+/* `node` is NULL if the path was not found. */
 static void finish(struct cursor *cursor, int status, const char *reason, const struct node *node)
 {
     struct source_entry *entry = cursor->entry;
@@ -120,7 +120,9 @@ static bool was_automounted(struct cursor *cursor)
     return find_source(cursor, &(size_t){0}) != cursor->source && cursor->links++ < MAX_LINKS;
 }
 
-/* Replaces the path up to `end` with `name`, taken from the directory that holds `path[:beside]`.
+/*
+ * Replaces the path up to `end` with `name`. A relative `name` starts from the parent directory of
+ * the first `beside` bytes of the path.
  */
 static void rewrite(struct cursor *cursor, size_t beside, const char *name)
 {
@@ -199,7 +201,10 @@ static struct step *find_shared(const struct cursor *cursor, const char *path, u
     return NULL;
 }
 
-/* Leaving a directory takes the right to search it, which finding "." there tests. */
+/*
+ * Finds or starts the step for the cursor's next name. To follow "..", the requester needs search
+ * permission on the directory, so that step is a find of "." there.
+ */
 static struct step *get_step(struct cursor *cursor, const struct node *known)
 {
     struct cursor_group *group = cursor->group;
@@ -248,7 +253,9 @@ static int check_cursor(const struct cursor *cursor)
     return 0;
 }
 
-/* Goes on until the cursor must wait, or is finished. `known` is what a listing told of its name.
+/*
+ * Advances until the cursor must wait for an answer, or is finished. `known` is what a listing said
+ * about the next name, or NULL.
  */
 static void advance(struct cursor *cursor, const struct node *known)
 {
@@ -269,7 +276,7 @@ static void advance(struct cursor *cursor, const struct node *known)
     }
 }
 
-/* Takes `path`. */
+/* Takes ownership of `path`. */
 static struct cursor *cursor_new(struct cursor_group *group, struct source_entry *entry, char *path,
                                  bool check)
 {

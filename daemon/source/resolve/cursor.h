@@ -1,8 +1,10 @@
 /*
- * Path resolution, for every back end. A cursor takes one path from the top of its source, a name
- * at a time. A link or a ".." rewrites the path and sends the cursor back to the start, which is
- * also how it crosses into another source. The cursors of a group share what they learn about
- * directories, so starting again is free; nothing is remembered from one group to the next.
+ * Path resolution, for every back end. A cursor resolves one path, one name at a time, from the top
+ * of its source. At a link or a "..", it rewrites the path and starts again. That is also how a
+ * path crosses into another source.
+ *
+ * The cursors of one group share the answers about directories, so starting again sends no query
+ * twice. Nothing is cached from one group to the next.
  */
 #pragma once
 
@@ -13,13 +15,17 @@ struct cursor_group {
     struct router *router;
     const struct identity *as;
     double timeout;
-    size_t
-        check_listable_from; /* directories with a path this long, or longer, should be listable */
 
-    /* After each answer, but not for a cursor that finishes as it starts. May free the group. */
+    /* Check read permission on directories whose path is this long or longer. */
+    size_t check_listable_from;
+
+    /*
+     * Called after each answer, but not for a cursor that finishes as soon as it starts. It may
+     * free the group.
+     */
     void (*on_progress)(struct cursor_group *group);
     size_t active;
-    const struct source *timed_out_source; /* has used up the timeout */
+    const struct source *timed_out_source; /* later cursors fail at once in this source */
 
     struct map shared;
     struct list steps; /* those in `shared` */
@@ -28,10 +34,13 @@ struct cursor_group {
 void cursor_group_init(struct cursor_group *group, struct router *router, const struct identity *as,
                        double timeout, void (*on_progress)(struct cursor_group *group));
 
-/* Once no cursor is active. */
+/* Call it when no cursor is active. */
 void cursor_group_clear(struct cursor_group *group);
 
-/* Each fills in `entry`, now or later. The second takes its name from an answered listing. */
+/*
+ * Each starts a cursor that fills in `entry`, now or later. The second one takes its name from a
+ * finished QUERY_LIST.
+ */
 void cursor_start_path(struct cursor_group *group, struct source_entry *entry, const char *path);
 void cursor_start_name(struct cursor_group *group, struct source_entry *entry, struct query *listed,
                        size_t position);

@@ -7,7 +7,7 @@
 #include "daemon/source/resolve/cursor.h"
 
 enum {
-    MAX_CURSORS = 512, /* at a time, so that a huge request leaves room for others */
+    MAX_CURSORS = 512, /* for one request, so that a huge one does not delay the others */
 };
 
 struct resolution {
@@ -20,7 +20,7 @@ struct resolution {
     size_t count;
     size_t started;
 
-    /* A listing is a resolution to the directory, a query, and a resolution to each name. */
+    /* A listing has three stages: resolve the directory, list it, and resolve each name in it. */
     struct source_list *list;
     struct source_entry directory;
     struct query listing;
@@ -48,7 +48,9 @@ static void fail_listing(struct resolution *resolution, int status, const char *
     resolution_end(resolution);
 }
 
-/* Leaves out the names that have gone meanwhile. A listing that the source cut short is no answer.
+/*
+ * Leaves out the names that were deleted since the directory was listed. If the directory's source
+ * timed out, or the daemon is stopping, the whole listing fails.
  */
 static void finish_listing(struct resolution *resolution)
 {
@@ -114,7 +116,9 @@ static void ask_for_listing(struct resolution *resolution)
     }
 }
 
-/* Keeps the window full, and moves the request on when it has emptied for good. */
+/*
+ * Starts cursors up to the limit. When the last one has finished, begins the request's next stage.
+ */
 static void start_cursors(struct resolution *resolution)
 {
     for (; resolution->started < resolution->count && resolution->group.active < MAX_CURSORS;

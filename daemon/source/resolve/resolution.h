@@ -1,4 +1,7 @@
-/* A request to resolve or to list, as a cursor for each path and a bounded number at a time. */
+/*
+ * Carries out one request to resolve paths or to list a directory. It runs one cursor for each
+ * path, and a limited number of them at a time.
+ */
 #pragma once
 
 #include "daemon/source/resolve/router.h"

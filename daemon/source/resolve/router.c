@@ -11,7 +11,10 @@
 #include "proto/clock.h"
 #include "proto/path.h"
 
-/* How long requests wait for the prefixes at start, and how often a missing one is sought. */
+/*
+ * How long requests wait at start for realpath() of the prefixes. It is also the interval between
+ * tries for a prefix that does not exist yet.
+ */
 static const double REALPATH_SECONDS = 1;
 
 struct prefix {
@@ -30,13 +33,13 @@ struct realpath_call {
     char *real;
 };
 
-/* A source, and what it was made for. */
+/* A source, with the prefix and the mount that it was made for. */
 struct slot {
     struct map_link link;
     struct source *source;
     const struct prefix *prefix;
     char *mount;
-    bool always_reported; /* reported even if nothing has been read from it */
+    bool always_reported; /* even if nothing has been read from it */
 };
 
 struct router {
@@ -53,10 +56,13 @@ struct router {
     int mount_watch; /* polls as POLLPRI once after each change */
     bool mounts_changed;
     struct map slots_by_key;
-    struct slot *last_slot; /* saves the lookup while paths stay in one place */
+    struct slot *last_slot; /* caches the last result, for `last_mount` */
     const struct mount *last_mount;
 
-    /* Taken to change what follows and any prefix's `real`, and by the loop to read them. */
+    /*
+     * The sources' thread holds this to change the fields below, or a prefix's `real`. The loop
+     * thread holds it to read them.
+     */
     pthread_mutex_t lock;
     struct mount_table *mounts;
     struct slot **slots;
@@ -116,7 +122,10 @@ static struct source *new_source(const struct router *router, const struct prefi
     return route_new_mount(router->context, name, mount, served);
 }
 
-/* Not by the mount's id, so that what an automounter brings back finds its old source. */
+/*
+ * The key does not include the mount's id. So when an automounter mounts a file system again, it
+ * gets the same source as before.
+ */
 static struct slot *find_slot(struct router *router, const struct prefix *prefix,
                               const struct mount *mount)
 {
@@ -245,7 +254,10 @@ static void realpath_discard(struct blocking_call *blocking)
     free(call);
 }
 
-/* A directory is sought until it exists. The prefix of a URL need never exist. */
+/*
+ * A directory prefix is tried again until it exists. A URL's prefix need not exist, so it is tried
+ * only once.
+ */
 static void resolve_prefixes(struct router *router, bool urls_too)
 {
     router->realpaths_started_at = clock_now();

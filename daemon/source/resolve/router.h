@@ -1,7 +1,8 @@
 /*
- * Which source a path is in, going by its text: the longest prefix, then the mount. Every mount is
- * a source of its own, with its own threads, so one that hangs holds up no other. A source lasts
- * as long as the router, even if it is unmounted. Calls are made on the sources' thread.
+ * Chooses the source for a path, from the text of the path: first by the longest prefix, and then
+ * by the mount. Every mount is a separate source with its own threads, so a mount that hangs delays
+ * no other. A source exists until the router is freed, even if it is unmounted. Calls are made on
+ * the sources' thread.
  */
 #pragma once
 
@@ -15,10 +16,13 @@ int router_new(const struct route_context *context, const struct sources_options
                struct error *error);
 void router_free(struct router *router);
 
-/* Looks at the first `length` bytes of `path`. The source begins after `*top` of them. */
+/*
+ * Looks at the first `length` bytes of `path`. Sets `*top` to the length of the part that names the
+ * source's top directory.
+ */
 struct source *router_find(struct router *router, const char *path, size_t length, size_t *top);
 
-/* Takes in any change to the mounts. It costs one system call if there is none. */
+/* Reads the mount table again if it has changed. That costs one system call if it has not. */
 void router_refresh(struct router *router);
 
 void router_tick(struct router *router);
