@@ -21,7 +21,7 @@
 enum { FORMAT_VERSION = 1 };
 
 /* In the host's byte order. Only `path_length` bytes of `path` are stored, with no NUL. */
-struct record {
+struct catalog_record {
     uint64_t mark;
     uint64_t checksum; /* of all that follows */
     struct disk_file file;
@@ -32,10 +32,10 @@ struct record {
 };
 
 static const uint64_t RECORD_MARK = 0x0a79706f63206366; /* "fc copy\n" */
-static const size_t RECORD_HEAD = offsetof(struct record, path);
+static const size_t RECORD_HEAD = offsetof(struct catalog_record, path);
 
-struct listing {
-    struct listed {
+struct file_list {
+    struct listed_file {
         uint64_t serial;
         bool whole;
         bool recorded;
@@ -143,12 +143,12 @@ int disk_catalog_open(const char *path, struct error *error)
 
 static int compare_listed(const void *left, const void *right)
 {
-    const struct listed *a = left, *b = right;
+    const struct listed_file *a = left, *b = right;
 
     return (a->serial > b->serial) - (a->serial < b->serial);
 }
 
-static int list_files(int directory, struct listing *listing)
+static int list_files(int directory, struct file_list *listing)
 {
     int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
@@ -156,7 +156,7 @@ static int list_files(int directory, struct listing *listing)
 
     DIR *stream = alloc_check(fdopendir(fd));
     for (const struct dirent *item; errno = 0, (item = readdir(stream));) {
-        struct listed file = {0};
+        struct listed_file file = {0};
         enum disk_name kind = disk_file_parse_name(item->d_name, &file.serial);
 
         if (kind == DISK_NAME_FOREIGN)
@@ -179,16 +179,16 @@ static FILE *open_stream(int directory, const char *name, int flags, const char 
     return fd < 0 ? NULL : alloc_check(fdopen(fd, mode));
 }
 
-static uint64_t record_checksum(const struct record *record)
+static uint64_t record_checksum(const struct catalog_record *record)
 {
-    size_t start = offsetof(struct record, file);
+    size_t start = offsetof(struct catalog_record, file);
 
     return checksum_of((const char *)record + start, RECORD_HEAD - start + record->path_length, 0);
 }
 
 static bool write_record(FILE *stream, const struct disk_entry *entry)
 {
-    struct record record;
+    struct catalog_record record;
 
     record.mark = RECORD_MARK;
     record.file = entry->file;
@@ -204,7 +204,7 @@ static bool write_record(FILE *stream, const struct disk_entry *entry)
  * Skips a partly written or damaged record one byte at a time, so that only that record's copy is
  * lost.
  */
-static bool read_record(FILE *stream, struct record *record)
+static bool read_record(FILE *stream, struct catalog_record *record)
 {
     while (fread(record, RECORD_HEAD, 1, stream) == 1) {
         size_t taken = 0;
@@ -221,19 +221,19 @@ static bool read_record(FILE *stream, struct record *record)
     return false;
 }
 
-static int read_catalog(int directory, const struct listing *listing, struct list *copies,
+static int read_catalog(int directory, const struct file_list *listing, struct list *copies,
                         uint64_t *next_serial)
 {
-    struct record record;
+    struct catalog_record record;
 
     FILE *stream = open_stream(directory, CATALOG, O_RDONLY, "r");
     if (!stream)
         return errno == ENOENT ? 0 : -errno;
     while (read_record(stream, &record)) {
-        struct listed key = {.serial = record.file.serial};
-        struct listed *file = listing->count ? bsearch(&key, listing->files, listing->count,
-                                                       sizeof key, compare_listed)
-                                             : NULL;
+        struct listed_file key = {.serial = record.file.serial};
+        struct listed_file *file = listing->count ? bsearch(&key, listing->files, listing->count,
+                                                            sizeof key, compare_listed)
+                                                  : NULL;
 
         if (key.serial >= *next_serial)
             *next_serial = key.serial + 1;
@@ -253,7 +253,7 @@ static int read_catalog(int directory, const struct listing *listing, struct lis
 int disk_catalog_load(int directory, struct list *copies, struct list *leftovers,
                       uint64_t *next_serial)
 {
-    struct listing listing = {0};
+    struct file_list listing = {0};
     int status = list_files(directory, &listing);
 
     *next_serial = listing.count ? listing.files[listing.count - 1].serial + 1 : 1;
@@ -271,7 +271,7 @@ int disk_catalog_load(int directory, struct list *copies, struct list *leftovers
 
 int disk_catalog_append(int directory, const struct disk_entry *entry)
 {
-    char buffer[2 * sizeof(struct record)];
+    char buffer[2 * sizeof(struct catalog_record)];
 
     FILE *stream = open_stream(directory, CATALOG, O_WRONLY | O_CREAT | O_APPEND, "a");
     if (!stream)

@@ -20,7 +20,7 @@ enum {
 
 static const char *const suffixes[] = {[DISK_NAME_WHOLE] = "copy", [DISK_NAME_PARTIAL] = "part"};
 
-struct name {
+struct copy_name {
     char text[24];
 };
 
@@ -56,9 +56,9 @@ uint64_t disk_file_size(uint64_t size)
     return round_up(sum_offset(size, round_up(size)));
 }
 
-static struct name name_of(uint64_t serial, enum disk_name kind)
+static struct copy_name name_of(uint64_t serial, enum disk_name kind)
 {
-    struct name name;
+    struct copy_name name;
 
     snprintf(name.text, sizeof name.text, "%016" PRIx64 ".%s", serial, suffixes[kind]);
     return name;
@@ -267,8 +267,8 @@ int disk_file_create(int directory, const struct disk_file *file)
 
 int disk_file_commit(int directory, const struct disk_file *file)
 {
-    struct name partial = name_of(file->serial, DISK_NAME_PARTIAL);
-    struct name whole = name_of(file->serial, DISK_NAME_WHOLE);
+    struct copy_name partial = name_of(file->serial, DISK_NAME_PARTIAL);
+    struct copy_name whole = name_of(file->serial, DISK_NAME_WHOLE);
 
     return renameat(directory, partial.text, directory, whole.text) == 0 ? 0 : -errno;
 }

@@ -43,7 +43,7 @@ enum claim {
     CLAIM_REVOKED,
 };
 
-struct job {
+struct local_job {
     struct blocking_call blocking;
 
     /* Used by the sources' thread. */
@@ -65,7 +65,7 @@ struct job {
     _Atomic enum claim claim;
 };
 
-static bool claim(struct job *job, enum claim wanted)
+static bool claim(struct local_job *job, enum claim wanted)
 {
     enum claim open = CLAIM_OPEN;
 
@@ -76,7 +76,7 @@ static bool claim(struct job *job, enum claim wanted)
  * A read that may hang goes into `bounce` first. The kernel cannot be interrupted, and might write
  * to the caller's buffer after the job has been abandoned.
  */
-static int read_slice(struct job *job, int fd, char *bounce, uint64_t at)
+static int read_slice(struct local_job *job, int fd, char *bounce, uint64_t at)
 {
     char *place = (char *)job->read.buffer + at;
     size_t size = MIN(job->read.length - at, SYSCALLS_MAX_READ);
@@ -95,7 +95,7 @@ static int read_slice(struct job *job, int fd, char *bounce, uint64_t at)
     return status;
 }
 
-static int run_read(struct job *job)
+static int run_read(struct local_job *job)
 {
     int fd = syscalls_open_version(job->path, &job->version);
     if (fd < 0)
@@ -116,7 +116,7 @@ static int run_read(struct job *job)
  * On a remote mount, describing each name costs a round trip. So this returns only the names, and
  * separate finds describe them in parallel.
  */
-static int run_list(struct job *job)
+static int run_list(struct local_job *job)
 {
     DIR *directory;
     int status = syscalls_open_directory(job->path, &directory);
@@ -132,7 +132,7 @@ static int run_list(struct job *job)
 
 static void run(struct blocking_call *blocking)
 {
-    struct job *job = container_of(blocking, struct job, blocking);
+    struct local_job *job = container_of(blocking, struct local_job, blocking);
     struct query *answer = &job->answer;
 
     job->active_at = clock_now();
@@ -149,7 +149,7 @@ static void run(struct blocking_call *blocking)
 
 static void discard(struct blocking_call *blocking)
 {
-    struct job *job = container_of(blocking, struct job, blocking);
+    struct local_job *job = container_of(blocking, struct local_job, blocking);
 
     query_clear(&job->answer);
     free(job->as.groups);
@@ -159,7 +159,7 @@ static void discard(struct blocking_call *blocking)
 
 static void on_done(struct blocking_call *blocking)
 {
-    struct job *job = container_of(blocking, struct job, blocking);
+    struct local_job *job = container_of(blocking, struct local_job, blocking);
     struct query *query = job->query;
 
     list_remove(&job->link);
@@ -179,9 +179,9 @@ static void on_done(struct blocking_call *blocking)
 static void submit(struct backend *backend, struct query *query)
 {
     struct local_backend *local = container_of(backend, struct local_backend, backend);
-    struct job *job = alloc_one(struct job);
+    struct local_job *job = alloc_one(struct local_job);
 
-    *job = (struct job){
+    *job = (struct local_job){
         .blocking = {.run = run, .done = on_done, .discard = discard},
         .local = local,
         .queue = &local->queues[query->kind == QUERY_READ],
@@ -206,7 +206,7 @@ static void submit(struct backend *backend, struct query *query)
     blocking_pool_submit(job->queue->pool, &job->blocking);
 }
 
-static bool abandon(struct job *job, int status, const char *reason)
+static bool abandon(struct local_job *job, int status, const char *reason)
 {
     if (!claim(job, CLAIM_REVOKED))
         return false;
@@ -216,7 +216,7 @@ static bool abandon(struct job *job, int status, const char *reason)
     return true;
 }
 
-static double silent_since(const struct job *job, double now)
+static double silent_since(const struct local_job *job, double now)
 {
     const struct job_queue *queue = job->queue;
 
@@ -232,9 +232,9 @@ static void expire(struct local_backend *local, struct job_queue *queue)
     static const char cause[] = "the file system does not answer";
     double now = clock_now();
 
-    list_for_each (job, &queue->jobs, struct job, link)
+    list_for_each (job, &queue->jobs, struct local_job, link)
         queue->last_progress_at = MAX(queue->last_progress_at, job->active_at);
-    list_for_each (job, &queue->jobs, struct job, link) {
+    list_for_each (job, &queue->jobs, struct local_job, link) {
         if (now - silent_since(job, now) < job->query->timeout || !abandon(job, -EHOSTDOWN, cause))
             continue;
         queue->is_hung = true;
@@ -257,7 +257,7 @@ static void stop(struct backend *backend)
     struct local_backend *local = container_of(backend, struct local_backend, backend);
 
     for (size_t i = 0; i < 2; i++)
-        list_for_each (job, &local->queues[i].jobs, struct job, link)
+        list_for_each (job, &local->queues[i].jobs, struct local_job, link)
             abandon(job, -ECANCELED, NULL);
 }
 

@@ -29,7 +29,7 @@ struct read_operation {
     struct query *query;
     size_t unfinished;
     bool unchecked; /* some reply came without attributes */
-    struct piece {
+    struct read_piece {
         struct nfs_request request;
         struct read_operation *operation;
     } pieces[];
@@ -165,7 +165,7 @@ static int check_piece(const struct call *call, struct read_operation *operation
 
 static void on_piece(struct nfs_request *request)
 {
-    struct read_operation *operation = container_of(request, struct piece, request)->operation;
+    struct read_operation *operation = container_of(request, struct read_piece, request)->operation;
     struct query *query = operation->query;
     struct call *call = &request->call;
 
@@ -201,7 +201,7 @@ static void start_read_operation(struct nfs_client *client, struct query *query)
     uint64_t size = nfs_client_largest_read(client);
     size_t count = MAX((read->length + size - 1) / size, 1);
     struct read_operation *operation =
-        alloc_zeroed(1, sizeof *operation + count * sizeof(struct piece));
+        alloc_zeroed(1, sizeof *operation + count * sizeof(struct read_piece));
 
     operation->query = query;
     operation->unfinished = count;

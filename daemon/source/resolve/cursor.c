@@ -12,7 +12,7 @@ enum {
 };
 
 /* A query for one name, and then its answer. */
-struct step {
+struct cursor_step {
     struct query query;
     struct cursor_group *group;
     struct source *source;
@@ -166,7 +166,7 @@ static bool apply_answer(struct cursor *cursor, const struct query *answer)
     return false;
 }
 
-static void step_free(struct step *step)
+static void step_free(struct cursor_step *step)
 {
     query_clear(&step->query);
     free(step->path);
@@ -175,7 +175,7 @@ static void step_free(struct step *step)
 
 static void on_step(struct query *query)
 {
-    struct step *step = container_of(query, struct step, query);
+    struct cursor_step *step = container_of(query, struct cursor_step, query);
     struct cursor_group *group = step->group;
 
     step->answered = true;
@@ -189,11 +189,11 @@ static void on_step(struct query *query)
     group->on_progress(group);
 }
 
-static struct step *find_shared(const struct cursor *cursor, const char *path, uint64_t hash)
+static struct cursor_step *find_shared(const struct cursor *cursor, const char *path, uint64_t hash)
 {
     for (struct map_link *link = map_first(&cursor->group->shared, hash); link;
          link = map_next(link)) {
-        struct step *step = container_of(link, struct step, by_path);
+        struct cursor_step *step = container_of(link, struct cursor_step, by_path);
 
         if (step->source == cursor->source && strcmp(step->path, path) == 0)
             return step;
@@ -205,21 +205,21 @@ static struct step *find_shared(const struct cursor *cursor, const char *path, u
  * Finds or starts the step for the cursor's next name. To follow "..", the requester needs search
  * permission on the directory, so that step is a find of "." there.
  */
-static struct step *get_step(struct cursor *cursor, const struct node *known)
+static struct cursor_step *get_step(struct cursor *cursor, const struct node *known)
 {
     struct cursor_group *group = cursor->group;
     bool leaving = cursor->parent && is_dot_dot(next_name(cursor));
     bool shared = leaving || cursor->path[cursor->end];
     char *path = alloc_printf("%.*s", (int)cursor->end - leaving, cursor->path);
     uint64_t hash = shared ? map_hash(path, strlen(path), 0) : 0;
-    struct step *step = shared ? find_shared(cursor, path, hash) : NULL;
+    struct cursor_step *step = shared ? find_shared(cursor, path, hash) : NULL;
 
     if (step) {
         free(path);
         return step;
     }
-    step = alloc_one(struct step);
-    *step = (struct step){
+    step = alloc_one(struct cursor_step);
+    *step = (struct cursor_step){
         .query = {.kind = QUERY_FIND,
                   .as = group->as,
                   .timeout = group->timeout,
@@ -266,7 +266,7 @@ static void advance(struct cursor *cursor, const struct node *known)
             return;
         }
 
-        struct step *step = get_step(cursor, known);
+        struct cursor_step *step = get_step(cursor, known);
         if (!step->answered) {
             list_append(&step->cursors, &cursor->link);
             return;
@@ -332,7 +332,7 @@ void cursor_group_init(struct cursor_group *group, struct router *router, const 
 
 void cursor_group_clear(struct cursor_group *group)
 {
-    list_for_each (step, &group->steps, struct step, link) {
+    list_for_each (step, &group->steps, struct cursor_step, link) {
         map_remove(&group->shared, &step->by_path);
         step_free(step);
     }
