@@ -9,7 +9,7 @@ from rig.scratch import scratch_directory
 @pytest.fixture(scope="session", params=RELEASES, ids=lambda build: build.name)
 def release(request):
     if not request.param.featurecached.exists():
-        pytest.exit(f"release {request.param.name} is not built: run tools/release-check", 1)
+        pytest.fail(f"release {request.param.name} is not built: run tools/release-check")
     return request.param
 
 

@@ -61,8 +61,8 @@ def write_corpus(top):
     np.save(new("single/large.npy"), noise(4, (3000, 1024)))
     noise(5, (404,), "u2").tofile(new("single/tokens.bin"))
     torch.save({"weight": torch.from_numpy(noise(6, (20, 3), "f4"))}, new("single/model.pt"))
-    for path in files_of(top):
-        backdate(path)
+    for path in top.rglob("*"):
+        backdate(path).chmod(0o755 if path.is_dir() else 0o644)  # the NFS server squashes root
 
 
 def files_of(top):
