@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/cache/client.h"
+#include "daemon/cache/catalog/client.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/metrics.h"
@@ -104,7 +104,7 @@ static void on_heartbeat(evutil_socket_t fd, short events, void *argument)
     const struct cache *cache = ((struct daemon *)argument)->cache;
 
     sd_notifyf(0, "WATCHDOG=1\nSTATUS=%lld files in %s of %s, %zu clients",
-               (long long)cache->tally.resident_files, units_size(cache->arena.used).text,
+               (long long)cache->totals.resident_files, units_size(cache->arena.used).text,
                units_size(cache->settings->capacity).text, clients_count_sessions(cache));
 }
 

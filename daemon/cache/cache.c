@@ -6,17 +6,17 @@
 
 #include "daemon/arena/spare_segment.h"
 #include "daemon/base/pool.h"
-#include "daemon/cache/client.h"
-#include "daemon/cache/job.h"
-#include "daemon/cache/lane.h"
-#include "daemon/cache/name.h"
-#include "daemon/cache/parse.h"
-#include "daemon/cache/pin.h"
-#include "daemon/cache/repack.h"
-#include "daemon/cache/spill.h"
-#include "daemon/cache/state.h"
-#include "daemon/cache/suspect.h"
-#include "daemon/cache/sweep.h"
+#include "daemon/cache/catalog/client.h"
+#include "daemon/cache/catalog/name.h"
+#include "daemon/cache/fill/repack.h"
+#include "daemon/cache/fill/scheduler.h"
+#include "daemon/cache/fill/spill.h"
+#include "daemon/cache/freshness/recheck.h"
+#include "daemon/cache/freshness/sweep.h"
+#include "daemon/cache/io/parse.h"
+#include "daemon/cache/jobs/job.h"
+#include "daemon/cache/jobs/pin.h"
+#include "daemon/cache/jobs/state.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 
@@ -28,7 +28,7 @@ static const double FORGET_SECONDS = 3600;
 static void forget_idle(struct cache *cache)
 {
     list_for_each (dataset, &cache->datasets, struct dataset, link) {
-        if (dataset->shelf_count || dataset->tally.pinned_files ||
+        if (dataset->segment_count || dataset->totals.pinned_files ||
             dataset_idle_seconds(dataset) < FORGET_SECONDS)
             continue;
         dataset_ref(dataset);
@@ -45,11 +45,11 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
 
     jobs_tick(cache);
     spills_tick(cache);
-    suspects_tick(cache);
-    /* A spare segment that has been through a pump, and is still here, is wanted by no fill. */
-    if (!cache->pump_posted)
+    rechecks_tick(cache);
+    /* A spare segment that has been through a dispatch, and is still here, is wanted by no fill. */
+    if (!cache->is_dispatch_posted)
         spare_segment_discard(&cache->arena);
-    lanes_pump(cache);
+    scheduler_wake(cache);
     if (cache->stopping)
         return;
     clients_scan(cache, SCAN_SECONDS);
@@ -58,14 +58,14 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     sweep_tick(cache);
     pins_tick(cache);
     heap_tick(&cache->heap, cache->parsers,
-              cache->promised || cache->in_transit || cache->sweep_count);
+              cache->table_headroom || cache->buffer_bytes || cache->sweep_count);
     forget_idle(cache);
     state_save_soon(cache);
 }
 
 static void on_arena_changed(struct arena *arena)
 {
-    lanes_pump(container_of(arena, struct cache, arena));
+    scheduler_wake(container_of(arena, struct cache, arena));
 }
 
 static void init_lists(struct cache *cache)
@@ -74,17 +74,17 @@ static void init_lists(struct cache *cache)
         &cache->principals,
         &cache->clients,
         &cache->datasets,
-        &cache->hungry,
-        &cache->lanes[PRIORITY_BACKGROUND].waiting,
-        &cache->lanes[PRIORITY_URGENT].waiting,
+        &cache->fetching,
+        &cache->queues[PRIORITY_BACKGROUND].waiting,
+        &cache->queues[PRIORITY_URGENT].waiting,
         &cache->parsed,
-        &cache->transit_queue,
+        &cache->buffer_claims,
         &cache->spill_queue,
         &cache->paused_spills,
         &cache->repack_queue,
         &cache->sweep_queue,
-        &cache->suspects,
-        &cache->suspect_waiters,
+        &cache->rechecks,
+        &cache->recheck_waiters,
         &cache->jobs,
         &cache->pins,
     };
@@ -135,7 +135,7 @@ int cache_new(struct event_base *loop, struct inbox *inbox, const struct setting
 
 void cache_reconfigure(struct cache *cache)
 {
-    cache->pace = (struct pace){.rate = cache->settings->rate};
+    cache->rate_limit = (struct rate_limit){.rate = cache->settings->rate};
     /* The interval may be shorter now. */
     list_for_each (folder, &cache->sweep_queue, struct folder, in_sweep)
         folder->due_at = MIN(folder->due_at, clock_now() + cache->settings->revalidate / 2);
@@ -169,14 +169,16 @@ void cache_stop(struct cache *cache)
 bool cache_is_quiet(const struct cache *cache)
 {
     return list_is_empty(&cache->principals) && !cache->arena.segment_count &&
-           !cache->arena.spare && !cache->repack && !cache->pump_posted && !cache->heap.is_trimming;
+           !cache->arena.spare && !cache->repack && !cache->is_dispatch_posted &&
+           !cache->heap.is_trimming;
 }
 
 void cache_free(struct cache *cache)
 {
     jobs_tick(cache);
-    assert(list_is_empty(&cache->datasets) && !cache->files.count && !cache->shelves.count);
-    assert(!cache->promised && !cache->unfilled && !cache->in_transit && !cache->kept_table_bytes);
+    assert(list_is_empty(&cache->datasets) && !cache->files.count && !cache->segments.count);
+    assert(!cache->table_headroom && !cache->unpopulated_bytes && !cache->buffer_bytes &&
+           !cache->kept_table_bytes);
     event_free(cache->ticker);
     if (cache->disk)
         disk_close(cache->disk);

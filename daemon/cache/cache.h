@@ -1,20 +1,20 @@
 /*
  * The cache decides what is kept, for whom, and for how long. All of it runs on the loop thread.
  *
- *   principal ── folder ── name ──> file ──> shelf ──> segment
+ *   principal ── folder ── name ──> file ──> segment ──> segment
  *   who asks     what the  a path   one      the cache's view
  *                sweep     as they  version  of a segment
  *                checks    spell it
  *
- * A dataset groups files and shelves, and is what eviction takes turns between. Whatever is in
- * flight holds a ticket (file.h), so any of these can be dropped at any time.
+ * A dataset groups files and segments, and is what eviction takes turns between. Whatever is in
+ * flight holds a access (file.h), so any of these can be dropped at any time.
  */
 #pragma once
 
 #include "daemon/arena/arena.h"
 #include "daemon/base/heap.h"
 #include "daemon/base/map.h"
-#include "daemon/cache/pace.h"
+#include "daemon/cache/io/rate_limit.h"
 #include "daemon/common/settings.h"
 #include "proto/index.h"
 
@@ -32,7 +32,7 @@ struct counters {
 };
 
 /* Files, summed over a dataset or over the cache. A footprint is the RAM that a file needs. */
-struct tally {
+struct file_totals {
     int64_t files;
     int64_t bytes;
     int64_t resident_files;
@@ -41,7 +41,7 @@ struct tally {
     int64_t pinned_resident_files;
     int64_t pinned_bytes; /* that are resident */
     int64_t pinned_footprint;
-    int64_t loose_footprint; /* of files that are resident and not pinned */
+    int64_t evictable_footprint; /* of files that are resident and not pinned */
 };
 
 /* Each group of fields belongs to the file that it names. */
@@ -65,14 +65,14 @@ struct cache {
     double mark_used_at[REPORT_MARKS];
     double clients_scanned_at;
 
-    /* file.c, name.c, dataset.c, shelf.c */
+    /* file.c, name.c, dataset.c, segment.c */
     struct map files;
     struct map names;
     struct map folders;
-    struct map shelves;
+    struct map segments;
     struct list datasets;
     uint32_t last_dataset_id;
-    struct tally tally;
+    struct file_totals totals;
     uint64_t kept_table_bytes;
 
     /* room.c */
@@ -80,24 +80,24 @@ struct cache {
     uint64_t ceiling;   /* what the arena could grow to and leave the reserve alone */
     bool shedding;
 
-    /* lane.c, fill.c, transfer.c */
-    struct fill_lane {
+    /* queue.c, fill.c, transfer.c */
+    struct fill_queue {
         struct list waiting;
         uint64_t bytes;
         unsigned count;
-    } lanes[PRIORITY_COUNT];
-    struct list hungry; /* fills that have pieces still to ask for */
-    struct list parsed; /* fills whose tables wait for room */
-    uint64_t promised;  /* a guess at the tables of the fills in flight */
-    uint64_t unfilled;  /* reserved, and so used, but not yet taken from the host */
-    double refused_at;  /* since when the urgent lane has been waiting for room, or 0 */
-    struct pace pace;
-    struct task pump;
-    bool pump_posted;
+    } queues[PRIORITY_COUNT];
+    struct list fetching;       /* fills that have pieces still to ask for */
+    struct list parsed;         /* fills whose tables wait for room */
+    uint64_t table_headroom;    /* a guess at the tables of the fills in flight */
+    uint64_t unpopulated_bytes; /* reserved, and so used, but not yet taken from the host */
+    double refused_at;          /* since when the urgent queue has been waiting for room, or 0 */
+    struct rate_limit rate_limit;
+    struct task dispatch;
+    bool is_dispatch_posted;
 
-    /* transit.c */
-    uint64_t in_transit;
-    struct list transit_queue;
+    /* claim.c */
+    uint64_t buffer_bytes;
+    struct list buffer_claims;
 
     /* spill.c */
     struct list spill_queue;
@@ -107,24 +107,24 @@ struct cache {
     /* repack.c */
     struct list repack_queue;
     struct repack *repack;
-    unsigned repack_holds; /* evictions under way, whose survivors may not survive */
+    unsigned repack_holds; /* evictions under way, whose moves may not survive */
 
     /* sweep.c */
     struct list sweep_queue;
     size_t sweep_count;
     double refreshed_at;
 
-    /* suspect.c */
-    struct list suspects;
-    struct list suspect_waiters;
-    unsigned suspects_in_flight;
+    /* recheck.c */
+    struct list rechecks;
+    struct list recheck_waiters;
+    unsigned rechecks_in_flight;
 
     /* job.c, pin.c */
     struct list jobs;
     uint64_t last_job_id;
     struct list pins;
     uint64_t last_pin_id;
-    bool pins_disturbed; /* some pinned file may need fetching again */
+    bool pins_need_check; /* some pinned file may need fetching again */
     double pins_checked_at;
 
     /* state.c */
@@ -149,8 +149,8 @@ void cache_free(struct cache *cache);
 
 /* Seconds for which a request waits on a silent source: with a cached answer in hand, and without.
  */
-#define PATIENCE_SHORT 2.0
-#define PATIENCE_LONG 30.0
+#define TIMEOUT_SHORT 2.0
+#define TIMEOUT_LONG 30.0
 
 /* How many files one slice of a long task handles before the loop looks at its sockets. */
 enum { SLICE = 256 };

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "daemon/base/pool.h"
-#include "daemon/cache/state.h"
+#include "daemon/cache/jobs/state.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 

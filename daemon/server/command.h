@@ -1,8 +1,8 @@
 /* A control request on its way through a verb (docs/protocol.md). */
 #pragma once
 
-#include "daemon/cache/failures.h"
-#include "daemon/cache/job.h"
+#include "daemon/cache/jobs/failures.h"
+#include "daemon/cache/jobs/job.h"
 #include "daemon/common/json.h"
 #include "daemon/server/peer.h"
 

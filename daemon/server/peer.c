@@ -12,7 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/cache/pin.h"
+#include "daemon/cache/jobs/pin.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/server.h"
@@ -62,7 +62,7 @@ void peer_close(struct peer *peer)
     client_leave(peer->client);
     peer->server->active_at = clock_now();
     if (peer->state == PEER_HANDLING)
-        peer->state = PEER_ORPHANED;
+        peer->state = PEER_CLOSED;
     else
         peer_free(peer);
 }
@@ -72,7 +72,7 @@ static struct wire_header reply_header(uint16_t type, int status, size_t size)
     return (struct wire_header){WIRE_MAGIC, WIRE_PROTOCOL, type, status, 0, size};
 }
 
-void peer_send_farewell(int fd, uint16_t type, const struct error *error)
+void peer_send_last_error(int fd, uint16_t type, const struct error *error)
 {
     struct wire_header header = reply_header(type, error->code, strlen(error->text));
     struct iovec parts[] = {{&header, sizeof header}, {(char *)error->text, header.size}};
@@ -83,7 +83,7 @@ void peer_send_farewell(int fd, uint16_t type, const struct error *error)
 static void drop(struct peer *peer, const struct error *error)
 {
     server_log_refusal(peer->server, peer->client->pid, error);
-    peer_send_farewell(peer->fd, peer->header.type, error);
+    peer_send_last_error(peer->fd, peer->header.type, error);
     peer_close(peer);
 }
 
@@ -107,7 +107,7 @@ static void write_reply(struct peer *peer)
 /* Returns false if there is nobody left to reply to. */
 static bool end_request(struct peer *peer)
 {
-    if (peer->state == PEER_ORPHANED) {
+    if (peer->state == PEER_CLOSED) {
         peer_free(peer);
         return false;
     }

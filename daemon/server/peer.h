@@ -6,14 +6,14 @@
 
 #include <event2/buffer.h>
 
-#include "daemon/cache/client.h"
+#include "daemon/cache/catalog/client.h"
 #include "proto/wire.h"
 
 enum peer_state {
     PEER_READING,
     PEER_HANDLING,
     PEER_WRITING,
-    PEER_ORPHANED, /* closed, but its handler has yet to reply */
+    PEER_CLOSED, /* closed, but its handler has yet to reply */
 };
 
 struct peer {
@@ -55,7 +55,7 @@ void peer_append_borrowed(struct peer *peer, const void *bytes, size_t size,
                           evbuffer_ref_cleanup_cb release, void *context);
 
 /* Tells a peer why it is being dropped, if its socket will take that at once. */
-void peer_send_farewell(int fd, uint16_t type, const struct error *error);
+void peer_send_last_error(int fd, uint16_t type, const struct error *error);
 
 /* Whether a path from a client is absolute, in normal form and short enough. */
 bool peer_path_is_valid(const char *path);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/name.h"
+#include "daemon/cache/catalog/name.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 #include "daemon/server/requests.h"
@@ -25,7 +25,7 @@ static void append_file(struct peer *peer, const char *name, const struct file_v
                                .pinned = is_known && file->pins,
                                .dataset = file ? file->dataset->id : 0};
 
-    if (is_known && file->shelf)
+    if (is_known && file->segment)
         entry.where = WIRE_IN_RAM;
     else if (disk_has(peer->cache->disk, version))
         entry.where = WIRE_ON_DISK;
@@ -82,7 +82,7 @@ static void vet(const struct principal *as, struct source_list *list)
 
         if (entry->is_link || entry->status < 0)
             continue;
-        principal_vet(as, list->path, entry);
+        principal_check_mounts(as, list->path, entry);
         if (entry->status < 0 && entry->kind == SOURCE_FILE)
             error_set(&list->error, entry->status, "%s", entry->reason);
         if (entry->status == 0 || entry->kind == SOURCE_FILE)
@@ -131,7 +131,7 @@ void request_list(struct peer *peer)
     listing->list = (struct source_list){
         .as = &as->identity,
         .path = path,
-        .timeout = folder_is_complete(folder_find(as, path)) ? PATIENCE_SHORT : PATIENCE_LONG,
+        .timeout = folder_is_complete(folder_find(as, path)) ? TIMEOUT_SHORT : TIMEOUT_LONG,
         .done = on_listed,
     };
     sources_list(peer->cache->sources, &listing->list);

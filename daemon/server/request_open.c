@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/fill.h"
-#include "daemon/cache/lookup.h"
-#include "daemon/cache/probe.h"
-#include "daemon/cache/share.h"
-#include "daemon/cache/state.h"
+#include "daemon/cache/fill/fill.h"
+#include "daemon/cache/fill/share.h"
+#include "daemon/cache/freshness/lookup.h"
+#include "daemon/cache/io/probe.h"
+#include "daemon/cache/jobs/state.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "proto/table.h"
@@ -23,7 +23,7 @@ enum {
     MAX_PARSED_BYTES = 256 << 20,
 };
 
-struct item {
+struct open_item {
     struct open *open;
     struct lookup_result *found;
     struct fill_waiter waiter;
@@ -44,7 +44,7 @@ struct open {
     const char **paths;
     size_t unfinished;
     uint64_t parsed_bytes;
-    struct item items[];
+    struct open_item items[];
 };
 
 static void release_segment(const void *bytes, size_t size, void *segment)
@@ -57,7 +57,7 @@ static void release_table(const void *bytes, size_t size, void *table)
     free(table);
 }
 
-static void append_item(struct peer *peer, const struct item *item)
+static void append_item(struct peer *peer, const struct open_item *item)
 {
     const struct lookup_result *found = item->found;
     struct wire_opened opened = {.status = found->status, .location = item->location};
@@ -73,7 +73,7 @@ static void append_item(struct peer *peer, const struct item *item)
     /* A file that is only described counts when its rows are read. */
     if (item->tried_fill && item->location)
         client_count_miss(peer->client);
-    opened.version = found->ticket.file->at.version;
+    opened.version = found->access.file->at.version;
     opened.size = item->table ? item->table->size : 0;
     peer_append(peer, &opened, sizeof opened);
     if (item->segment)
@@ -97,17 +97,17 @@ static void finish_one(struct open *open)
     peer_reply(peer);
 }
 
-static void answer(struct item *item, int status)
+static void answer(struct open_item *item, int status)
 {
     item->found->status = status;
     finish_one(item->open);
 }
 
-static void step(struct item *item);
+static void step(struct open_item *item);
 
 static void on_woken(struct task *task)
 {
-    struct item *item = container_of(task, struct item, waiter.waiter.task);
+    struct open_item *item = container_of(task, struct open_item, waiter.waiter.task);
     int status = item->waiter.waiter.status;
 
     /* Without room it is read through. */
@@ -119,7 +119,7 @@ static void on_woken(struct task *task)
 
 static void on_probed(struct probe *probe)
 {
-    struct item *item = container_of(probe, struct item, probe);
+    struct open_item *item = container_of(probe, struct open_item, probe);
 
     item->table = probe->table;
     if (probe->status == -EFBIG)
@@ -128,44 +128,44 @@ static void on_probed(struct probe *probe)
         answer(item, probe->status);
 }
 
-static void begin_probe(struct item *item, const struct ticket *ticket)
+static void begin_probe(struct open_item *item, const struct file_access *access)
 {
-    uint64_t size = file_size(ticket->file);
-    bool is_whole = item->tried_fill && (ticket->file->is_rowless || size <= SMALL_FILE);
+    uint64_t size = file_size(access->file);
+    bool is_whole = item->tried_fill && (access->file->needs_whole_parse || size <= SMALL_FILE);
 
     if (is_whole && item->open->parsed_bytes > MAX_PARSED_BYTES) {
         answer(item, -ESTALE);
         return;
     }
     item->open->parsed_bytes += is_whole ? size : 0;
-    item->probe = (struct probe){.ticket = ticket, .may_fetch_all = is_whole, .done = on_probed};
+    item->probe = (struct probe){.access = access, .may_fetch_all = is_whole, .done = on_probed};
     probe_start(&item->probe);
 }
 
-static void step_resident(struct item *item, const struct file *file)
+static void step_resident(struct open_item *item, const struct file *file)
 {
-    struct principal *as = item->found->ticket.as;
+    struct principal *as = item->found->access.as;
     bool wants_map = !(item->open->flags & WIRE_OPEN_COPY);
 
-    if (wants_map && share_allows(file->shelf, as)) {
-        item->location = location_make(file->shelf->segment->id, file->offset);
+    if (wants_map && share_allows(file->segment, as)) {
+        item->location = location_make(file->segment->storage->id, file->offset);
         answer(item, 0);
     } else if (wants_map && item->share_steps++ < MAX_SHARE_STEPS &&
-               share_request(file->shelf, as, &item->waiter.waiter)) {
+               share_request(file->segment, as, &item->waiter.waiter)) {
         return;
     } else if (item->open->flags & WIRE_OPEN_PEEK) {
         answer(item, -ENODATA);
     } else {
-        item->segment = segment_ref(file->shelf->segment);
+        item->segment = segment_ref(file->segment->storage);
         item->table = segment_at(item->segment, file_record(file)->table_offset);
         answer(item, 0);
     }
 }
 
-static void step(struct item *item)
+static void step(struct open_item *item)
 {
-    const struct ticket *ticket = &item->found->ticket;
-    const struct file *file = ticket->file;
+    const struct file_access *access = &item->found->access;
+    const struct file *file = access->file;
     uint32_t flags = item->open->flags;
 
     if (file_is_dropped(file)) {
@@ -173,20 +173,20 @@ static void step(struct item *item)
         return;
     }
     client_touch(item->open->peer->client, file->dataset->mark);
-    if (file->shelf) {
+    if (file->segment) {
         step_resident(item, file);
     } else if (flags & WIRE_OPEN_PEEK) {
         answer(item, -ENODATA);
     } else if (!item->tried_fill && (flags & WIRE_OPEN_WHOLE || file_size(file) <= SMALL_FILE ||
-                                     file->is_rowless || fill_is_imminent(file))) {
+                                     file->needs_whole_parse || fill_ends_soon(file))) {
         item->tried_fill = true;
-        fill_request(ticket, &item->waiter);
+        fill_request(access, &item->waiter);
     } else if (file->table) {
         item->table = item->probe.table =
             memcpy(alloc_zeroed(1, file->table->size), file->table, file->table->size);
         answer(item, 0);
     } else {
-        begin_probe(item, ticket);
+        begin_probe(item, access);
     }
 }
 
@@ -196,7 +196,7 @@ static void on_found(struct lookup *lookup)
 
     open->unfinished = lookup->count + 1;
     for (size_t i = 0; i < lookup->count; i++) {
-        struct item *item = &open->items[i];
+        struct open_item *item = &open->items[i];
 
         item->open = open;
         item->found = &lookup->results[i];

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/fetch.h"
-#include "daemon/cache/fill.h"
-#include "daemon/cache/lookup.h"
-#include "daemon/cache/transit.h"
+#include "daemon/cache/fill/fill.h"
+#include "daemon/cache/freshness/lookup.h"
+#include "daemon/cache/io/buffer_budget.h"
+#include "daemon/cache/io/fetch.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "proto/buffer.h"
@@ -28,7 +28,7 @@ struct read {
     struct cache *cache;
     struct lookup lookup;
     const char **paths;
-    struct transit transit;
+    struct buffer_claim claim;
     uint64_t bytes;
     char *buffer;
     size_t holds; /* ranges in flight; then, pieces of the reply that are unsent */
@@ -40,7 +40,7 @@ static void fill_files(const struct read *read)
 {
     for (size_t i = 0; i < read->lookup.count; i++)
         if (read->lookup.results[i].status == 0)
-            fill_behind(&read->lookup.results[i].ticket);
+            fill_in_background(&read->lookup.results[i].access);
 }
 
 static void release(const void *bytes, size_t size, void *argument)
@@ -51,7 +51,7 @@ static void release(const void *bytes, size_t size, void *argument)
         return;
     fill_files(read);
     lookup_clear(&read->lookup);
-    transit_release(read->cache, &read->transit);
+    buffer_budget_release(read->cache, &read->claim);
     free(read->buffer);
     free(read->paths);
     free(read);
@@ -101,8 +101,8 @@ static int check_range(const struct wire_range *asked, const struct lookup_resul
     /* An open gives the cause in words. */
     if (found->status < 0)
         return found->status == -EHOSTDOWN ? -EHOSTDOWN : -ESTALE;
-    if (file_is_dropped(found->ticket.file) ||
-        !file_version_equal(&found->ticket.file->at.version, &asked->version))
+    if (file_is_dropped(found->access.file) ||
+        !file_version_equal(&found->access.file->at.version, &asked->version))
         return -ESTALE;
     if (asked->offset > asked->version.size || asked->length > asked->version.size - asked->offset)
         return -ERANGE;
@@ -118,29 +118,29 @@ static void start_range(struct range *range, char *buffer)
     if (range->status < 0)
         return;
 
-    const struct file *file = found->ticket.file;
+    const struct file *file = found->access.file;
     read->holds++;
     client_touch(read->peer->client, file->dataset->mark);
     range->fetch = (struct fetch){
-        .ticket = &found->ticket,
+        .access = &found->access,
         .offset = range->asked->offset,
         .length = range->asked->length,
         .buffer = buffer,
         .priority = PRIORITY_URGENT,
         .done = on_fetched,
     };
-    if (fill_is_imminent(file)) {
+    if (fill_ends_soon(file)) {
         range->waiter =
             (struct fill_waiter){.waiter.task.done = on_filled, .priority = PRIORITY_URGENT};
-        fill_request(&found->ticket, &range->waiter);
+        fill_request(&found->access, &range->waiter);
     } else {
         fetch_start(&range->fetch);
     }
 }
 
-static void on_transit(struct task *task)
+static void on_buffer_granted(struct task *task)
 {
-    struct read *read = container_of(task, struct read, transit.task);
+    struct read *read = container_of(task, struct read, claim.task);
     uint64_t offset = 0;
 
     read->buffer = buffer_allocate(read->bytes);
@@ -162,8 +162,8 @@ static void on_found(struct lookup *lookup)
 
     for (size_t i = 0; i < lookup->count; i++)
         client_count_miss(read->peer->client);
-    read->transit.task.done = on_transit;
-    transit_claim(read->cache, &read->transit, read->bytes);
+    read->claim.task.done = on_buffer_granted;
+    buffer_budget_claim(read->cache, &read->claim, read->bytes);
 }
 
 /* Neighbours with one path share a lookup. */

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "daemon/cache/share.h"
+#include "daemon/cache/fill/share.h"
 
 static void request_hello(struct peer *peer)
 {
@@ -38,15 +38,16 @@ static void request_segments(struct peer *peer)
     }
     memcpy(ids, peer->body, size);
     for (size_t i = 0; i < size / sizeof *ids; i++) {
-        const struct shelf *shelf = shelf_find(peer->cache, ids[i]);
+        const struct cache_segment *segment = cache_segment_find(peer->cache, ids[i]);
 
-        if (!shelf || !share_allows(shelf, peer->client->principal))
+        if (!segment || !share_allows(segment, peer->client->principal))
             continue;
 
-        const struct segment *segment = shelf->segment;
-        struct wire_segment reply = {ids[i], shelf->dataset->mark, segment->shm.size, segment->end};
+        const struct segment *storage = segment->storage;
+        struct wire_segment reply = {ids[i], segment->dataset->mark, storage->shm.size,
+                                     storage->end};
         peer_append(peer, &reply, sizeof reply);
-        fds[count++] = segment->shm.fd;
+        fds[count++] = storage->shm.fd;
     }
     peer_reply_fds(peer, fds, count);
 }

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/cache/job.h"
-#include "daemon/cache/transit.h"
+#include "daemon/cache/io/buffer_budget.h"
+#include "daemon/cache/jobs/job.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/peer.h"
 #include "proto/units.h"
@@ -102,7 +102,7 @@ void server_adopt(struct server *server, int fd)
     if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0 ||
         read_mounts(pid, &mounts, &error) < 0) {
         server_log_refusal(server, pid, &error);
-        peer_send_farewell(fd, 0, &error);
+        peer_send_last_error(fd, 0, &error);
         close(fd);
     } else {
         setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
@@ -145,7 +145,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
         evconnlistener_enable(server->listener);
     /* A stopped client that wakes finds its connection gone, and asks again. */
     list_for_each (peer, &server->peers, struct peer, link)
-        if (peer->state == PEER_WRITING && transit_is_congested(server->cache) &&
+        if (peer->state == PEER_WRITING && buffer_budget_has_waiters(server->cache) &&
             now - peer->wrote_at > UNREAD_SECONDS)
             peer_close(peer);
 

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "daemon/cache/client.h"
-#include "daemon/cache/sweep.h"
+#include "daemon/cache/catalog/client.h"
+#include "daemon/cache/freshness/sweep.h"
 #include "daemon/disk/disk.h"
 
 static json_t *describe_memory(const struct cache *cache)
@@ -12,7 +12,7 @@ static json_t *describe_memory(const struct cache *cache)
 
     json_put_count(memory, "capacity", cache->settings->capacity);
     json_put_count(memory, "used", cache->arena.used);
-    json_put_count(memory, "pinned", (uint64_t)cache->tally.pinned_bytes);
+    json_put_count(memory, "pinned", (uint64_t)cache->totals.pinned_bytes);
     json_put_count(memory, "held", cache->arena.held);
     json_put_count(memory, "reserve", cache->settings->reserve);
     json_put_count(memory, "available", cache->available);
@@ -60,7 +60,7 @@ json_t *status_describe(struct cache *cache)
                                 clock_now() - cache->started_at, "memory", describe_memory(cache));
 
     clients_scan(cache, 0);
-    json_put_count(status, "files", (uint64_t)cache->tally.resident_files);
+    json_put_count(status, "files", (uint64_t)cache->totals.resident_files);
     json_put_count(status, "clients", clients_count_sessions(cache));
     json_put_count(status, "hits", cache->counters.hits);
     json_put_count(status, "misses", cache->counters.misses);

@@ -56,7 +56,7 @@ void verb_stop(struct command *command)
 {
     struct error error;
 
-    if (!principal_rules(command->as, geteuid())) {
+    if (!principal_may_manage(command->as, geteuid())) {
         error_set(&error, -EPERM, "only root or the daemon's owner (uid %u) may stop it",
                   geteuid());
         command_fail(command, &error);

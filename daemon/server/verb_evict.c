@@ -3,8 +3,8 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-#include "daemon/cache/pin.h"
-#include "daemon/cache/repack.h"
+#include "daemon/cache/fill/repack.h"
+#include "daemon/cache/jobs/pin.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 #include "daemon/server/command.h"
@@ -28,11 +28,11 @@ struct eviction {
 static void evict_file(struct eviction *eviction, struct file *file, struct target *target)
 {
     const struct command *command = eviction->command;
-    uid_t owner = file->shelf ? file->shelf->owner->identity.uid : file->dataset->owner;
+    uid_t owner = file->segment ? file->segment->owner->identity.uid : file->dataset->owner;
     uint64_t disk_used = disk_report(command->cache->disk).used;
 
-    if (!principal_rules(command->as, owner)) {
-        target->foreign += file->shelf != NULL;
+    if (!principal_may_manage(command->as, owner)) {
+        target->foreign += file->segment != NULL;
         return;
     }
     if (file->pins) {
@@ -40,11 +40,11 @@ static void evict_file(struct eviction *eviction, struct file *file, struct targ
         return;
     }
     target->matched++;
-    if (file->shelf) {
+    if (file->segment) {
         eviction->evicted_files++;
         eviction->evicted_bytes += file_size(file);
         command->cache->counters.evictions++;
-        repack_request(file->shelf);
+        repack_request(file->segment);
     }
     if (command_flag(command, "disk")) {
         disk_remove(command->cache->disk, &file->at.version);
@@ -60,7 +60,7 @@ static bool is_chosen_copy(void *context, const char *path, uid_t owner)
     const struct command *command = context;
     struct target *target = selection_match_path(&command->selection, path);
 
-    if (!target || !principal_rules(command->as, owner))
+    if (!target || !principal_may_manage(command->as, owner))
         return false;
     target->matched++;
     return true;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/warm.h"
+#include "daemon/cache/jobs/warm.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
@@ -30,7 +30,7 @@ static struct job *job_of(const struct command *command)
     json_int_t id = json_integer_value(json_object_get(command->request, "job"));
     struct job *job = job_find(command->cache, (uint64_t)id);
 
-    return job && principal_rules(command->as, job->owner) ? job : NULL;
+    return job && principal_may_manage(command->as, job->owner) ? job : NULL;
 }
 
 static void describe(struct command *command)
@@ -90,7 +90,7 @@ void verb_cancel(struct command *command)
     list_for_each (job, &command->cache->jobs, struct job, link) {
         struct target *target = job_is_running(job) ? match_job(&command->selection, job) : NULL;
 
-        if (target && principal_rules(command->as, job->owner)) {
+        if (target && principal_may_manage(command->as, job->owner)) {
             target->matched++;
             cancelled += !job->is_cancelled;
             job_cancel(job);

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/pin.h"
-#include "daemon/cache/suspect.h"
-#include "daemon/cache/sweep.h"
+#include "daemon/cache/freshness/recheck.h"
+#include "daemon/cache/freshness/sweep.h"
+#include "daemon/cache/jobs/pin.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
@@ -26,12 +26,12 @@ struct refresh {
     bool met_outage;
     uint64_t checked;
     uint64_t changes_before;
-    struct waiter suspects;
+    struct waiter rechecks;
 };
 
 static void reply(struct task *task)
 {
-    struct refresh *refresh = container_of(task, struct refresh, suspects.task);
+    struct refresh *refresh = container_of(task, struct refresh, rechecks.task);
     struct command *command = refresh->command;
     json_t *result = json_build("{}");
 
@@ -58,11 +58,11 @@ static void check_more(struct refresh *refresh)
     }
     if (refresh->in_flight)
         return;
-    refresh->suspects.task.done = reply;
+    refresh->rechecks.task.done = reply;
     if (refresh->met_outage)
-        reply(&refresh->suspects.task);
+        reply(&refresh->rechecks.task);
     else
-        suspects_settle(refresh->command->cache, &refresh->suspects);
+        rechecks_run_all(refresh->command->cache, &refresh->rechecks);
 }
 
 static void on_checked(struct sweep_check *check)
@@ -83,7 +83,7 @@ static bool is_concerned(const struct command *command, const struct folder *fol
             break;
         target = selection_match_file(&command->selection, name->file);
     }
-    if (target && principal_rules(command->as, folder->principal->identity.uid))
+    if (target && principal_may_manage(command->as, folder->principal->identity.uid))
         target->matched++;
     return target;
 }
@@ -96,7 +96,7 @@ static void add_folders(struct refresh *refresh, const struct principal *princip
         refresh->folders = alloc_grow(refresh->folders, refresh->count, sizeof *refresh->folders);
         refresh->folders[refresh->count++] =
             (struct folder_check){{.done = on_checked}, refresh, folder_ref(folder)};
-        if (principal_rules(refresh->command->as, principal->identity.uid))
+        if (principal_may_manage(refresh->command->as, principal->identity.uid))
             refresh->checked += folder->name_count;
     }
 }

@@ -15,7 +15,7 @@ struct survey {
 
 static json_t *describe_dataset(const struct dataset *dataset)
 {
-    const struct tally *tally = &dataset->tally;
+    const struct file_totals *totals = &dataset->totals;
     json_t *roots = json_build("[]");
 
     for (size_t i = 0; i < dataset->root_count; i++)
@@ -23,14 +23,14 @@ static json_t *describe_dataset(const struct dataset *dataset)
 
     json_t *description = json_build(
         "{so so sI sb sb sb sf}", "name", json_text(dataset->name), "roots", roots, "uid",
-        (json_int_t)dataset->owner, "pinned", tally->pinned_files > 0, "warmed", dataset->warmed,
+        (json_int_t)dataset->owner, "pinned", totals->pinned_files > 0, "warmed", dataset->warmed,
         "partial", dataset->is_partial, "idle_seconds", dataset_idle_seconds(dataset));
     json_put_count(description, "id", dataset->id);
-    json_put_count(description, "files", (uint64_t)tally->files);
-    json_put_count(description, "bytes", (uint64_t)tally->bytes);
-    json_put_count(description, "resident_files", (uint64_t)tally->resident_files);
-    json_put_count(description, "resident_bytes", (uint64_t)tally->resident_bytes);
-    json_put_count(description, "pinned_bytes", (uint64_t)tally->pinned_bytes);
+    json_put_count(description, "files", (uint64_t)totals->files);
+    json_put_count(description, "bytes", (uint64_t)totals->bytes);
+    json_put_count(description, "resident_files", (uint64_t)totals->resident_files);
+    json_put_count(description, "resident_bytes", (uint64_t)totals->resident_bytes);
+    json_put_count(description, "pinned_bytes", (uint64_t)totals->pinned_bytes);
     return description;
 }
 
@@ -44,7 +44,8 @@ static void on_resolved(struct source_resolve *resolve)
         bool is_visible = true;
 
         for (size_t left = json_array_size(json_object_get(dataset, "roots")); left; left--) {
-            principal_vet(survey->command->as, resolve->paths[entry - resolve->entries], entry);
+            principal_check_mounts(survey->command->as, resolve->paths[entry - resolve->entries],
+                                   entry);
             is_visible &= entry++->status == 0;
         }
         if (is_visible)
@@ -80,12 +81,13 @@ void verb_status(struct command *command)
     json_put(survey->status, "datasets", datasets);
     json_put(survey->status, "jobs", jobs);
     list_for_each (job, &command->cache->jobs, struct job, link)
-        if (job_is_running(job) && !job->is_cancelled && principal_rules(command->as, job->owner))
+        if (job_is_running(job) && !job->is_cancelled &&
+            principal_may_manage(command->as, job->owner))
             json_push(jobs, job_describe(job));
     list_for_each (dataset, &command->cache->datasets, struct dataset, link) {
-        if (!dataset->tally.files)
+        if (!dataset->totals.files)
             continue;
-        if (principal_rules(command->as, dataset->owner))
+        if (principal_may_manage(command->as, dataset->owner))
             json_push(datasets, describe_dataset(dataset));
         else
             add_foreign(survey, describe_dataset(dataset));
@@ -93,7 +95,7 @@ void verb_status(struct command *command)
 
     survey->resolve.as = &command->as->identity;
     survey->resolve.paths = survey->roots;
-    survey->resolve.timeout = PATIENCE_SHORT;
+    survey->resolve.timeout = TIMEOUT_SHORT;
     survey->resolve.done = on_resolved;
     if (survey->resolve.count)
         sources_resolve(command->cache->sources, &survey->resolve);

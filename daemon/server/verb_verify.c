@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/cache/compare.h"
-#include "daemon/cache/name.h"
+#include "daemon/cache/catalog/name.h"
+#include "daemon/cache/io/compare.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
@@ -21,7 +21,7 @@ struct verify {
     struct task slice;
 };
 
-struct item {
+struct verify_item {
     struct verify *verify;
     struct source_resolve resolve;
     const char *path;
@@ -35,14 +35,14 @@ static const struct name *name_for(const struct principal *as, const struct file
 
     list_for_each (name, &file->names, struct name, in_file)
         if (name->folder->principal == as ||
-            (!found && principal_rules(as, name->folder->principal->identity.uid)))
+            (!found && principal_may_manage(as, name->folder->principal->identity.uid)))
             found = name;
     return found;
 }
 
 static void go_on(struct verify *verify);
 
-static void end_item(struct item *item, int status, const char *reason)
+static void end_item(struct verify_item *item, int status, const char *reason)
 {
     struct verify *verify = item->verify;
     struct job *job = verify->job;
@@ -51,10 +51,10 @@ static void end_item(struct item *item, int status, const char *reason)
         failures_add(&job->failures, item->path, status, reason);
     } else {
         job->progress.done_files++;
-        job->progress.done_bytes += file_size(item->compare.ticket.file);
+        job->progress.done_bytes += file_size(item->compare.access.file);
         job->progress.fetched_bytes = job->progress.done_bytes;
     }
-    ticket_clear(&item->compare.ticket);
+    file_access_clear(&item->compare.access);
     free(item);
     verify->in_flight--;
     go_on(verify);
@@ -62,16 +62,16 @@ static void end_item(struct item *item, int status, const char *reason)
 
 static void on_compared(struct compare *compare)
 {
-    end_item(container_of(compare, struct item, compare), compare->status,
+    end_item(container_of(compare, struct verify_item, compare), compare->status,
              compare->status == -ESTALE ? "it differs from the source, and has been dropped"
                                         : NULL);
 }
 
 static void on_resolved(struct source_resolve *resolve)
 {
-    struct item *item = container_of(resolve, struct item, resolve);
+    struct verify_item *item = container_of(resolve, struct verify_item, resolve);
     struct source_entry *entry = resolve->entries;
-    struct file *file = item->compare.ticket.file;
+    struct file *file = item->compare.access.file;
 
     if (entry->status == 0 && file_version_equal(&entry->file.version, &file->at.version)) {
         file->at = entry->file;
@@ -87,17 +87,17 @@ static void on_resolved(struct source_resolve *resolve)
 
 static void begin_item(struct verify *verify, const struct name *name)
 {
-    struct item *item = alloc_one(struct item);
+    struct verify_item *item = alloc_one(struct verify_item);
 
     item->verify = verify;
-    item->compare.ticket = name_ticket(name);
+    item->compare.access = name_access(name);
     item->compare.done = on_compared;
-    item->path = item->compare.ticket.path;
+    item->path = item->compare.access.path;
     item->resolve = (struct source_resolve){
-        .as = &item->compare.ticket.as->identity,
+        .as = &item->compare.access.as->identity,
         .paths = &item->path,
         .count = 1,
-        .timeout = PATIENCE_LONG,
+        .timeout = TIMEOUT_LONG,
         .done = on_resolved,
     };
     verify->in_flight++;

@@ -15,9 +15,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/cache/job.h"
-#include "daemon/cache/name.h"
-#include "daemon/cache/pin.h"
+#include "daemon/cache/catalog/name.h"
+#include "daemon/cache/jobs/job.h"
+#include "daemon/cache/jobs/pin.h"
 #include "daemon/server/peer.h"
 #include "daemon/server/server.h"
 #include "tests/fuzz/target.h"
@@ -130,7 +130,8 @@ static void empty_the_cache(void)
         }
         event_base_loop(loop, EVLOOP_NONBLOCK);
     }
-    assert(!cache->arena.held && !cache->tally.files && !cache->in_transit && !cache->promised);
+    assert(!cache->arena.held && !cache->totals.files && !cache->buffer_bytes &&
+           !cache->table_headroom);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

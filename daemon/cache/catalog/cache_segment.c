@@ -1,0 +1,208 @@
+#include "daemon/cache/catalog/cache_segment.h"
+
+#include <stdlib.h>
+
+#include "daemon/base/log.h"
+#include "daemon/cache/fill/repack.h"
+#include "daemon/cache/fill/share.h"
+#include "daemon/common/alloc.h"
+
+enum {
+    MIN_LIMIT = 2 << 20,
+    MIN_SEGMENTS = 16,     /* in a full cache, so that evicting one is a small step */
+    MAX_RECORDS = 4096,    /* sharing a segment checks each, and retiring it unpublishes each */
+    TABLE_SPACE = 1 << 27, /* address space beyond twice the limit, for files that expand */
+};
+
+struct cache_segment *cache_segment_find(const struct cache *cache, uint32_t segment_id)
+{
+    struct map_link *link = map_first(&cache->segments, segment_id);
+
+    return link ? container_of(link, struct cache_segment, by_id) : NULL;
+}
+
+struct cache_segment *cache_segment_new(struct segment *storage, struct dataset *dataset,
+                                        struct principal *owner)
+{
+    struct cache_segment *segment = alloc_one(struct cache_segment);
+
+    segment->storage = storage;
+    segment->owner = principal_ref(owner);
+    segment->references = 1;
+    list_init(&segment->in_dataset);
+    list_init(&segment->files);
+    list_init(&segment->grants);
+    list_init(&segment->in_queue);
+    map_insert(&dataset->cache->segments, &segment->by_id, storage->id);
+    cache_segment_move(segment, dataset);
+    return segment;
+}
+
+static void leave_dataset(struct cache_segment *segment)
+{
+    if (!segment->dataset)
+        return;
+    list_remove(&segment->in_dataset);
+    segment->dataset->segment_count--;
+    dataset_unref(segment->dataset);
+}
+
+void cache_segment_move(struct cache_segment *segment, struct dataset *dataset)
+{
+    if (segment->dataset == dataset)
+        return;
+    /* Clients that have it mapped go on reporting the old mark. */
+    if (segment->dataset && !dataset->segment_count)
+        dataset->mark = segment->dataset->mark;
+    leave_dataset(segment);
+    segment->dataset = dataset_ref(dataset);
+    dataset->segment_count++;
+    list_append(&dataset->segments, &segment->in_dataset);
+    dataset->cache->state_changed = true;
+}
+
+static void retire_if_unused(struct cache_segment *segment)
+{
+    struct cache *cache = segment->owner->cache;
+
+    if (segment->references || !list_is_empty(&segment->files))
+        return;
+    share_revoke_all(segment);
+    map_remove(&cache->segments, &segment->by_id);
+    list_remove(&segment->in_queue);
+    leave_dataset(segment);
+    segment_retire(segment->storage);
+    principal_unref(segment->owner);
+    free(segment->dead);
+    free(segment);
+    cache->state_changed = true;
+}
+
+struct cache_segment *cache_segment_ref(struct cache_segment *segment)
+{
+    segment->references++;
+    return segment;
+}
+
+void cache_segment_unref(struct cache_segment *segment)
+{
+    segment->references--;
+    retire_if_unused(segment);
+}
+
+void cache_segment_close(struct cache_segment *segment)
+{
+    if (segment->is_open && !segment->fills)
+        segment_finish_writing(segment->storage);
+    segment->is_open = false;
+}
+
+static struct cache_segment *find_open(const struct dataset *dataset, const struct principal *owner)
+{
+    /* From the newest, which it nearly always is. */
+    for (struct list *at = dataset->segments.previous; at != &dataset->segments;
+         at = at->previous) {
+        struct cache_segment *segment = container_of(at, struct cache_segment, in_dataset);
+
+        if (segment->is_open && segment->owner == owner)
+            return segment;
+    }
+    return NULL;
+}
+
+/* The open segment, if it has space for the file. If not, it is closed. */
+static struct cache_segment *find_space(const struct file_access *access)
+{
+    struct cache_segment *segment = find_open(access->file->dataset, access->as);
+
+    if (!segment || (segment->storage->end + access->file->footprint <= segment->limit &&
+                     segment->record_count < MAX_RECORDS))
+        return segment;
+    cache_segment_close(segment);
+    return NULL;
+}
+
+/* A dataset's segments double in size. */
+static uint64_t next_limit(const struct dataset *dataset)
+{
+    uint64_t limit = (uint64_t)MIN_LIMIT << MIN(dataset->segment_count, 16);
+
+    return MIN(MIN(limit, CACHE_SEGMENT_MAX_LIMIT),
+               dataset->cache->settings->capacity / MIN_SEGMENTS);
+}
+
+bool cache_segment_prepare(const struct file_access *access)
+{
+    const struct file *file = access->file;
+    uint64_t size = 2 * MAX(next_limit(file->dataset), file->footprint) + TABLE_SPACE;
+
+    return find_space(access) || segment_prepare(&file->cache->arena, size);
+}
+
+/* Returns a new reference, or NULL. */
+static struct cache_segment *open_new(struct dataset *dataset, struct principal *owner)
+{
+    uint64_t limit = next_limit(dataset);
+    struct segment *storage;
+    struct error error;
+
+    if (segment_create(&dataset->cache->arena, &storage, &error) < 0) {
+        log_warning("%s", error.text);
+        return NULL;
+    }
+
+    struct cache_segment *segment = cache_segment_new(storage, dataset, owner);
+    segment->is_open = true;
+    segment->limit = limit;
+    return segment;
+}
+
+struct cache_segment *cache_segment_begin_fill(const struct file_access *access, int64_t fetched_ns,
+                                               uint64_t *offset)
+{
+    const struct file *file = access->file;
+    struct cache_segment *segment = find_space(access);
+
+    segment = segment ? cache_segment_ref(segment) : open_new(file->dataset, access->as);
+    if (!segment)
+        return NULL;
+    *offset = segment_reserve_record(segment->storage, access->path, &file->at.version, fetched_ns);
+    if (!*offset) {
+        cache_segment_unref(segment);
+        return NULL;
+    }
+    segment->record_count++;
+    segment->fills++;
+    return segment;
+}
+
+void cache_segment_end_fill(struct cache_segment *segment)
+{
+    segment->filled_at = clock_now();
+    if (--segment->fills == 0 && !segment->is_open)
+        segment_finish_writing(segment->storage);
+    cache_segment_unref(segment);
+}
+
+void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uint64_t bytes)
+{
+    segment->dead = alloc_grow(segment->dead, segment->dead_count, sizeof *segment->dead);
+    segment->dead[segment->dead_count++] = offset;
+    segment->dead_bytes += bytes;
+    segment->owner->cache->state_changed = true;
+    /* Nobody can be checked against a dead record, and it may have died of a chmod. */
+    share_revoke_all(segment);
+    if (2 * segment->dead_bytes > segment_charge(segment->storage))
+        repack_request(segment);
+    retire_if_unused(segment);
+}
+
+void cache_segment_evict(struct cache_segment *segment)
+{
+    cache_segment_ref(segment);
+    for (struct file *file; (file = list_first(&segment->files, struct file, in_segment));) {
+        file->cache->counters.evictions++;
+        file_unload(file);
+    }
+    cache_segment_unref(segment);
+}

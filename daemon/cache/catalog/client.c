@@ -1,0 +1,125 @@
+#include "daemon/cache/catalog/client.h"
+
+#include <stdlib.h>
+
+#include "daemon/common/alloc.h"
+
+/* A report is a hint. This keeps a wild one from overflowing the sum. */
+static const uint64_t MAX_NEW_HITS = 1ULL << 36;
+
+static uint32_t tenths(double seconds)
+{
+    return (uint32_t)(uint64_t)(seconds * 10) | 1;
+}
+
+struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid,
+                          struct mount_table *mounts)
+{
+    struct client *client = alloc_one(struct client);
+
+    client->principal = principal_of_process(cache, identity, mounts);
+    client->pid = pid;
+    client->connected_at = clock_now();
+    list_append(&cache->clients, &client->link);
+    return client;
+}
+
+void client_touch(struct client *client, uint32_t mark)
+{
+    double now = clock_now();
+
+    client->touched_at[mark] = tenths(now);
+    client->principal->cache->mark_used_at[mark] = now;
+}
+
+static void scan(struct client *client)
+{
+    struct report_page *report = client->report.base;
+    uint64_t hits = report ? atomic_load_explicit(&report->hits, memory_order_relaxed) : 0;
+
+    if (hits == client->hits)
+        return;
+    if (hits - client->hits < MAX_NEW_HITS)
+        client->principal->cache->counters.hits += hits - client->hits;
+    client->hits = hits;
+    for (uint32_t mark = 0; mark < REPORT_MARKS; mark++) {
+        if (atomic_load_explicit(&report->touched[mark], memory_order_relaxed)) {
+            atomic_store_explicit(&report->touched[mark], 0, memory_order_relaxed);
+            client_touch(client, mark);
+        }
+    }
+}
+
+void client_leave(struct client *client)
+{
+    list_remove(&client->link);
+    if (!client_is_session(client))
+        return;
+    scan(client);
+    shm_clear(&client->report);
+    principal_end_session(client->principal);
+}
+
+void client_free(struct client *client)
+{
+    principal_unref(client->principal);
+    free(client);
+}
+
+int client_begin_session(struct client *client, struct error *error)
+{
+    if (client_is_session(client))
+        return 0;
+    if (shm_create("featurecache-report", sizeof(struct report_page), SHM_CLIENT_WRITES,
+                   &client->report, error) < 0 ||
+        principal_begin_session(client->principal, error) < 0) {
+        shm_clear(&client->report);
+        return error->code;
+    }
+    return 0;
+}
+
+uint64_t client_mapped_bytes(const struct client *client)
+{
+    const struct report_page *report = client->report.base;
+
+    return report ? report->mapped_bytes & INT64_MAX : 0;
+}
+
+void client_count_miss(struct client *client)
+{
+    client->misses++;
+    client->principal->cache->counters.misses++;
+}
+
+void clients_scan(struct cache *cache, double seconds)
+{
+    double now = clock_now();
+
+    if (now - cache->clients_scanned_at < seconds)
+        return;
+    cache->clients_scanned_at = now;
+    list_for_each (client, &cache->clients, struct client, link)
+        scan(client);
+}
+
+bool clients_are_reading(const struct cache *cache, uint32_t mark, double seconds)
+{
+    double now = clock_now();
+
+    if (now - cache->mark_used_at[mark] > seconds)
+        return false;
+    list_for_each (client, &cache->clients, struct client, link)
+        if (client->touched_at[mark] && tenths(now) - client->touched_at[mark] <= seconds * 10)
+            return true;
+    return false;
+}
+
+size_t clients_count_sessions(const struct cache *cache)
+{
+    size_t count = 0;
+
+    list_for_each (client, &cache->clients, struct client, link)
+        count += client_is_session(client);
+    return count;
+}

@@ -1,0 +1,44 @@
+/* A connection, as the cache sees it: who it is, and which datasets it has been reading. */
+#pragma once
+
+#include "daemon/cache/catalog/principal.h"
+
+struct client {
+    struct list link;
+    struct principal *principal;
+    pid_t pid;
+    double connected_at;
+    uint64_t hits;
+    uint64_t misses;
+    struct shm report;                 /* empty unless this is a process's session */
+    uint32_t touched_at[REPORT_MARKS]; /* tenths of a second on clock_now(), or 0 */
+};
+
+struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid,
+                          struct mount_table *mounts);
+
+/* The connection has closed. Requests that are in flight may go on using the client until freed. */
+void client_leave(struct client *client);
+void client_free(struct client *client);
+
+/* Makes this a session, if it is not one yet. */
+int client_begin_session(struct client *client, struct error *error);
+
+static inline bool client_is_session(const struct client *client)
+{
+    return client->report.base;
+}
+
+/* What it says that it has mapped. */
+uint64_t client_mapped_bytes(const struct client *client);
+
+void client_touch(struct client *client, uint32_t mark);
+void client_count_miss(struct client *client);
+
+/* Reads every session's report page, unless that was done in the last `seconds`. */
+void clients_scan(struct cache *cache, double seconds);
+
+/* Whether a client that is still connected has read under this mark in the last `seconds`. */
+bool clients_are_reading(const struct cache *cache, uint32_t mark, double seconds);
+
+size_t clients_count_sessions(const struct cache *cache);

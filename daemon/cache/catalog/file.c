@@ -1,0 +1,238 @@
+#include "daemon/cache/catalog/file.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cache/catalog/cache_segment.h"
+#include "daemon/cache/catalog/name.h"
+#include "daemon/cache/fill/fill.h"
+#include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
+#include "proto/table.h"
+
+/* What a plain array's table takes, which is the guess until a file has been parsed. */
+enum { USUAL_TABLE_SIZE = 192 };
+
+/* The heap that the larger tables of files that are not resident may take between them. */
+enum { KEPT_TABLES_BUDGET = 64 << 20 };
+
+static uint64_t hash_id(const struct file_id *id)
+{
+    return map_hash(id, sizeof *id, 0);
+}
+
+static void add_to_totals(struct file_totals *totals, const struct file *file, int sign)
+{
+    int64_t bytes = sign * (int64_t)file_size(file);
+    int64_t footprint = sign * (int64_t)file->footprint;
+
+    totals->files += sign;
+    totals->bytes += bytes;
+    if (file->segment) {
+        totals->resident_files += sign;
+        totals->resident_bytes += bytes;
+    }
+    if (file->pins) {
+        totals->pinned_files += sign;
+        totals->pinned_footprint += footprint;
+        totals->pinned_resident_files += file->segment ? sign : 0;
+        totals->pinned_bytes += file->segment ? bytes : 0;
+    } else if (file->segment) {
+        totals->evictable_footprint += footprint;
+    }
+}
+
+/* Each change to a file lies between count(file, -1) and count(file, 1). */
+static void count(const struct file *file, int sign)
+{
+    if (file_is_dropped(file))
+        return;
+    add_to_totals(&file->dataset->totals, file, sign);
+    add_to_totals(&file->cache->totals, file, sign);
+    if (file->segment && file->pins)
+        file->segment->pinned_count += sign;
+}
+
+struct file *file_find(const struct cache *cache, const struct file_id *id)
+{
+    for (struct map_link *at = map_first(&cache->files, hash_id(id)); at; at = map_next(at)) {
+        struct file *file = container_of(at, struct file, by_id);
+
+        if (file_id_equal(&file->at.version.id, id))
+            return file;
+    }
+    return NULL;
+}
+
+struct file *file_new(struct dataset *dataset, const struct source_file *at, const char *path)
+{
+    struct file *file = alloc_one(struct file);
+
+    file->cache = dataset->cache;
+    file->at = *at;
+    file->references = 1;
+    file->footprint =
+        segment_record_bound(path, at->version.size) + segment_table_bound(USUAL_TABLE_SIZE);
+    list_init(&file->names);
+    list_init(&file->in_dataset);
+    map_insert(&file->cache->files, &file->by_id, hash_id(&at->version.id));
+    file_move(file, dataset);
+    return file;
+}
+
+void file_keep_table(struct file *file, const struct table *table)
+{
+    uint64_t *kept = &file->cache->kept_table_bytes;
+    bool is_usual = table->size <= 2 * USUAL_TABLE_SIZE;
+
+    if (file->table || file->segment || (!is_usual && *kept + table->size > KEPT_TABLES_BUDGET))
+        return;
+    file->table = memcpy(alloc_zeroed(1, table->size), table, table->size);
+    *kept += table->size;
+}
+
+static void forget_table(struct file *file)
+{
+    if (file->table)
+        file->cache->kept_table_bytes -= file->table->size;
+    free(file->table);
+    file->table = NULL;
+}
+
+struct file *file_ref(struct file *file)
+{
+    file->references++;
+    return file;
+}
+
+void file_unref(struct file *file)
+{
+    if (!file || --file->references)
+        return;
+    assert(file_is_dropped(file) && !file->pins && !file->fill);
+    forget_table(file);
+    free(file);
+}
+
+const struct record *file_record(const struct file *file)
+{
+    return segment_at(file->segment->storage, file->offset);
+}
+
+void file_load(struct file *file, struct cache_segment *segment, uint64_t offset)
+{
+    count(file, -1);
+    file->segment = segment;
+    file->offset = offset;
+    count(file, 1);
+    file->path = alloc_string(file_record(file)->path);
+    file->fetched_ns = file_record(file)->fetched_ns;
+    forget_table(file);
+    list_append(&segment->files, &file->in_segment);
+    names_publish(file);
+}
+
+void file_unload(struct file *file)
+{
+    struct cache_segment *segment = file->segment;
+
+    file->cache->pins_need_check |= file->pins > 0;
+    if (!segment)
+        return;
+    count(file, -1);
+    file->segment = NULL;
+    count(file, 1);
+    free(file->path);
+    file->path = NULL;
+    list_remove(&file->in_segment);
+    names_publish(file);
+    cache_segment_mark_dead(segment, file->offset, file->footprint);
+}
+
+void file_drop(struct file *file)
+{
+    if (file_is_dropped(file))
+        return;
+    file_unload(file);
+    for (struct name *name; (name = list_first(&file->names, struct name, in_file));)
+        name_free(name);
+    count(file, -1);
+    map_remove(&file->cache->files, &file->by_id);
+    list_remove(&file->in_dataset);
+    dataset_unref(file->dataset);
+    file->dataset = NULL;
+    fill_cancel_if_unwanted(file);
+    file_unref(file);
+}
+
+void file_outdate(struct file *file)
+{
+    /* If it was evicted, it may have come back from its disk copy as another file. */
+    struct file *current = file_find(file->cache, &file->at.version.id);
+
+    disk_remove(file->cache->disk, &file->at.version);
+    if (!current || !file_version_equal(&current->at.version, &file->at.version))
+        return;
+    file->cache->counters.changes++;
+    file_drop(current);
+}
+
+void file_set_table_size(struct file *file, uint64_t size)
+{
+    count(file, -1);
+    file->footprint -= segment_table_bound(file->table_size ? file->table_size : USUAL_TABLE_SIZE);
+    file->footprint += segment_table_bound(size);
+    file->table_size = size;
+    count(file, 1);
+}
+
+void file_add_pins(struct file *file, int pins)
+{
+    count(file, -1);
+    file->pins += (unsigned)pins;
+    count(file, 1);
+}
+
+void file_move(struct file *file, struct dataset *dataset)
+{
+    struct dataset *old = file->dataset;
+
+    count(file, -1);
+    file->dataset = dataset_ref(dataset);
+    count(file, 1);
+    list_remove(&file->in_dataset);
+    list_append(&dataset->files, &file->in_dataset);
+    if (file->segment)
+        cache_segment_move(file->segment, dataset);
+    dataset_unref(old);
+}
+
+struct file **files_snapshot(const struct cache *cache, size_t *file_count)
+{
+    struct file **files = alloc_zeroed(cache->files.count, sizeof(struct file *));
+
+    *file_count = 0;
+    list_for_each (dataset, &cache->datasets, struct dataset, link)
+        list_for_each (file, &dataset->files, struct file, in_dataset)
+            files[(*file_count)++] = file_ref(file);
+    return files;
+}
+
+struct file_access file_access_make(struct file *file, struct principal *as, const char *path)
+{
+    return (struct file_access){file_ref(file), principal_ref(as), alloc_string(path)};
+}
+
+struct file_access file_access_copy(const struct file_access *access)
+{
+    return file_access_make(access->file, access->as, access->path);
+}
+
+void file_access_clear(struct file_access *access)
+{
+    file_unref(access->file);
+    principal_unref(access->as);
+    free(access->path);
+    *access = (struct file_access){0};
+}

@@ -1,0 +1,198 @@
+#include "daemon/cache/fill/spill.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/cache/freshness/recheck.h"
+#include "daemon/cache/io/fetch.h"
+#include "daemon/common/alloc.h"
+
+enum {
+    MAX_SPILLS = 32,
+    PIECE_SIZE = 4 * DISK_PIECE_ALIGNMENT,
+    BUFFER_ALIGNMENT = 4096,
+};
+
+struct spill {
+    struct list link;
+    struct file_access access;
+    struct list waiters;
+    bool needs_ram; /* it follows a fill, and is not worth a second fetch */
+
+    struct disk_copy *copy;
+    void *buffer;
+    uint64_t written;
+    struct fetch fetch;
+    struct disk_write write;
+};
+
+static void start_more(struct cache *cache);
+
+static struct cache *cache_of(const struct spill *spill)
+{
+    return spill->access.as->cache;
+}
+
+static void finish(struct spill *spill, int status)
+{
+    struct cache *cache = cache_of(spill);
+
+    cache->spill_count--;
+    spill->access.file->spill = NULL;
+    disk_copy_end(spill->copy);
+    waiters_wake(cache->inbox, &spill->waiters, status);
+    file_access_clear(&spill->access);
+    free(spill->buffer);
+    free(spill);
+}
+
+static void finish_and_go_on(struct spill *spill, int status)
+{
+    struct cache *cache = cache_of(spill);
+
+    finish(spill, status);
+    start_more(cache);
+}
+
+static struct fill_waiter *waiter_of(const struct spill *spill)
+{
+    return fill_waiters_fastest(&spill->waiters);
+}
+
+static int reason_to_stop(const struct spill *spill)
+{
+    if (file_is_dropped(spill->access.file))
+        return -ESTALE;
+    if (spill->needs_ram && !spill->access.file->segment)
+        return -ECANCELED;
+    return list_is_empty(&spill->waiters) || waiter_of(spill) ? 0 : -ECANCELED;
+}
+
+static void next_piece(struct spill *spill);
+
+static void on_written(struct disk_write *write)
+{
+    struct spill *spill = container_of(write, struct spill, write);
+
+    spill->written += write->length;
+    if (write->status < 0)
+        finish_and_go_on(spill, -ENOSPC);
+    else if (spill->written == file_size(spill->access.file))
+        finish_and_go_on(spill, 0);
+    else
+        next_piece(spill);
+}
+
+static void on_fetched(struct fetch *fetch)
+{
+    struct spill *spill = container_of(fetch, struct spill, fetch);
+    struct fill_waiter *waiter = waiter_of(spill);
+
+    if (fetch->status == -EHOSTDOWN) {
+        list_append(&cache_of(spill)->paused_spills, &spill->link);
+    } else if (fetch->status < 0) {
+        finish_and_go_on(spill, fetch->status);
+    } else {
+        if (waiter && waiter->fetched && fetch->came_from_source)
+            *waiter->fetched += fetch->length;
+        spill->write = (struct disk_write){spill->buffer, fetch->length, on_written, 0};
+        disk_copy_append(spill->copy, &spill->write);
+    }
+}
+
+static void next_piece(struct spill *spill)
+{
+    struct cache *cache = cache_of(spill);
+    const struct file *file = spill->access.file;
+    struct rate_limits limits = {&cache->rate_limit,
+                                 waiter_of(spill) ? waiter_of(spill)->rate_limit : NULL};
+    uint64_t length = MIN(file_size(file) - spill->written, PIECE_SIZE);
+
+    if (file->segment)
+        limits = (struct rate_limits){0};
+    if (reason_to_stop(spill) || !rate_limits_are_ready(limits)) {
+        list_append(&cache->paused_spills, &spill->link);
+        return;
+    }
+    rate_limits_spend(limits, length);
+    spill->fetch = (struct fetch){
+        .access = &spill->access,
+        .offset = spill->written,
+        .length = length,
+        .buffer = spill->buffer,
+        .done = on_fetched,
+    };
+    fetch_start(&spill->fetch);
+}
+
+static int begin(struct spill *spill)
+{
+    const struct file_access *access = &spill->access;
+    uint64_t size = MIN(file_size(access->file) + 1, PIECE_SIZE);
+
+    if (reason_to_stop(spill))
+        return reason_to_stop(spill);
+    spill->copy = disk_copy_begin(cache_of(spill)->disk, &access->file->at.version, access->path,
+                                  access->as->identity.uid);
+    if (!spill->copy)
+        return -ENOSPC;
+    if (!access->file->segment)
+        recheck_if_recent(access, clock_wall_ns());
+    spill->buffer = aligned_alloc(BUFFER_ALIGNMENT, roundup(size, BUFFER_ALIGNMENT));
+    return spill->buffer ? 0 : -ENOMEM;
+}
+
+static void start_more(struct cache *cache)
+{
+    struct spill *spill;
+
+    while (cache->spill_count < MAX_SPILLS &&
+           (spill = list_pop(&cache->spill_queue, struct spill, link))) {
+        int status = begin(spill);
+
+        cache->spill_count++;
+        if (status < 0)
+            finish(spill, status);
+        else
+            next_piece(spill);
+    }
+}
+
+void spill_request(const struct file_access *access, struct fill_waiter *waiter)
+{
+    struct file *file = access->file;
+    struct cache *cache = file->cache;
+
+    if (!cache->disk || disk_has(cache->disk, &file->at.version)) {
+        if (waiter)
+            waiter_wake(cache->inbox, &waiter->waiter, cache->disk ? 0 : -ENOSPC);
+        return;
+    }
+    if (!file->spill) {
+        file->spill = alloc_one(struct spill);
+        file->spill->access = file_access_copy(access);
+        file->spill->needs_ram = file->segment;
+        list_init(&file->spill->waiters);
+        list_append(&cache->spill_queue, &file->spill->link);
+    }
+    if (waiter) {
+        file->spill->needs_ram = false;
+        list_append(&file->spill->waiters, &waiter->waiter.task.link);
+    }
+    start_more(cache);
+}
+
+void spills_tick(struct cache *cache)
+{
+    struct list paused;
+
+    list_init(&paused);
+    list_splice(&paused, &cache->paused_spills);
+    for (struct spill *spill; (spill = list_pop(&paused, struct spill, link));) {
+        if (reason_to_stop(spill))
+            finish(spill, reason_to_stop(spill));
+        else
+            next_piece(spill);
+    }
+    start_more(cache);
+}

@@ -1,0 +1,134 @@
+#include "daemon/cache/io/fetch.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/base/pool.h"
+#include "daemon/cache/catalog/cache_segment.h"
+
+static struct cache *cache_of(const struct fetch *fetch)
+{
+    return fetch->access->as->cache;
+}
+
+static void count_latency(struct counters *counters, double seconds)
+{
+    int bucket = 0;
+
+    while (bucket < LATENCY_BUCKETS && seconds > LATENCY_BASE * (1 << bucket))
+        bucket++;
+    counters->latency[bucket]++;
+    counters->latency_sum += seconds;
+}
+
+static void on_source_read(struct source_read *request)
+{
+    struct fetch *fetch = container_of(request, struct fetch, source);
+
+    fetch->status = request->status;
+    fetch->came_from_source = true;
+    /* The name was good when it was checked, so its going is a change like any other. */
+    if (fetch->status == -ENOENT)
+        fetch->status = -ESTALE;
+    if (fetch->status == -ESTALE)
+        file_outdate(fetch->access->file);
+    if (fetch->status == 0)
+        count_latency(&cache_of(fetch)->counters, clock_now() - fetch->asked_at);
+    fetch->done(fetch);
+}
+
+static void on_copied(struct task *task)
+{
+    struct fetch *fetch = container_of(task, struct fetch, ram.task);
+
+    segment_unref(fetch->ram.segment);
+    fetch->done(fetch);
+}
+
+static void end_now(struct fetch *fetch, int status)
+{
+    fetch->status = status;
+    fetch->ram.task.done = on_copied;
+    fetch->ram.segment = NULL;
+    inbox_post(cache_of(fetch)->inbox, &fetch->ram.task);
+}
+
+static void read_source(struct fetch *fetch)
+{
+    /* Inherited, and never checked: so far only an outage can have brought us here. */
+    if (!fetch->at.source) {
+        end_now(fetch, -EHOSTDOWN);
+        return;
+    }
+    fetch->asked_at = clock_now();
+    fetch->source = (struct source_read){
+        .as = &fetch->access->as->identity,
+        .path = fetch->access->path,
+        .file = &fetch->at,
+        .offset = fetch->offset,
+        .length = fetch->length,
+        .buffer = fetch->buffer,
+        .priority = fetch->priority,
+        .timeout = TIMEOUT_LONG,
+        .done = on_source_read,
+    };
+    sources_read(cache_of(fetch)->sources, &fetch->source);
+}
+
+static void on_disk_read(struct disk_read *request)
+{
+    struct fetch *fetch = container_of(request, struct fetch, disk);
+
+    if (request->status < 0)
+        read_source(fetch);
+    else
+        fetch->done(fetch);
+}
+
+static void read_disk(struct fetch *fetch)
+{
+    fetch->disk = (struct disk_read){
+        .version = &fetch->at.version,
+        .offset = fetch->offset,
+        .length = fetch->length,
+        .buffer = fetch->buffer,
+        .done = on_disk_read,
+        .priority = fetch->priority,
+    };
+    disk_read(cache_of(fetch)->disk, &fetch->disk);
+}
+
+static void run_copy(struct task *task)
+{
+    struct fetch *fetch = container_of(task, struct fetch, ram.task);
+
+    memcpy(fetch->buffer, fetch->ram.from, fetch->length);
+}
+
+static void read_ram(struct fetch *fetch)
+{
+    const struct file *file = fetch->access->file;
+    struct segment *segment = segment_ref(file->segment->storage);
+
+    fetch->ram.task = (struct task){.run = run_copy, .done = on_copied};
+    fetch->ram.segment = segment;
+    fetch->ram.from = segment_at(segment, file_record(file)->bytes_offset + fetch->offset);
+    pool_submit(cache_of(fetch)->arena.pages, &fetch->ram.task, fetch->priority);
+}
+
+void fetch_start(struct fetch *fetch)
+{
+    const struct file *file = fetch->access->file;
+
+    fetch->status = 0;
+    fetch->came_from_source = false;
+    fetch->at = file->at;
+    if (!fetch->length)
+        end_now(fetch, 0);
+    else if (!fetch->source_only && file->segment)
+        read_ram(fetch);
+    else if (!fetch->source_only && disk_has(file->cache->disk, &file->at.version))
+        read_disk(fetch);
+    else
+        read_source(fetch);
+}

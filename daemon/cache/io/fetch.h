@@ -1,0 +1,34 @@
+/* Copies a range of a file from the nearest place that has it: RAM, the disk tier, or its source.
+ */
+#pragma once
+
+#include "daemon/cache/catalog/file.h"
+#include "daemon/disk/disk.h"
+
+struct fetch {
+    const struct file_access *access;
+    uint64_t offset;
+    uint64_t length;
+    void *buffer;
+    enum priority priority;
+    bool source_only;
+    void (*done)(struct fetch *fetch); /* never inside the call */
+
+    int status; /* after -ESTALE the file has been dropped */
+    bool came_from_source;
+
+    /* Private. */
+    union {
+        struct {
+            struct task task;
+            struct segment *segment;
+            const void *from;
+        } ram;
+        struct disk_read disk;
+        struct source_read source;
+    };
+    struct source_file at; /* a copy, which the source's threads can read in peace */
+    double asked_at;
+};
+
+void fetch_start(struct fetch *fetch);

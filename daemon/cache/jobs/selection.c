@@ -1,0 +1,224 @@
+#include "daemon/cache/jobs/selection.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cache/catalog/name.h"
+#include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
+
+static void add_key(struct selection *selection, struct target *target, const char *text)
+{
+    struct target_key *key = &target->keys[target->keys[0].text != NULL];
+
+    key->target = target;
+    key->text = text;
+    map_insert(&selection->keys, &key->link, map_hash(text, strlen(text), 0));
+}
+
+static struct target *find_key(const struct selection *selection, const char *text, size_t length)
+{
+    uint64_t hash = map_hash(text, length, 0);
+
+    for (struct map_link *at = map_first(&selection->keys, hash); at; at = map_next(at)) {
+        const struct target_key *key = container_of(at, struct target_key, link);
+
+        if (strncmp(key->text, text, length) == 0 && !key->text[length])
+            return key->target;
+    }
+    return NULL;
+}
+
+/* The caller's own dataset of that name, or else anybody's. */
+static struct dataset *find_dataset(const struct principal *as, const char *name)
+{
+    struct dataset *found = NULL;
+
+    list_for_each (dataset, &as->cache->datasets, struct dataset, link)
+        if (strcmp(dataset->name, name) == 0 && dataset->root_count &&
+            (!found || dataset->owner == as->identity.uid))
+            found = dataset;
+    return found;
+}
+
+static int add_target(struct selection *selection, const char *typed, const char *cwd,
+                      struct error *error)
+{
+    if (!typed || !*typed)
+        return error_set(error, -EINVAL, "a target must be a path or a dataset's name");
+
+    struct dataset *dataset = typed[0] == '/' ? NULL : find_dataset(selection->as, typed);
+    if (!dataset && typed[0] != '/' && (!cwd || cwd[0] != '/'))
+        return error_set(error, -EINVAL, "%s is relative, and the request has no cwd", typed);
+
+    struct target *target = &selection->targets[selection->count++];
+    target->typed = alloc_string(typed);
+    if (dataset) {
+        selection->has_datasets = true;
+        target->dataset = dataset_ref(dataset);
+        target->path = alloc_string(dataset->roots[0]);
+    } else {
+        target->path = typed[0] == '/' ? alloc_string(typed) : name_join(cwd, typed);
+    }
+    if (path_normalize(target->path) >= PATH_MAX)
+        return error_set(error, -ENAMETOOLONG, "a path is longer than %d bytes: %.80s...",
+                         PATH_MAX - 1, typed);
+    /* A dataset's name never starts with a slash, so it cannot be taken for a path. */
+    add_key(selection, target, dataset ? target->typed : target->path);
+    return 0;
+}
+
+int selection_init(struct selection *selection, struct principal *as, const json_t *request,
+                   struct error *error)
+{
+    const json_t *targets = json_object_get(request, "targets");
+    const char *cwd = json_string_value(json_object_get(request, "cwd"));
+    size_t count = json_array_size(targets);
+
+    *selection = (struct selection){.as = principal_ref(as), .is_everything = !count};
+    selection->targets = alloc_zeroed(count, sizeof *selection->targets);
+    if (targets && !json_is_array(targets) && !json_is_null(targets))
+        return error_set(error, -EINVAL, "targets must be a list");
+    if (!count)
+        return add_target(selection, "/", NULL, error);
+    for (size_t i = 0; i < count; i++)
+        if (add_target(selection, json_string_value(json_array_get(targets, i)), cwd, error) < 0)
+            return error->code;
+    return 0;
+}
+
+void selection_clear(struct selection *selection)
+{
+    for (size_t i = 0; i < selection->count; i++) {
+        struct target *target = &selection->targets[i];
+
+        for (int key = 0; key < 2 && target->keys[key].text; key++)
+            map_remove(&selection->keys, &target->keys[key].link);
+        dataset_unref(target->dataset);
+        free(target->typed);
+        free(target->path);
+        free(target->reason);
+        free(target->resolved);
+    }
+    free(selection->targets);
+    principal_unref(selection->as);
+    *selection = (struct selection){0};
+}
+
+static void take_answer(struct selection *selection, struct target *target,
+                        struct source_entry *entry)
+{
+    if (!target->dataset) {
+        target->status = entry->status;
+        target->reason = entry->reason ? alloc_string(entry->reason) : NULL;
+        target->resolved = entry->path ? alloc_string(entry->path) : NULL;
+        if (target->resolved)
+            add_key(selection, target, target->resolved);
+    } else if (entry->status < 0 && !principal_may_manage(selection->as, target->dataset->owner)) {
+        /* To someone who may not read it, the dataset does not exist. */
+        target->status = -ENOENT;
+        map_remove(&selection->keys, &target->keys[0].link);
+        target->keys[0].text = NULL;
+    }
+}
+
+static void on_resolved(struct source_resolve *resolve)
+{
+    struct selection *selection = container_of(resolve, struct selection, resolve);
+
+    for (size_t i = 0; i < resolve->count && !selection->is_everything; i++)
+        take_answer(selection, &selection->targets[i], &resolve->entries[i]);
+    source_entries_free(resolve->entries, resolve->count);
+    free(selection->paths);
+    selection->done(selection);
+}
+
+void selection_resolve(struct selection *selection, void (*done)(struct selection *selection))
+{
+    selection->done = done;
+    selection->paths = alloc_zeroed(selection->count, sizeof(char *));
+    for (size_t i = 0; i < selection->count; i++)
+        selection->paths[i] = selection->targets[i].path;
+    selection->resolve = (struct source_resolve){
+        .as = &selection->as->identity,
+        .paths = selection->paths,
+        .count = selection->count,
+        .timeout = TIMEOUT_SHORT,
+        .done = on_resolved,
+    };
+    sources_resolve(selection->as->cache->sources, &selection->resolve);
+}
+
+struct target *selection_match_path(const struct selection *selection, const char *path)
+{
+    if (selection->is_everything)
+        return selection->targets;
+    for (size_t length = strlen(path); length; length--) {
+        bool ends_component = !path[length] || path[length] == '/' || length == 1;
+        struct target *target = ends_component ? find_key(selection, path, length) : NULL;
+
+        if (target)
+            return target;
+    }
+    return NULL;
+}
+
+struct target *selection_match_file(const struct selection *selection, const struct file *file)
+{
+    if (file_is_dropped(file))
+        return NULL;
+
+    struct target *target = find_key(selection, file->dataset->name, strlen(file->dataset->name));
+    if (target && target->dataset == file->dataset)
+        return target;
+    target = file->path ? selection_match_path(selection, file->path) : NULL;
+    list_for_each (name, &file->names, struct name, in_file) {
+        if (!target)
+            target = selection_match_path(selection, name->path);
+        if (!target && name->target)
+            target = selection_match_path(selection, name->target);
+    }
+    return target;
+}
+
+const char *target_label(const struct target *target)
+{
+    return target->dataset ? target->typed : target->path;
+}
+
+void selection_report_missing(const struct selection *selection, struct failures *failures)
+{
+    for (size_t i = 0; i < selection->count; i++) {
+        const struct target *target = &selection->targets[i];
+
+        /* A file that has left its source is still a fair thing to evict. */
+        if (target->status < 0 && !target->matched && !target->pinned)
+            failures_add(failures, target_label(target), target->status,
+                         target->status == -ENOENT ? "no such file, directory or dataset"
+                                                   : target->reason);
+    }
+}
+
+json_t *selection_paths(const struct selection *selection)
+{
+    json_t *paths = json_build("[]");
+
+    for (size_t i = 0; i < selection->count; i++) {
+        const struct target *target = &selection->targets[i];
+        size_t before = json_array_size(paths);
+
+        if (target->dataset && principal_may_manage(selection->as, target->dataset->owner)) {
+            list_for_each (file, &target->dataset->files, struct file, in_dataset) {
+                const struct name *name = list_first(&file->names, struct name, in_file);
+
+                if (name)
+                    json_push(paths, json_text(name->path));
+            }
+        }
+        if (json_array_size(paths) == before)
+            json_push(paths, json_text(target->path));
+    }
+    return paths;
+}
