@@ -174,7 +174,7 @@ int fc_keys(const struct fc_file *file, char ***keys, struct fc_error *error)
     struct call call;
 
     call_about(&call, file);
-    return call_finish(&call, view_keys(&file->file, keys, &call), error);
+    return call_finish(&call, view_keys(&file->file, false, keys, &call), error);
 }
 
 static void publish(const struct view *view, struct fc_array *array)
@@ -261,15 +261,15 @@ void fc_slice_release(struct fc_slice *slice)
 static int make_column(const struct file *file, size_t count, const struct fc_batch *batch,
                        struct gather_column *column, struct call *call)
 {
+    const struct array_spec array = {.keys = &batch->key, .axis = batch->axis};
     struct view view;
 
-    int status = gather_view(file, batch->key, batch->axis, &view, call);
+    int status = gather_view(file, &array, 0, &view, call);
     if (status < 0)
         return status;
 
     bool converts = batch->dtype && strcmp(batch->dtype, view.dtype) != 0;
     *column = (struct gather_column){
-        .key = batch->key,
         .dtype = converts ? batch->dtype : view.dtype,
         .item_size = converts ? gather_converts_to(batch->dtype) : view.item_size,
         .converts = batch->dtype,
@@ -287,7 +287,7 @@ static int make_column(const struct file *file, size_t count, const struct fc_ba
         column->shape[i] = view.dimensions[i + 1].length;
         overflows |= __builtin_mul_overflow(needed, column->shape[i], &needed);
     }
-    column->row_stride = (int64_t)needed;
+    column->row_stride = column->time_stride = (int64_t)needed;
     overflows |= __builtin_mul_overflow(needed, batch->length, &needed);
     overflows |= __builtin_mul_overflow(needed, count, &needed);
     if (overflows || needed > batch->out_size)
@@ -304,10 +304,10 @@ static int gather_column(const struct fc_window *windows, size_t count,
     struct gather gather = {.columns = column,
                             .column_count = 1,
                             .length = batch->length,
-                            .axis = batch->axis,
                             .pad = batch->pad,
                             .mask = batch->mask,
                             .threads = batch->threads};
+    const struct array_spec array = {.keys = &batch->key, .axis = batch->axis};
     struct gather_window *inner = calloc(count, sizeof *inner);
     void *zero = calloc(1, column->item_size + 1);
     int status;
@@ -316,7 +316,8 @@ static int gather_column(const struct fc_window *windows, size_t count,
         column->pad = zero;
     if (inner && zero) {
         for (size_t i = 0; i < count; i++)
-            inner[i] = (struct gather_window){&windows[i].file->file, 0, -1, windows[i].start};
+            inner[i] =
+                (struct gather_window){&windows[i].file->file, &array, 0, -1, windows[i].start};
         status = gather_run(&gather, inner, count, call);
     } else {
         status = call_out_of_memory(call);

@@ -7,7 +7,7 @@
 enum { PEEK_BATCH = 4096 };
 
 /* The windows of one batch, and the files that they are in. */
-struct draw {
+struct batch {
     struct gather_window *windows;
     struct file *files;
     size_t file_count;
@@ -37,85 +37,114 @@ int clips_map_cached(const struct clips *clips, struct call *call)
     return status;
 }
 
-static int draw_init(struct draw *draw, const struct clips *clips, const int64_t *index,
-                     size_t count, struct call *call)
+/* Clips of one file share one `struct file`. `slots` is a hash table of them, by name. */
+static struct file *batch_add_file(struct batch *batch, struct file **slots, size_t mask,
+                                   const struct clips *clips, int64_t number)
+{
+    struct name *name = &clips->names[number];
+    size_t at = (size_t)((uint64_t)number * 0x9e3779b97f4a7c15 >> 32) & mask;
+
+    while (slots[at] && slots[at]->name != name)
+        at = (at + 1) & mask;
+    if (!slots[at]) {
+        slots[at] = &batch->files[batch->file_count++];
+        slots[at]->name = name;
+    }
+    return slots[at];
+}
+
+static int batch_init(struct batch *batch, const struct clips *clips, const int64_t *index,
+                      size_t count, struct call *call)
 {
     int64_t total = (int64_t)clips->count;
+    size_t slot_count = 2;
 
-    *draw = (struct draw){.windows = calloc(count + 1, sizeof *draw->windows),
-                          .files = calloc(count + 1, sizeof *draw->files)};
-    if (!draw->windows || !draw->files)
+    while (slot_count < 2 * count)
+        slot_count *= 2;
+
+    struct file **slots = (struct file **)calloc(slot_count, sizeof *slots);
+    *batch = (struct batch){.windows = calloc(count + 1, sizeof *batch->windows),
+                            .files = calloc(count + 1, sizeof *batch->files)};
+    if (!slots || !batch->windows || !batch->files) {
+        free((void *)slots);
         return call_out_of_memory(call);
-
-    for (size_t i = 0; i < count; i++) {
-        int64_t given = index[i];
-        int64_t clip = given < 0 ? given + total : given;
-
-        if (clip < 0 || clip >= total)
-            return error_set(&call->error, -ERANGE,
-                             "index %" PRId64 " is out of range for %" PRId64 " clips", given,
-                             total);
-
-        struct clip_span span = clips->spans ? clips->spans[clip] : (struct clip_span){.rows = -1};
-        if (span.rows == 0)
-            continue;
-        if (clips->name_count > 1 || draw->file_count == 0)
-            draw->files[draw->file_count++].name = &clips->names[clips->name_count > 1 ? clip : 0];
-        draw->windows[i] = (struct gather_window){
-            .file = &draw->files[draw->file_count - 1], .first = span.first, .rows = span.rows};
     }
-    return 0;
+
+    int status = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (index[i] < -total || index[i] >= total) {
+            status = error_set(&call->error, -ERANGE,
+                               "index %" PRId64 " is out of range for %" PRId64 " clips", index[i],
+                               total);
+            break;
+        }
+
+        const struct clip *clip = &clips->entries[index[i] < 0 ? index[i] + total : index[i]];
+        if (clip->rows != 0)
+            batch->windows[i] = (struct gather_window){
+                .file = batch_add_file(batch, slots, slot_count - 1, clips, clip->file),
+                .array = &clips->arrays[clip->array],
+                .first = clip->first,
+                .rows = clip->rows};
+    }
+    free((void *)slots);
+    return status;
 }
 
-static void draw_clear(struct draw *draw)
+static void batch_clear(struct batch *batch)
 {
-    close_all(draw->files, draw->file_count);
-    free(draw->files);
-    free(draw->windows);
+    close_all(batch->files, batch->file_count);
+    free(batch->files);
+    free(batch->windows);
 }
 
-static int draw_open(struct draw *draw, unsigned flags, struct call *call)
+static int batch_open(struct batch *batch, unsigned flags, struct call *call)
 {
-    int status = file_open_many(draw->files, draw->file_count, flags, call);
+    int status = file_open_many(batch->files, batch->file_count, flags, call);
 
-    for (size_t i = 0; i < draw->file_count && status == 0; i++)
-        if (draw->files[i].failure)
-            status = file_report_failure(&draw->files[i], call);
+    for (size_t i = 0; i < batch->file_count && status == 0; i++)
+        if (batch->files[i].failure)
+            status = file_report_failure(&batch->files[i], call);
     return status;
 }
 
 int clips_prefetch(const struct clips *clips, const int64_t *index, size_t count, struct call *call)
 {
-    struct draw draw;
+    struct batch batch;
 
-    int status = draw_init(&draw, clips, index, count, call);
-    if (status == 0 && draw.file_count)
-        status = file_open_many(draw.files, draw.file_count, FILE_REUSE_DESCRIPTION, call);
-    draw_clear(&draw);
+    int status = batch_init(&batch, clips, index, count, call);
+    if (status == 0 && batch.file_count)
+        status = file_open_many(batch.files, batch.file_count, FILE_REUSE_DESCRIPTION, call);
+    batch_clear(&batch);
     return status;
 }
 
-int clips_measure(const struct clips *clips, const int64_t *index, size_t count, const char *key,
-                  int axis, int64_t *rows, struct call *call)
+int clips_measure(const struct clips *clips, const int64_t *index, size_t count, int64_t *rows,
+                  struct call *call)
 {
-    struct draw draw;
+    struct batch batch;
     struct view view;
 
-    int status = draw_init(&draw, clips, index, count, call);
-    if (status == 0 && draw.file_count)
-        status = file_open_many(draw.files, draw.file_count, 0, call);
+    int status = batch_init(&batch, clips, index, count, call);
+    if (status == 0 && batch.file_count)
+        status = file_open_many(batch.files, batch.file_count, 0, call);
     for (size_t i = 0; i < count && status == 0; i++) {
-        const struct file *file = draw.windows[i].file;
-        bool sound = file && !file->failure && gather_view(file, key, axis, &view, call) == 0;
+        const struct gather_window *window = &batch.windows[i];
+        bool is_readable = window->file && !window->file->failure &&
+                           gather_view(window->file, window->array, 0, &view, call) == 0;
 
-        rows[i] = sound ? view.dimensions[0].length : -1;
+        rows[i] = is_readable ? view.dimensions[0].length : -1;
     }
-    draw_clear(&draw);
+    batch_clear(&batch);
     return status;
 }
 
-/* Rows and then the fill behind them would fetch much of a short clip twice. */
-static int cache_short_clips(struct draw *draw, const struct gather *gather, struct call *call)
+/*
+ * Caches first the files of which a window is a large part. Reading the window and caching the file
+ * afterwards would fetch that part twice.
+ */
+static int cache_short_clips(struct batch *batch, size_t count, const struct gather *gather,
+                             struct call *call)
 {
     uint64_t bytes = 0;
     bool any = false;
@@ -128,21 +157,25 @@ static int cache_short_clips(struct draw *draw, const struct gather *gather, str
             row *= (uint64_t)column->shape[axis];
         bytes += row * (uint64_t)gather->length;
     }
-    for (size_t i = 0; i < draw->file_count; i++) {
-        struct file *file = &draw->files[i];
-        const struct table_array *array =
-            file_wants_whole(file, bytes) ? view_lookup(file, gather->columns[0].key) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct gather_window *window = &batch->windows[i];
+        struct file *file = window->file;
 
-        if (array && array->place == TABLE_IN_FILE) {
+        if (!file || !file->table || !file_wants_whole(file, bytes))
+            continue;
+
+        const struct table_array *array = view_lookup(file, window->array->keys[0]);
+        if (window->array->raw || (array && array->place == TABLE_IN_FILE)) {
             file_close(file);
             any = true;
         }
     }
-    return any ? draw_open(draw, FC_WHOLE, call) : 0;
+    return any ? batch_open(batch, FC_WHOLE, call) : 0;
 }
 
-/* After a failed gather, opens again whichever files may do better. Returns 0 if there was one. */
-static int reopen(struct draw *draw, struct file *culprit, int failure, struct call *call)
+/* After a failed gather, opens again the files that may have changed. Returns 0 if there was one.
+ */
+static int reopen(struct batch *batch, struct file *culprit, int failure, struct call *call)
 {
     bool any = false;
 
@@ -153,8 +186,8 @@ static int reopen(struct draw *draw, struct file *culprit, int failure, struct c
         file_close(culprit);
         return file_open(culprit, FC_CHECK, call);
     }
-    for (size_t i = 0; i < draw->file_count; i++) {
-        struct file *file = &draw->files[i];
+    for (size_t i = 0; i < batch->file_count; i++) {
+        struct file *file = &batch->files[i];
 
         if (culprit ? file->unverified : file->stale && (file->unverified || failure == -ESTALE)) {
             file_close(file);
@@ -165,27 +198,27 @@ static int reopen(struct draw *draw, struct file *culprit, int failure, struct c
         return failure;
 
     int status = failure == -ESTALE ? call_pause(call) : 0;
-    return status < 0 ? status : draw_open(draw, 0, call);
+    return status < 0 ? status : batch_open(batch, 0, call);
 }
 
 int clips_gather(const struct clips *clips, const int64_t *index, const int64_t *start,
                  size_t count, struct gather *gather, struct call *call)
 {
-    struct draw draw;
+    struct batch batch;
 
-    int status = draw_init(&draw, clips, index, count, call);
+    int status = batch_init(&batch, clips, index, count, call);
     for (size_t i = 0; i < count && status == 0; i++)
-        draw.windows[i].start = start[i];
-    if (status == 0 && draw.file_count)
-        status = draw_open(&draw, FILE_REUSE_DESCRIPTION, call);
+        batch.windows[i].start = start[i];
+    if (status == 0 && batch.file_count)
+        status = batch_open(&batch, FILE_REUSE_DESCRIPTION, call);
     if (status == 0)
-        status = cache_short_clips(&draw, gather, call);
+        status = cache_short_clips(&batch, count, gather, call);
     while (status == 0) {
-        status = gather_run(gather, draw.windows, count, call);
+        status = gather_run(gather, batch.windows, count, call);
         if (status == 0 || status == -EINTR || status == -EHOSTDOWN)
             break;
-        status = reopen(&draw, gather->culprit, status, call);
+        status = reopen(&batch, gather->culprit, status, call);
     }
-    draw_clear(&draw);
+    batch_clear(&batch);
     return status;
 }

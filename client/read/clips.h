@@ -1,33 +1,37 @@
 /*
- * A dataset's clips, by name. They hold no segment: each gather opens its files afresh, which is a
- * look-up in the index when they are hot, so that it sees evictions and new versions.
+ * A dataset's clips. They keep no file open: each gather opens its files again, so that it sees
+ * evictions and new versions. For a cached file, that is only a look-up in the index.
  */
 #pragma once
 
 #include "client/read/gather.h"
 
-struct clip_span {
+struct clip {
+    int64_t file;  /* an index into `names` */
+    int64_t array; /* an index into `arrays` */
     int64_t first;
     int64_t rows; /* -1 for the whole array */
 };
 
 struct clips {
+    const struct clip *entries;
     size_t count;
-    struct name *names; /* one for each clip, or one for them all */
+    struct name *names;
     size_t name_count;
-    const struct clip_span *spans; /* NULL if each clip is a whole array */
+    struct array_spec *arrays;
+    size_t array_count;
 };
 
 /* Maps the segments of the files that are cached, and fetches nothing. */
 int clips_map_cached(const struct clips *clips, struct call *call);
 
-/* Opens these clips and lets them go, which leaves a later gather at most their rows to ask for. */
+/* Opens and closes the files of these clips, so that a later gather needs at most one request. */
 int clips_prefetch(const struct clips *clips, const int64_t *index, size_t count,
                    struct call *call);
 
-/* Finds each file's number of rows under `key`, or -1 for a file that something is wrong with. */
-int clips_measure(const struct clips *clips, const int64_t *index, size_t count, const char *key,
-                  int axis, int64_t *rows, struct call *call);
+/* Finds the number of rows in each clip's first array, or -1 if it cannot be read. */
+int clips_measure(const struct clips *clips, const int64_t *index, size_t count, int64_t *rows,
+                  struct call *call);
 
 /* A negative index counts from the end. Each window is of one version of its file. */
 int clips_gather(const struct clips *clips, const int64_t *index, const int64_t *start,

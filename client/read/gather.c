@@ -88,57 +88,84 @@ static int reserve(struct plan *plan, size_t capacity)
     return 0;
 }
 
-/* `rows` is the clip's array, with time first. It is not looked at for a piece of pad value. */
-static int add_run(struct plan *plan, const struct gather_column *column, char *window,
-                   struct file *file, const struct view *rows, struct piece piece)
+/*
+ * Adds the runs that copy one piece. `run` has its addresses and types. `from` has its dimensions
+ * in the source, time first. A run has one outer dimension and writes the rest contiguously, so if
+ * time is not first in the output, the outer dimension is the one just before time.
+ */
+static int add_runs(struct plan *plan, const struct gather_column *column, struct copy_run run,
+                    int64_t staged, const struct table_dimension *from)
 {
-    if (plan->count == plan->capacity && reserve(plan, 2 * plan->capacity) < 0)
-        return -ENOMEM;
+    uint32_t outer = column->time_axis;
+    int64_t count = 1;
 
-    struct table_dimension *shape = &plan->shapes[plan->count * plan->shape_room];
-    struct copy_run *run = &plan->runs[plan->count];
-    int64_t *staged = &plan->staged[plan->count++];
+    for (uint32_t axis = 1; axis < outer; axis++)
+        count *= from[axis].length;
+    run.rows = from[outer].length;
+    run.from_stride = from[outer].stride;
+    run.to_stride = outer ? plan->gather->length * column->time_stride : column->time_stride;
+    run.ndim = column->ndim - outer + (outer > 0);
 
-    *staged = -1;
-    *run = (struct copy_run){.to = window + piece.at * column->row_stride,
-                             .from = column->pad,
-                             .rows = piece.rows,
-                             .to_stride = column->row_stride,
-                             .ndim = column->ndim,
-                             .item_size = column->item_size};
-    if (piece.from < 0) {
-        for (uint32_t i = 0; i < column->ndim; i++)
-            shape[i] = (struct table_dimension){.length = column->shape[i]};
-        return 0;
-    }
-
-    struct view part;
-    memcpy(&part, rows, offsetof(struct view, dimensions) + rows->ndim * sizeof *shape);
-    view_narrow(&part, piece.from, piece.repeats ? 1 : piece.rows);
-    run->from = view_data(&part, file);
-    if (!run->from) {
-        if (fetch_add_view(&plan->fetch, file, &part, plan->call) < 0)
+    for (int64_t i = 0; i < count; i++, run.to += run.rows * run.to_stride) {
+        if (plan->count == plan->capacity && reserve(plan, 2 * plan->capacity) < 0)
             return -ENOMEM;
-        *staged = (int64_t)part.offset;
+
+        struct table_dimension *shape = &plan->shapes[plan->count * plan->shape_room];
+        int64_t offset = 0;
+        for (int64_t axis = (int64_t)outer - 1, rest = i; axis > 0; rest /= from[axis--].length)
+            offset += rest % from[axis].length * from[axis].stride;
+        if (outer)
+            *shape++ = from[0];
+        memcpy(shape, from + outer + 1, (column->ndim - outer) * sizeof *shape);
+
+        plan->runs[plan->count] = run;
+        if (staged < 0)
+            plan->runs[plan->count].from += offset;
+        plan->staged[plan->count++] = staged < 0 ? -1 : staged + offset;
     }
-    run->from_stride = piece.repeats ? 0 : part.dimensions[0].stride;
-    run->item_size = part.item_size;
-    run->from_type = type_of(part.dtype);
-    run->to_type = type_of(column->dtype);
-    memcpy(shape, part.dimensions + 1, column->ndim * sizeof *shape);
     return 0;
 }
 
-int gather_view(const struct file *file, const char *key, int axis, struct view *view,
-                struct call *call)
+/* `rows` is the clip's array, with time first. It is not used for a piece of the pad value. */
+static int add_piece(struct plan *plan, const struct gather_column *column, char *window,
+                     struct file *file, const struct view *rows, struct piece piece)
 {
-    int status = view_find(file, key, view, call);
+    struct copy_run run = {.to = window + piece.at * column->time_stride,
+                           .from = column->pad,
+                           .item_size = column->item_size};
+    struct view part;
 
-    if (status < 0 || view_lead_with(view, axis))
+    if (piece.from < 0) {
+        part.dimensions[0] = (struct table_dimension){.length = piece.rows};
+        for (uint32_t i = 0; i < column->ndim; i++)
+            part.dimensions[i + 1] = (struct table_dimension){.length = column->shape[i]};
+        return add_runs(plan, column, run, -1, part.dimensions);
+    }
+
+    memcpy(&part, rows, offsetof(struct view, dimensions) + rows->ndim * sizeof *rows->dimensions);
+    view_narrow(&part, piece.from, piece.repeats ? 1 : piece.rows);
+    run.from = view_data(&part, file);
+    if (!run.from && fetch_add_view(&plan->fetch, file, &part, plan->call) < 0)
+        return -ENOMEM;
+    if (piece.repeats)
+        part.dimensions[0] = (struct table_dimension){.length = piece.rows};
+    run.item_size = part.item_size;
+    run.from_type = type_of(part.dtype);
+    run.to_type = type_of(column->dtype);
+    return add_runs(plan, column, run, run.from ? -1 : (int64_t)part.offset, part.dimensions);
+}
+
+int gather_view(const struct file *file, const struct array_spec *array, size_t column,
+                struct view *view, struct call *call)
+{
+    int status = array->raw ? view_of_bytes(file, array->raw, view, call)
+                            : view_find(file, array->keys[column], view, call);
+
+    if (status < 0 || view_lead_with(view, array->axis))
         return status;
     call->subject = file->name->path;
     return error_set(&call->error, -EBADMSG, "an array of %u dimensions has no axis %d", view->ndim,
-                     axis);
+                     array->axis);
 }
 
 static int check_rows(const struct gather_column *column, const struct view *view,
@@ -161,14 +188,14 @@ static int check_rows(const struct gather_column *column, const struct view *vie
 }
 
 /* Finds the rows that are the window's clip. `rows` is what other columns found, or -1. */
-static int find_clip(const struct plan *plan, const struct gather_column *column,
-                     const struct gather_window *window, int64_t rows, struct view *view)
+static int find_clip(const struct plan *plan, size_t column, const struct gather_window *window,
+                     int64_t rows, struct view *view)
 {
     struct error *error = &plan->call->error;
 
-    int status = gather_view(window->file, column->key, plan->gather->axis, view, plan->call);
+    int status = gather_view(window->file, window->array, column, view, plan->call);
     if (status == 0)
-        status = check_rows(column, view, error);
+        status = check_rows(&plan->gather->columns[column], view, error);
     if (status < 0)
         return status;
 
@@ -200,7 +227,7 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
         struct view view;
 
         if (window->file) {
-            int status = find_clip(plan, column, window, rows, &view);
+            int status = find_clip(plan, i, window, rows, &view);
 
             if (status < 0)
                 return status;
@@ -209,8 +236,8 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
         for (int64_t at = 0; at < gather->length;) {
             struct piece piece = piece_at(gather, window->start, rows, at);
 
-            if (add_run(plan, column, column->to + first_row * column->row_stride, window->file,
-                        &view, piece) < 0)
+            if (add_piece(plan, column, column->to + first_row * column->row_stride, window->file,
+                          &view, piece) < 0)
                 return -ENOMEM;
             at += piece.rows;
         }
@@ -218,7 +245,9 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
     for (int64_t at = 0; gather->mask && at < gather->length; at++)
         gather->mask[first_row + at] = window->start + at >= 0 && window->start + at < rows;
 
-    /* Only a read proves an unverified description, and the file may have grown into this window.
+    /*
+     * An unverified description is checked only when rows are read. This window reads none, but the
+     * file may have grown since, and then the window would have rows.
      */
     if (window->file && window->file->unverified && plan->fetch.size == fetched)
         return error_set(&plan->call->error, -ESTALE, "the file may have changed");

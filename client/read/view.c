@@ -1,6 +1,7 @@
 #include "client/read/view.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -76,6 +77,37 @@ int view_find(const struct file *file, const char *key, struct view *view, struc
     return 0;
 }
 
+int view_of_bytes(const struct file *file, const struct raw_layout *raw, struct view *view,
+                  struct call *call)
+{
+    uint64_t size = file->version->size;
+    uint64_t needed = raw->item_size;
+    bool fits = raw->offset <= size;
+
+    for (int i = 0; i < (int)raw->ndim; i++)
+        if (i != raw->open_axis && __builtin_mul_overflow(needed, raw->shape[i], &needed))
+            fits = false;
+
+    uint64_t room = size - raw->offset;
+    if (!fits || (raw->open_axis < 0 ? needed > room : !needed || room % needed)) {
+        call->subject = file->name->path;
+        return error_set(&call->error, -EBADMSG,
+                         "its %" PRIu64 " bytes do not hold %s of that shape from offset %" PRIu64,
+                         size, raw->dtype, raw->offset);
+    }
+
+    *view = (struct view){
+        .dtype = raw->dtype, .offset = raw->offset, .item_size = raw->item_size, .ndim = raw->ndim};
+    uint64_t stride = raw->item_size;
+    for (int i = (int)raw->ndim - 1; i >= 0; i--) {
+        int64_t length = i == raw->open_axis ? (int64_t)(room / needed) : raw->shape[i];
+
+        view->dimensions[i] = (struct table_dimension){length, (int64_t)stride};
+        stride *= (uint64_t)length;
+    }
+    return 0;
+}
+
 bool view_lead_with(struct view *view, int axis)
 {
     if (axis < 0)
@@ -98,7 +130,7 @@ bool view_is_empty(const struct view *view)
     return view->item_size == 0;
 }
 
-int view_keys(const struct file *file, char ***listed, struct call *call)
+int view_keys(const struct file *file, bool as_stored, char ***listed, struct call *call)
 {
     const struct table *table = file->table;
     const struct table_array *arrays = table_at(table, table->arrays);
@@ -117,7 +149,8 @@ int view_keys(const struct file *file, char ***listed, struct call *call)
     for (uint32_t i = 0; i < table->array_count; i++) {
         keys[i] = text;
         text = stpcpy(text, table_at(table, arrays[i].key)) + 1;
-        show_separators(keys[i]);
+        if (!as_stored)
+            show_separators(keys[i]);
     }
     keys[table->array_count] = NULL;
     *listed = keys;

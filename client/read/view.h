@@ -15,6 +15,16 @@ struct view {
     struct table_dimension dimensions[TABLE_MAX_DIMENSIONS];
 };
 
+/* What a file with no header holds: a C-contiguous array. */
+struct raw_layout {
+    const char *dtype;
+    uint32_t item_size;
+    uint32_t ndim;
+    int64_t shape[TABLE_MAX_DIMENSIONS];
+    int open_axis; /* the dimension that is as long as the file allows, or -1 */
+    uint64_t offset;
+};
+
 /*
  * A NULL key means the file's only array. Returns NULL if there is no such array, and sets no
  * error.
@@ -22,6 +32,9 @@ struct view {
 const struct table_array *view_lookup(const struct file *file, const char *key);
 
 int view_find(const struct file *file, const char *key, struct view *view, struct call *call);
+
+int view_of_bytes(const struct file *file, const struct raw_layout *raw, struct view *view,
+                  struct call *call);
 
 /* NULL if the elements have to be fetched. */
 static inline const char *view_data(const struct view *view, const struct file *file)
@@ -44,5 +57,5 @@ static inline void view_narrow(struct view *view, int64_t first, int64_t count)
 
 bool view_is_empty(const struct view *view);
 
-/* As fc_keys(). */
-int view_keys(const struct file *file, char ***listed, struct call *call);
+/* As fc_keys(). With `as_stored`, TABLE_KEY_SEPARATOR stays between the parts of a key. */
+int view_keys(const struct file *file, bool as_stored, char ***listed, struct call *call);

@@ -6,7 +6,7 @@
 struct clip_set {
     PyObject_HEAD
     struct clips clips;
-    PyObject *spans;
+    PyObject *arguments; /* `clips` borrows its entries, keys and dtypes from these */
 };
 
 static struct clips *clips_of(PyObject *self)
@@ -25,30 +25,65 @@ static int integers(PyObject *object, PyArrayObject **array)
     return 0;
 }
 
-static int fill(struct clip_set *self, PyObject *paths, PyObject *spans)
+static int parse_raw_layout(PyObject *tuple, struct raw_layout *raw)
 {
-    struct clips *clips = &self->clips;
-    size_t count = (size_t)PyTuple_GET_SIZE(paths);
-    PyArrayObject *array;
+    PyObject *shape;
 
-    clips->count = count;
-    if (spans != Py_None) {
-        if (!integers(spans, &array))
-            return -1;
-        self->spans = Py_NewRef(spans);
-        clips->spans = PyArray_DATA(array);
-        clips->count = (size_t)PyArray_SIZE(array) / 2;
-    }
-    if (count != 1 && count != clips->count) {
-        PyErr_SetString(PyExc_ValueError, "expected one path, or one for each span");
+    if (!PyArg_ParseTuple(tuple, "sIOiK", &raw->dtype, &raw->item_size, &shape, &raw->open_axis,
+                          &raw->offset))
         return -1;
-    }
-    clips->names = calloc(count + 1, sizeof *clips->names);
-    if (!clips->names) {
+
+    int ndim = shape_from_python(shape, raw->shape);
+    raw->ndim = (uint32_t)ndim;
+    return ndim;
+}
+
+static int parse_array_spec(PyObject *tuple, struct array_spec *array)
+{
+    PyObject *keys;
+    PyObject *layout;
+
+    if (!PyArg_ParseTuple(tuple, "O!iO", &PyTuple_Type, &keys, &array->axis, &layout))
+        return -1;
+
+    const char **texts = (const char **)calloc((size_t)PyTuple_GET_SIZE(keys), sizeof *texts);
+    struct raw_layout *raw = layout == Py_None ? NULL : malloc(sizeof *raw);
+    array->keys = texts;
+    array->raw = raw;
+    if (!texts || (!raw && layout != Py_None)) {
         PyErr_NoMemory();
         return -1;
     }
-    for (size_t i = 0; i < count; i++, clips->name_count++)
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keys); i++)
+        texts[i] = key_text(PyTuple_GET_ITEM(keys, i));
+    return raw ? parse_raw_layout(layout, raw) : 0;
+}
+
+static int parse_clips(PyObject *arguments, struct clips *clips)
+{
+    PyObject *paths;
+    PyObject *arrays;
+    PyArrayObject *entries;
+
+    if (!PyArg_ParseTuple(arguments, "O!O!O&", &PyTuple_Type, &paths, &PyTuple_Type, &arrays,
+                          integers, &entries))
+        return -1;
+
+    size_t path_count = (size_t)PyTuple_GET_SIZE(paths);
+    size_t array_count = (size_t)PyTuple_GET_SIZE(arrays);
+    clips->entries = PyArray_DATA(entries);
+    clips->count = (size_t)PyArray_NBYTES(entries) / sizeof *clips->entries;
+    clips->names = calloc(path_count + 1, sizeof *clips->names);
+    clips->arrays = calloc(array_count + 1, sizeof *clips->arrays);
+    if (!clips->names || !clips->arrays) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    clips->array_count = array_count;
+    for (size_t i = 0; i < array_count; i++)
+        if (parse_array_spec(PyTuple_GET_ITEM(arrays, i), &clips->arrays[i]) < 0)
+            return -1;
+    for (size_t i = 0; i < path_count; i++, clips->name_count++)
         if (name_from_python(&clips->names[i], PyTuple_GET_ITEM(paths, i)) < 0)
             return -1;
     return 0;
@@ -56,14 +91,12 @@ static int fill(struct clip_set *self, PyObject *paths, PyObject *spans)
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
-    PyObject *paths;
-    PyObject *spans;
-
-    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &paths, &spans))
-        return NULL;
-
     struct clip_set *self = (struct clip_set *)type->tp_alloc(type, 0);
-    if (self && fill(self, paths, spans) < 0)
+
+    if (!self)
+        return NULL;
+    self->arguments = Py_NewRef(arguments);
+    if (parse_clips(arguments, &self->clips) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -71,11 +104,17 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
 static void destroy(PyObject *object)
 {
     struct clip_set *self = (struct clip_set *)object;
+    struct clips *clips = &self->clips;
 
-    for (size_t i = 0; i < self->clips.name_count; i++)
-        name_clear(&self->clips.names[i]);
-    free(self->clips.names);
-    Py_XDECREF(self->spans);
+    for (size_t i = 0; i < clips->name_count; i++)
+        name_clear(&clips->names[i]);
+    for (size_t i = 0; i < clips->array_count; i++) {
+        free((void *)clips->arrays[i].keys);
+        free((void *)clips->arrays[i].raw);
+    }
+    free(clips->names);
+    free(clips->arrays);
+    Py_DECREF(self->arguments);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -113,20 +152,17 @@ static PyObject *measure(PyObject *self, PyObject *arguments)
 {
     struct released_call released;
     PyArrayObject *index;
-    PyObject *key;
     PyObject *cancelled;
-    int axis;
 
-    if (!PyArg_ParseTuple(arguments, "O&OiO", integers, &index, &key, &axis, &cancelled))
+    if (!PyArg_ParseTuple(arguments, "O&O", integers, &index, &cancelled))
         return NULL;
 
-    const char *text = key_text(key);
     npy_intp count = PyArray_SIZE(index);
     PyObject *rows = PyArray_SimpleNew(1, &count, NPY_INT64);
     if (!rows)
         return NULL;
     released_call_init(&released, 0, cancelled);
-    int status = clips_measure(clips_of(self), PyArray_DATA(index), (size_t)count, text, axis,
+    int status = clips_measure(clips_of(self), PyArray_DATA(index), (size_t)count,
                                PyArray_DATA((PyArrayObject *)rows), released_call_begin(&released));
     if (released_call_end(&released, status) < 0)
         Py_CLEAR(rows);
@@ -200,18 +236,17 @@ static PyObject *open_some(PyObject *self, PyObject *arguments)
 /* The column borrows from `tuple`. */
 static int parse_column(PyObject *tuple, PyArrayObject *out, struct gather_column *column)
 {
-    PyObject *key;
     PyObject *shape;
     int converts;
     Py_ssize_t offset;
     Py_ssize_t item_size;
 
-    if (!PyArg_ParseTuple(tuple, "OspOnly#", &key, &column->dtype, &converts, &shape, &offset,
-                          &column->row_stride, &column->pad, &item_size))
+    if (!PyArg_ParseTuple(tuple, "spO(nlIl)y#", &column->dtype, &converts, &shape, &offset,
+                          &column->row_stride, &column->time_axis, &column->time_stride,
+                          &column->pad, &item_size))
         return -1;
 
     int ndim = shape_from_python(shape, column->shape);
-    column->key = key_text(key);
     column->converts = converts;
     column->item_size = (uint32_t)item_size;
     column->ndim = (uint32_t)ndim;
@@ -235,10 +270,9 @@ static int parse_job(PyObject *tuple, struct job *job)
     PyObject *described;
     PyObject *outputs;
 
-    if (!PyArg_ParseTuple(tuple, "O!O&O&liO!O!iO!", &clip_set_type, &job->set, integers,
-                          &job->index, integers, &job->start, &gather->length, &gather->axis,
-                          &PyTuple_Type, &described, &PyTuple_Type, &outputs, &gather->pad,
-                          &PyArray_Type, &mask))
+    if (!PyArg_ParseTuple(tuple, "O!O&O&lO!O!iO!", &clip_set_type, &job->set, integers, &job->index,
+                          integers, &job->start, &gather->length, &PyTuple_Type, &described,
+                          &PyTuple_Type, &outputs, &gather->pad, &PyArray_Type, &mask))
         return -1;
 
     Py_ssize_t count = PyTuple_GET_SIZE(described);

@@ -206,13 +206,13 @@ static PyObject *layout(PyObject *self, PyObject *key)
                          view.in_table ? Py_True : Py_False);
 }
 
-static PyObject *keys(PyObject *self, PyObject *unused)
+static PyObject *stored_keys(PyObject *self, PyObject *unused)
 {
     struct call call;
     char **listed;
 
     call_init(&call, 0);
-    int status = view_keys(file_of(self), &listed, &call);
+    int status = view_keys(file_of(self), true, &listed, &call);
     if (status < 0)
         return errors_raise(&call, status);
 
@@ -328,7 +328,7 @@ static PyObject *get_refusal(PyObject *self, void *unused)
 static PyMethodDef methods[] = {
     {"buffer", buffer, METH_VARARGS, NULL},
     {"fetch", fetch, METH_VARARGS, NULL},
-    {"keys", keys, METH_NOARGS, NULL},
+    {"stored_keys", stored_keys, METH_NOARGS, NULL},
     {"layout", layout, METH_O, NULL},
     {0},
 };

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featurecache import _core, _dtypes
+from featurecache._clip_table import ALL_ROWS, ArraySpec, Clip
 from featurecache._core import File, Stale
-from featurecache._files import Key, Path, stored_key, with_opened
-from featurecache._layout import Layout, Selection
+from featurecache._files import Key, Path, shown_key, stored_key, with_opened
+from featurecache._layout import Layout, RawLayout, Selection
 
 
 class Array(_core.Reader):
@@ -27,7 +28,7 @@ class Array(_core.Reader):
     # Defaults live in the class, so that opening a plain array sets nothing.
     _torch = False
     _writable = False
-    _raw: tuple[_dtypes.Element, tuple[int, ...], int] | None = None
+    _raw: RawLayout | None = None
     _axis: int | None = None
     _span: tuple[int, int] | None = None
 
@@ -68,7 +69,7 @@ class Array(_core.Reader):
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __repr__(self) -> str:
-        key = "" if self._key is None else f" {self._key.replace(_core.KEY_SEPARATOR, '/')!r}"
+        key = "" if self._key is None else f" {shown_key(self._key)!r}"
         try:
             layout = self._describe(_core.NO_WAIT | _core.NO_START)
         except (OSError, LookupError, ValueError):
@@ -83,8 +84,21 @@ class Array(_core.Reader):
         vars(self).update(options)
         self._plain = not options
 
+    @staticmethod
+    def _of_clip(clip: Clip) -> Array:
+        """For a clip of one key."""
+        array = Array(clip.path, clip.array.keys[0])
+        span = None if clip.rows == ALL_ROWS else (clip.first, clip.rows)
+        options = {"_raw": clip.array.raw, "_axis": clip.array.axis, "_span": span}
+        array.__setstate__({name: value for name, value in options.items() if value})
+        return array
+
+    def _as_clip(self) -> Clip:
+        array = ArraySpec((self._key,), False, self._axis or 0, self._raw)
+        return Clip(self.path, array, *(self._span or ()))
+
     def _layout(self, file: File) -> Layout:
-        layout = Layout.of_bytes(file, *self._raw) if self._raw else Layout.of_key(file, self._key)
+        layout = Layout.of_array(file, self._key, self._raw)
         if self._axis is not None:
             layout = layout.time_first(file, self._axis)
         return layout.rows(file, *self._span) if self._span else layout
@@ -144,9 +158,7 @@ def _private(shared: Any, file: File, in_table: bool, buffer: NDArray[np.uint8])
     return np.ndarray(shared.shape, shared.dtype, own.data, 0, shared.strides)
 
 
-def _raw_layout(
-    dtype: Any, shape: int | Sequence[int] | None, offset: int
-) -> tuple[_dtypes.Element, tuple[int, ...], int]:
+def _raw_layout(dtype: Any, shape: int | Sequence[int] | None, offset: int) -> RawLayout:
     lengths = tuple(map(operator.index, np.ravel(-1 if shape is None else shape).tolist()))
     if min(lengths, default=0) < -1 or lengths.count(-1) > 1:
         raise ValueError(f"{shape} is not a shape")

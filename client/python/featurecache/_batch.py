@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featurecache import _core, _dtypes
+from featurecache._arguments import Integers
 from featurecache._dtypes import Element
 
 if TYPE_CHECKING:
@@ -26,30 +28,38 @@ _PAD_MODES = {"edge": _core.PAD_EDGE, "wrap": _core.PAD_WRAP}
 class Part(NamedTuple):
     """One key's share of a row."""
 
-    key: str | None
     element: Element
     shape: tuple[int, ...]
 
 
 class Row(NamedTuple):
+    """One time step of a clip."""
+
     shape: tuple[int, ...]
     dtype: Element
     parts: tuple[Part, ...]
+    joined: bool  # its parts are flattened and put side by side
+    time_axis: int  # how many of its dimensions come before time in a window
+
+    def window_shape(self, length: int) -> tuple[int, ...]:
+        return (*self.shape[: self.time_axis], length, *self.shape[self.time_axis :])
 
 
 @functools.lru_cache(maxsize=256)
-def row_of(parts: tuple[Part, ...], joined: bool) -> Row:
+def row_of(parts: tuple[Part, ...], joined: bool, time_axis: int) -> Row:
     if not joined:
-        return Row(parts[0].shape, parts[0].element, parts)
+        element, shape = parts[0]
+        return Row(shape, element, parts, False, time_axis % (len(shape) + 1))
     elements = {part.element for part in parts}
     if len(elements) > 1:
         widest = np.result_type(*(np.float32 if e.foreign else e.numpy for e in elements))
         elements = {_dtypes.element(widest)}
-    return Row((sum(math.prod(part.shape) for part in parts),), elements.pop(), parts)
+    width = sum(math.prod(part.shape) for part in parts)
+    return Row((width,), elements.pop(), parts, True, int(time_axis != 0))
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Output:
     """The kernels write a batch directly if they can. If not, NumPy converts what they staged."""
 
     row: Row
@@ -59,45 +69,23 @@ class Recipe:
     pad: bytes
     staged: tuple[Element, ...]  # for each part, or empty
 
-    def stages(self, pool: _core.BufferPool, windows: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
-        parts = zip(self.row.parts, self.staged, strict=True)
-        return tuple(pool.take((*windows, *part.shape), element.numpy) for part, element in parts)
-
     def convert(self, stages: tuple[NDArray[Any], ...], batch: NDArray[Any], mask: Any) -> None:
-        rows = batch.reshape(mask.size, math.prod(self.row.shape))
+        time_first = np.moveaxis(batch, 1 + self.row.time_axis, 1)
         at = 0
         for stage, element, part in zip(stages, self.staged, self.row.parts, strict=True):
             width = math.prod(part.shape)
-            source, target = stage.reshape(mask.size, width), rows[:, at : at + width]
+            target = time_first[..., at : at + width] if self.row.joined else time_first
+            source = stage.reshape(target.shape)
             if element.foreign or self.element.foreign:
                 _dtypes.to_torch(target, self.element).copy_(_dtypes.to_torch(source, element))
             else:
                 np.copyto(target, source, casting="unsafe")
             at += width
         if self.pad_mode == _core.PAD_VALUE:
-            batch[~mask] = np.frombuffer(self.pad, batch.dtype)[0]
+            time_first[~mask] = np.frombuffer(self.pad, batch.dtype)[0]
 
 
-class Blank(NamedTuple):
-    """A batch that is allocated, and the job that fills it."""
-
-    recipe: Recipe
-    batch: NDArray[Any]
-    mask: NDArray[np.bool_]
-    stages: tuple[NDArray[Any], ...]
-    job: _Job
-
-
-def fill(blanks: Sequence[Blank], threads: int, cancelled: Cancelled) -> int:
-    """Returns how many windows were hits."""
-    hits = _core.ClipSet.gather(tuple(blank.job for blank in blanks), threads, cancelled)
-    for blank in blanks:
-        if blank.stages:
-            blank.recipe.convert(blank.stages, blank.batch, blank.mask)
-    return hits
-
-
-class Order(NamedTuple):
+class GatherOptions(NamedTuple):
     """What a caller asks of a batch, beside its windows."""
 
     length: int
@@ -107,17 +95,74 @@ class Order(NamedTuple):
     threads: int
     cancelled: Cancelled
 
-    def recipe_for(self, row: Row) -> Recipe:
+    def output_for(self, row: Row) -> Output:
         pad = self.pad
         if not (pad in _PAD_MODES if isinstance(pad, str) else np.isscalar(pad)):
-            raise ValueError(f"pad must be a number, 'edge' or 'wrap', not {pad!r}")
+            raise ValueError(f"pad must be a number, 'edge' or 'wrap', not {reprlib.repr(pad)}")
         dtype = np.dtype(self.dtype) if isinstance(self.dtype, list) else self.dtype
+        # Where time is last, each part of a joined row begins a whole window further on.
+        spacing = self.length if row.joined and row.time_axis else 1
         # 0.0 and -0.0 are equal, but they are different padding.
-        return _recipe(row, dtype, pad, repr(pad), self.for_torch)
+        return _output(row, dtype, pad, repr(pad), self.for_torch, spacing)
+
+
+class GatherJob(NamedTuple):
+    """A batch that is allocated, and the arguments with which C fills it."""
+
+    output: Output
+    batch: NDArray[Any]
+    mask: NDArray[np.bool_]
+    stages: tuple[NDArray[Any], ...]
+    arguments: _Job
+
+
+def job(
+    clips: _core.ClipSet,
+    pool: _core.BufferPool,
+    options: GatherOptions,
+    row: Row,
+    index: Integers,
+    start: Integers,
+    out: Any,
+) -> GatherJob:
+    output = options.output_for(row)
+    shape = (len(index), *row.window_shape(options.length))
+    if out is None:
+        batch = pool.take(shape, output.element.numpy)
+    else:
+        batch = _checked_out(out, shape, output.element)
+    mask = np.empty((len(index), options.length), bool)
+    stages = tuple(
+        pool.take((*mask.shape, *part.shape), element.numpy)
+        for part, element in zip(row.parts, output.staged, strict=False)
+    )
+    targets = stages or (batch,) * len(row.parts)
+    arguments = (
+        clips,
+        index,
+        start,
+        options.length,
+        output.columns,
+        targets,
+        output.pad_mode,
+        mask,
+    )
+    return GatherJob(output, batch, mask, stages, arguments)
+
+
+def run(jobs: Sequence[GatherJob], threads: int, cancelled: Cancelled) -> int:
+    """Fills the batches in one native call. Returns how many windows were hits."""
+    hits = _core.ClipSet.gather(tuple(one.arguments for one in jobs), threads, cancelled)
+    for one in jobs:
+        if one.stages:
+            one.output.convert(one.stages, one.batch, one.mask)
+    return hits
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _recipe(row: Row, dtype: Any, pad: Any, _spelling: str, for_torch: bool) -> Recipe:
+def _output(
+    row: Row, dtype: Any, pad: Any, _spelling: str, for_torch: bool, spacing: int
+) -> Output:
     element = row.dtype if dtype is None else _dtypes.element(dtype)
     if for_torch:
         element = element.native
@@ -125,32 +170,35 @@ def _recipe(row: Row, dtype: Any, pad: Any, _spelling: str, for_torch: bool) -> 
         raise TypeError(f"NumPy has no {element}; use framework='torch', or dtype='float32'")
     pad_mode = _PAD_MODES.get(pad, _core.PAD_VALUE)
     padding = _padding(pad if pad_mode == _core.PAD_VALUE else 0, element)
-    direct = all(_kernels_make(element, part.element) for part in row.parts)
-    staged = () if direct else tuple(_stage_for(part.element) for part in row.parts)
+    if all(_kernels_make(element, part.element) for part in row.parts):
+        columns = _direct_columns(row, element, dtype is not None, padding, spacing)
+        return Output(row, element, tuple(columns), pad_mode, padding, ())
+    staged = tuple(_stage_for(part.element) for part in row.parts)
+    return Output(
+        row, element, tuple(map(_staged_column, row.parts, staged)), pad_mode, padding, staged
+    )
 
-    columns = []
+
+def _direct_columns(
+    row: Row, element: Element, converts: bool, padding: bytes, spacing: int
+) -> Iterator[_Column]:
+    size = element.numpy.itemsize
+    row_size = size * math.prod(row.shape)
+    time_stride = size * math.prod(row.shape[row.time_axis :])
     offset = 0
-    for at, part in enumerate(row.parts):
-        made = element if direct else staged[at]
-        size = made.numpy.itemsize
-        same = _is_same(made, part.element)
-        columns.append(
-            (
-                key_bytes(part.key),
-                part.element.text if same else made.text,
-                not same or (direct and dtype is not None),
-                part.shape,
-                offset if direct else 0,
-                size * math.prod(row.shape if direct else part.shape),
-                padding if direct else bytes(size),
-            )
-        )
+    for part in row.parts:
+        same = _is_same(element, part.element)
+        text = part.element.text if same else element.text
+        time_axis = len(part.shape) * row.time_axis if row.joined else row.time_axis
+        place = (offset * spacing, row_size, time_axis, time_stride)
+        yield text, converts or not same, part.shape, place, padding
         offset += size * math.prod(part.shape)
-    return Recipe(row, element, tuple(columns), pad_mode, padding, staged)
 
 
-def key_bytes(key: str | None) -> bytes | None:
-    return None if key is None else key.encode(errors="surrogateescape")
+def _staged_column(part: Part, staged: Element) -> _Column:
+    size = staged.numpy.itemsize
+    row_size = size * math.prod(part.shape)
+    return staged.text, staged != part.element, part.shape, (0, row_size, 0, row_size), bytes(size)
 
 
 def _is_same(a: Element, b: Element) -> bool:
@@ -170,9 +218,10 @@ def _padding(pad: Any, element: Element) -> bytes:
     if pad == 0 and (element.numpy.kind not in "fc" and not element.foreign):
         return bytes(element.numpy.itemsize)
     if element.foreign:
-        import torch
-
-        return _dtypes.from_torch(torch.tensor([pad]).to(element.torch)).tobytes()
+        # Through NumPy, because torch.tensor() follows the process's default dtype and device.
+        wide = np.array([pad], np.complex64 if element.text == "complex32" else np.float32)
+        tensor = _dtypes.to_torch(wide, _dtypes.element(wide.dtype)).to(element.torch)
+        return _dtypes.from_torch(tensor).tobytes()
     with np.errstate(all="ignore"):
         value = np.array([pad]).astype(element.numpy)
     if element.numpy.kind in "iub" and value.item() != pad:
@@ -180,19 +229,7 @@ def _padding(pad: Any, element: Element) -> bytes:
     return value.tobytes()
 
 
-def integers(values: Any, name: str) -> NDArray[np.int64]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "iu" and array.size:
-        raise TypeError(f"{name} must be integers, not {array.dtype}")
-    if array.ndim > 1:
-        raise ValueError(f"{name} must have one dimension, and has shape {array.shape}")
-    if array.dtype == np.uint64 and array.size and int(array.max()) >> 63:
-        raise IndexError(f"{name} {array.max()} is out of range")
-    array = np.ascontiguousarray(array, np.int64)
-    return array if array.flags.aligned else array.copy()
-
-
-def checked_out(out: Any, shape: tuple[int, ...], element: Element) -> NDArray[Any]:
+def _checked_out(out: Any, shape: tuple[int, ...], element: Element) -> NDArray[Any]:
     """The memory of a user's out=, once it is known to be just what the batch needs."""
     if _dtypes.is_tensor(out):
         if out.device.type != "cpu" or out.requires_grad:

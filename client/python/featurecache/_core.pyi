@@ -50,7 +50,8 @@ class File:
         """One of npy, npz, safetensors, pickle, torch and unknown."""
     @property
     def refusal(self) -> str | None: ...
-    def keys(self) -> list[str]: ...
+    def stored_keys(self) -> list[str]:
+        """With KEY_SEPARATOR between their parts."""
     def layout(self, key: str | None, /) -> tuple[str, int, _Shape, _Shape, int, bool]:
         """The dtype's text, item size, shape, strides, offset, and whether it is in the table."""
     def buffer(
@@ -75,16 +76,16 @@ class Reader:
     def _open(self, flags: int, /) -> File: ...
     def __getitem__(self, index: Any, /) -> Any: ...
 
-# Key, output dtype's text, whether to convert to it, row shape, offset in the output, bytes from
-# one output row to the next, and one element of padding.
-_Column: TypeAlias = tuple[bytes | None, str, bool, _Shape, int, int, bytes]
+# The output dtype's text, whether to convert to it, the row's shape, its place in the output, and
+# one element of padding. The place is an offset, and `row_stride`, `time_axis` and `time_stride` of
+# the C library's `struct gather_column`.
+_Column: TypeAlias = tuple[str, bool, _Shape, tuple[int, int, int, int], bytes]
 
-# The clips, index, start, length, time axis, columns, their outputs, pad mode and mask.
+# The clips, index, start, length, columns, their outputs, pad mode and mask.
 _Job: TypeAlias = tuple[
     ClipSet,
     NDArray[np.int64],
     NDArray[np.int64],
-    int,
     int,
     tuple[_Column, ...],
     tuple[NDArray[Any], ...],
@@ -92,21 +93,23 @@ _Job: TypeAlias = tuple[
     NDArray[np.bool_],
 ]
 
+# A key for each column, the time axis, and for a file with no header the C `struct raw_layout`.
+_ArraySpec: TypeAlias = tuple[
+    tuple[bytes | None, ...], int, tuple[str, int, _Shape, int, int] | None
+]
+
 class ClipSet:
-    """The C half of Clips. `spans` has each clip's first row and row count, which -1 leaves open.
+    """The C half of a ClipReader. The arguments are those of a ClipTable."""
 
-    With one path, every span lies in that file.
-    """
-
-    def __new__(cls, paths: tuple[str, ...], spans: NDArray[np.int64] | None, /) -> ClipSet: ...
+    def __new__(
+        cls, paths: tuple[str, ...], arrays: tuple[_ArraySpec, ...], entries: NDArray[np.int64], /
+    ) -> ClipSet: ...
     def map_cached(self) -> None: ...
     def open(
         self, files: NDArray[np.int64], flags: int, cancelled: _Cancelled = None, /
     ) -> list[File | Exception]: ...
-    def measure(
-        self, index: NDArray[np.int64], key: bytes | None, axis: int, cancelled: _Cancelled, /
-    ) -> NDArray[np.int64]:
-        """Each file's number of rows, or -1 if something is wrong with it."""
+    def measure(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> NDArray[np.int64]:
+        """The number of rows in each clip's array, or -1 if something is wrong with it."""
     @staticmethod
     def gather(jobs: tuple[_Job, ...], threads: int, cancelled: _Cancelled, /) -> int:
         """Gives up the GIL once for them all. Returns how many windows were hits."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurecache import _dtypes
-from featurecache._batch import Order, Row
+from featurecache._batch import GatherOptions, Row
 from featurecache._dtypes import Element
 
 _FLOAT32 = _dtypes.element("float32")
@@ -38,7 +38,7 @@ class Delivery:
         """Whether to gather a field as it is stored, and convert it on the device."""
         return False
 
-    def buffer(self, count: int, order: Order, row: Row) -> Any:
+    def buffer(self, count: int, order: GatherOptions, row: Row) -> Any:
         """What to gather into, or None for any memory."""
         return None
 
@@ -95,10 +95,10 @@ class _ToCuda(_ToDevice):
     def __getstate__(self) -> dict[str, Any]:
         return {"_device": self._device}
 
-    def buffer(self, count: int, order: Order, row: Row) -> Any:
+    def buffer(self, count: int, order: GatherOptions, row: Row) -> Any:
         import torch
 
-        shape, dtype = (count, order.length, *row.shape), order.recipe_for(row).element.torch
+        shape, dtype = (count, *row.window_shape(order.length)), order.output_for(row).element.torch
         # Otherwise pinning would make a context on the first GPU, in every rank.
         with torch.cuda.device(self._device):
             return torch.empty(shape, dtype=dtype, pin_memory=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurecache import _batch, _core, _dtypes
-from featurecache._batch import Blank, Cancelled, Order
-from featurecache._clips import Clips
+from featurecache._batch import Cancelled, GatherJob, GatherOptions
+from featurecache._clips import Clips, reader_of
 from featurecache._device import Delivery, Item
 from featurecache._sampling import Dice, Draw, Integers
 from featurecache._window import Window
@@ -35,11 +34,11 @@ class _Request(NamedTuple):
     """One field of one batch."""
 
     clips: Clips
-    order: Order
+    order: GatherOptions
     start: Integers
     out: Any
     widen: bool
-    blank: Blank
+    blank: GatherJob
 
 
 class Fields:
@@ -83,7 +82,7 @@ class Fields:
         return list(dict.fromkeys(self._clips.values()))
 
     def _named(self) -> list[Clips]:
-        return [clips for clips in self._distinct() if not clips._is_packed]
+        return [clips for clips in self._distinct() if reader_of(clips).table.has_file_per_clip]
 
     def _warn_if_unpaired(self) -> None:
         named = self._named()
@@ -113,21 +112,23 @@ class Fields:
     def shard_of(self, count: int) -> Integers:
         if not (named := self._named()):
             raise ValueError("shard='node' goes by file names, and packed clips have none")
-        return np.array([_core.path_shard(path, "prefix", count) for path in named[0].paths], np.int64)
+        return np.array(
+            [_core.path_shard(path, "prefix", count) for path in named[0].paths], np.int64
+        )
 
     def lengths_of(self, index: Integers) -> Integers:
-        return self._leader._lengths_of(index)
+        return reader_of(self._leader).lengths_of(index)
 
     def fingerprint(self) -> str:
         """Of the lists of clips, whatever the fields are called and however they are cut."""
         if self._fingerprint is None:
-            lists = {_digest(clips) for clips in self._distinct()}
+            lists = {reader_of(clips).table.digest() for clips in self._distinct()}
             self._fingerprint = hashlib.sha256(b"".join(sorted(lists))).hexdigest()
         return self._fingerprint
 
     def plan(self, draw: Draw, dice: Dice, cold: bool, cancelled: Cancelled) -> Plan:
         """If the cache is `cold`, this also opens the files, which starts them on their way."""
-        lengths = functools.cache(lambda clips: clips._lengths_of(draw.index, cancelled))
+        lengths = functools.cache(lambda clips: reader_of(clips).lengths_of(draw.index, cancelled))
 
         def anywhere(purpose: str, last: Integers) -> Integers:
             return (dice.roll(purpose, draw.keys) * (last + 1)).astype(np.int64)
@@ -151,7 +152,7 @@ class Fields:
                 position = anywhere(f"field {name}", window._last_position(lengths(clips)))
             rows[name] = window._row_at(position) - window.before
         for clips in self._distinct() if cold else ():
-            clips._prefetch(draw.index, cancelled)
+            reader_of(clips).prefetch(draw.index, cancelled)
         return Plan(draw.index, start, rows)
 
     def gather(
@@ -161,26 +162,19 @@ class Fields:
         requests = {name: self._request(name, plan, delivery, cancelled) for name in self._clips}
         made: dict[str, tuple[Item, Item]] = {}
         try:
-            hits = _batch.fill([one.blank for one in requests.values()], self._threads, cancelled)
+            hits = _batch.run([one.blank for one in requests.values()], self._threads, cancelled)
             for name, one in requests.items():
                 values = one.blank.batch if one.out is None else one.out
-                made[name] = Item(values, one.blank.recipe.element, one.widen), Item(one.blank.mask)
+                made[name] = Item(values, one.blank.output.element, one.widen), Item(one.blank.mask)
         except _core.FormatError:
             # Clips knows what to do about files that differ in dtype, or have changed their shape.
             hits = 0
             for name, one in requests.items():
-                length, dtype, pad = one.order[:3]
-                values, mask, field_hits = one.clips._gather(
-                    plan.index,
-                    one.start,
-                    length,
-                    "float32" if one.widen else dtype,
-                    pad=pad,
-                    framework="torch" if delivery.for_torch else "numpy",
-                    threads=self._threads,
-                    cancelled=cancelled,
+                options = one.order._replace(dtype="float32") if one.widen else one.order
+                element, values, mask, field_hits = reader_of(one.clips).gather(
+                    options, plan.index, one.start
                 )
-                made[name] = Item(values), Item(mask)
+                made[name] = Item(values, element), Item(mask)
                 hits += field_hits
 
         batch = {}
@@ -199,13 +193,13 @@ class Fields:
         else:
             length, start = int(start.max()), np.zeros(len(start), np.int64)
             dtype, pad = None, 0
-        row = clips._last_row = clips._last_row or clips._row(int(plan.index[0]), cancelled)
+        row = reader_of(clips).expected_row(plan.index, cancelled)
         widen = delivery.widens(row.dtype, dtype, pad)
-        order = Order(
+        order = GatherOptions(
             length, None if widen else dtype, pad, delivery.for_torch, self._threads, cancelled
         )
         out = delivery.buffer(len(start), order, row)
-        blank = clips._blank(order, row, plan.index, start, out)
+        blank = reader_of(clips).job(order, row, plan.index, start, out)
         return _Request(clips, order, start, out, widen, blank)
 
 
@@ -234,10 +228,3 @@ def _clip_names(paths: Sequence[str]) -> list[str]:
     if len(set(stems)) == 1:
         return [part[-2].partition(".")[0] for part in parts]
     return stems
-
-
-def _digest(clips: Clips) -> bytes:
-    digest = hashlib.sha256(os.fsencode("\0".join([*clips.paths, "", *clips.skipped])))
-    if clips._is_packed:
-        digest.update(clips.lengths.astype("<i8").tobytes())
-    return digest.digest()

@@ -25,6 +25,11 @@ def stored_key(key: Key) -> str | None:
     raise TypeError(f"a key is a str or a tuple of its parts, not {type(key).__name__}")
 
 
+def shown_key(key: str | None) -> str:
+    """A stored key as users write it."""
+    return (key or "").replace(_core.KEY_SEPARATOR, "/")
+
+
 def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[File], T]) -> T:
     """Calls `use` on a file, and again on a newly opened one for as long as that may do better."""
     retry = None
@@ -52,7 +57,7 @@ def with_file(path: Path, flags: int, use: Callable[[File], T]) -> T:
 
 def keys(path: Path) -> list[str]:
     """The keys of a file's arrays, in its own order. That of a bare array is ""."""
-    return with_file(path, 0, File.keys)
+    return [shown_key(key) for key in with_file(path, 0, File.stored_keys)]
 
 
 def read_bytes(path: Path) -> memoryview:

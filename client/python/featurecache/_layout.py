@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from featurecache import _dtypes
 from featurecache._core import File, FormatError
 
+# What a file with no header holds: its element, its shape and its offset.
+RawLayout = tuple[_dtypes.Element, tuple[int, ...], int]
+
 
 class Layout(NamedTuple):
     element: _dtypes.Element
@@ -19,6 +22,10 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     offset: int
     in_table: bool
+
+    @classmethod
+    def of_array(cls, file: File, key: str | None, raw: RawLayout | None) -> Layout:
+        return cls.of_bytes(file, *raw) if raw else cls.of_key(file, key)
 
     @classmethod
     def of_key(cls, file: File, key: str | None) -> Layout:

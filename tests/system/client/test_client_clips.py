@@ -126,7 +126,7 @@ def test_only_the_clips_that_are_used_are_fetched(daemon, data):
     save_all(data, [noise(n, (10 + n, 8)) for n in range(6)])
     clips = fc.Clips(data)
     assert fc.status()["source_bytes"] == 0
-    assert clips._lengths_of([4, 2]).tolist() == [14, 12]
+    assert clips[[4, 2]].lengths.tolist() == [14, 12]
     clips.gather([2, 4], [0, 0], 3)
     assert fc.status()["files"] == 2
 
