@@ -47,8 +47,8 @@ static bool same_text(const char *a, const char *b)
 
 static bool needs_restart(const struct settings *old, const struct settings *new)
 {
-    bool same = old->sources.count == new->sources.count &&
-                old->connections == new->connections &&same_text(old->socket, new->socket) &&
+    bool same = old->sources.count == new->sources.count &&same_text(old->socket, new->socket) &&
+                (old->connections == new->connections) &&
                 same_text(old->arena_dir, new->arena_dir) && same_text(old->disk, new->disk) &&
                 same_text(old->metrics, new->metrics) &&
                 same_text(old->disk_capacity, new->disk_capacity) &&
@@ -98,14 +98,15 @@ static void on_signal(evutil_socket_t number, short events, void *argument)
         event_base_loopexit(daemon->loop, NULL);
 }
 
-/* From the loop, so that systemd's watchdog watches the loop. */
+/* This runs on the loop thread, so that systemd's watchdog notices if the loop is stuck. */
 static void on_heartbeat(evutil_socket_t fd, short events, void *argument)
 {
     const struct cache *cache = ((struct daemon *)argument)->cache;
 
     sd_notifyf(0, "WATCHDOG=1\nSTATUS=%lld files in %s of %s, %zu clients",
-               (long long)cache->totals.resident_files, units_size(cache->arena.used).text,
-               units_size(cache->settings->capacity).text, clients_count_sessions(cache));
+               (long long)cache->catalog.totals.resident_files, units_size(cache->arena.used).text,
+               units_size(cache->catalog.settings->capacity).text,
+               clients_count_sessions(&cache->catalog));
 }
 
 static void start_heartbeat(struct daemon *daemon)
@@ -135,7 +136,7 @@ static void prepare_process(void)
 {
     struct rlimit files;
 
-    /* Even event_add() allocates, and an event that was not added is a hang. */
+    /* event_add() can fail to allocate, and a lost event would hang the daemon. Exit instead. */
     event_set_mem_functions(allocate, reallocate, free);
     signal(SIGPIPE, SIG_IGN);
     heap_configure();

@@ -55,10 +55,14 @@ void map_remove(struct map *map, struct map_link *link)
     while (*at != link)
         at = &(*at)->next;
     *at = link->next;
-    if (--map->count == 0) {
-        free(map->buckets);
-        *map = (struct map){0};
-    }
+    if (--map->count == 0)
+        map_clear(map);
+}
+
+void map_clear(struct map *map)
+{
+    free(map->buckets);
+    *map = (struct map){0};
 }
 
 static struct map_link *skip_to(struct map_link *link, uint64_t hash)

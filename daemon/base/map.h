@@ -23,6 +23,9 @@ void map_insert(struct map *map, struct map_link *link, uint64_t hash);
 /* Frees the buckets with the last link, so that an empty map owns nothing. */
 void map_remove(struct map *map, struct map_link *link);
 
+/* Forgets every link without touching it. */
+void map_clear(struct map *map);
+
 /* The links that have this hash, in turn, then NULL. */
 struct map_link *map_first(const struct map *map, uint64_t hash);
 struct map_link *map_next(const struct map_link *link);

@@ -1,5 +1,4 @@
-/* Waiting for something in the cache. A waiter is woken through the inbox, so never inside a call.
- */
+/* A task that waits for an outcome. Its `done` comes by the inbox, so never inside a call. */
 #pragma once
 
 #include "daemon/base/inbox.h"

@@ -5,110 +5,137 @@
 #include <stdlib.h>
 
 #include "daemon/arena/spare_segment.h"
-#include "daemon/base/pool.h"
 #include "daemon/cache/catalog/client.h"
-#include "daemon/cache/catalog/name.h"
+#include "daemon/cache/fill/eviction.h"
+#include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/repack.h"
-#include "daemon/cache/fill/scheduler.h"
-#include "daemon/cache/fill/spill.h"
-#include "daemon/cache/freshness/recheck.h"
-#include "daemon/cache/freshness/sweep.h"
-#include "daemon/cache/io/parse.h"
-#include "daemon/cache/jobs/job.h"
-#include "daemon/cache/jobs/pin.h"
-#include "daemon/cache/jobs/state.h"
+#include "daemon/cache/jobs/pin_renewal.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 
 static const struct timeval TICK = {.tv_usec = 100000};
-static const double SCAN_SECONDS = 1;
-static const double FORGET_SECONDS = 3600;
+static const double CLIENT_SCAN_SECONDS = 1;
 
-/* A dataset that has long had nothing in RAM is only bookkeeping. A slice of it goes each tick. */
-static void forget_idle(struct cache *cache)
+static struct cache *cache_of(struct catalog *catalog)
 {
-    list_for_each (dataset, &cache->datasets, struct dataset, link) {
-        if (dataset->segment_count || dataset->totals.pinned_files ||
-            dataset_idle_seconds(dataset) < FORGET_SECONDS)
-            continue;
-        dataset_ref(dataset);
-        for (int i = 0; i < SLICE && !list_is_empty(&dataset->files); i++)
-            file_drop(list_first(&dataset->files, struct file, in_dataset));
-        dataset_unref(dataset);
-        return;
-    }
+    return container_of(catalog, struct cache, catalog);
+}
+
+static void on_pinned_file_unloaded(struct file *file)
+{
+    pins_request_check(&cache_of(file->catalog)->pins);
+}
+
+static void on_name_trusted(struct folder *folder, double checked_at)
+{
+    sweep_add_folder(&cache_of(folder->principal->catalog)->sweeps, folder, checked_at);
+}
+
+static void on_segment_half_dead(struct cache_segment *segment)
+{
+    repack_queue_add(&cache_of(segment->owner->catalog)->repacks, segment);
+}
+
+static const struct catalog_events catalog_events = {
+    .file_dropped = fill_cancel_if_unwanted,
+    .pinned_file_unloaded = on_pinned_file_unloaded,
+    .name_trusted = on_name_trusted,
+    .segment_half_dead = on_segment_half_dead,
+};
+
+static void on_arena_changed(struct arena *arena)
+{
+    scheduler_wake(&container_of(arena, struct cache, arena)->scheduler);
+}
+
+static void follow_host_memory(struct cache *cache)
+{
+    room_measure(&cache->room, cache->io.unpopulated_bytes);
+    io_set_available_memory(&cache->io, cache->room.available);
+    eviction_enforce_limit(&cache->room);
+}
+
+static bool is_using_heap(const struct cache *cache)
+{
+    return cache->room.fills_in_flight || cache->io.buffers.used || cache->sweeps.running;
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *argument)
 {
     struct cache *cache = argument;
 
-    jobs_tick(cache);
-    spills_tick(cache);
-    rechecks_tick(cache);
-    /* A spare segment that has been through a dispatch, and is still here, is wanted by no fill. */
-    if (!cache->is_dispatch_posted)
+    jobs_tick(&cache->jobs);
+    spills_tick(&cache->spills);
+    rechecks_tick(&cache->rechecks);
+    /* If the scheduler has run and no fill took the spare segment, none needs it. */
+    if (!cache->scheduler.is_dispatch_posted)
         spare_segment_discard(&cache->arena);
-    scheduler_wake(cache);
-    if (cache->stopping)
+    scheduler_wake(&cache->scheduler);
+    if (cache->catalog.stopping)
         return;
-    clients_scan(cache, SCAN_SECONDS);
-    room_tick(cache);
-    repack_next(cache);
-    sweep_tick(cache);
-    pins_tick(cache);
-    heap_tick(&cache->heap, cache->parsers,
-              cache->table_headroom || cache->buffer_bytes || cache->sweep_count);
-    forget_idle(cache);
-    state_save_soon(cache);
+    clients_scan(&cache->catalog, CLIENT_SCAN_SECONDS);
+    follow_host_memory(cache);
+    repack_start_next(&cache->scheduler);
+    sweeps_tick(&cache->sweeps);
+    pin_renewal_tick(&cache->jobs);
+    heap_tick(&cache->heap, cache->io.parsers, is_using_heap(cache));
+    catalog_forget_idle(&cache->catalog);
+    state_save_if_due(&cache->state);
 }
 
-static void on_arena_changed(struct arena *arena)
+static void connect_parts(struct cache *cache, struct event_base *loop, struct inbox *inbox,
+                          const struct settings *settings)
 {
-    scheduler_wake(container_of(arena, struct cache, arena));
-}
+    struct catalog *catalog = &cache->catalog;
 
-static void init_lists(struct cache *cache)
-{
-    struct list *lists[] = {
-        &cache->principals,
-        &cache->clients,
-        &cache->datasets,
-        &cache->fetching,
-        &cache->queues[PRIORITY_BACKGROUND].waiting,
-        &cache->queues[PRIORITY_URGENT].waiting,
-        &cache->parsed,
-        &cache->buffer_claims,
-        &cache->spill_queue,
-        &cache->paused_spills,
-        &cache->repack_queue,
-        &cache->sweep_queue,
-        &cache->rechecks,
-        &cache->recheck_waiters,
-        &cache->jobs,
-        &cache->pins,
+    cache->arena.changed = on_arena_changed;
+    *catalog = (struct catalog){
+        .settings = settings, .events = &catalog_events, .inbox = inbox, .arena = &cache->arena};
+    catalog_init(catalog);
+    io_init(&cache->io, catalog);
+    sweeps_init(&cache->sweeps, catalog);
+    rechecks_init(&cache->rechecks, &cache->io);
+    repack_queue_init(&cache->repacks);
+    room_init(&cache->room, catalog, &cache->repacks);
+    spills_init(&cache->spills, &cache->io, &cache->rechecks, &cache->rate_limit);
+    cache->scheduler = (struct fill_scheduler){
+        .catalog = catalog,
+        .io = &cache->io,
+        .room = &cache->room,
+        .rechecks = &cache->rechecks,
+        .spills = &cache->spills,
+        .rate_limit = &cache->rate_limit,
     };
-
-    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
-        list_init(lists[i]);
+    scheduler_init(&cache->scheduler);
+    pins_init(&cache->pins, &cache->room);
+    state_init(&cache->state, catalog, &cache->pins);
+    cache->jobs = (struct jobs){
+        .loop = loop,
+        .catalog = catalog,
+        .sweeps = &cache->sweeps,
+        .scheduler = &cache->scheduler,
+        .pins = &cache->pins,
+        .state = &cache->state,
+    };
+    jobs_init(&cache->jobs);
 }
 
 static int open_parts(struct cache *cache, struct event_base *loop, struct error *error)
 {
-    const struct settings *settings = cache->settings;
+    struct catalog *catalog = &cache->catalog;
+    const struct settings *settings = catalog->settings;
     const struct disk_options disk = {settings->disk, settings->disk_capacity,
                                       settings->disk_reserve};
     const struct sources_options sources = {(const char *const *)settings->sources.items,
                                             settings->sources.count, settings->connections};
-    const struct pool_options parsers = {.name = "parse", .threads = PARSE_THREADS};
     struct stored_fds stored;
 
-    if (sources_new(loop, cache->inbox, &sources, &cache->sources, error) < 0 ||
-        pool_new(parsers, cache->inbox, &cache->parsers, error) < 0 ||
-        (settings->disk && disk_open(cache->inbox, &disk, &cache->disk, error) < 0) ||
-        arena_open(&cache->arena, loop, cache->inbox, settings->arena_dir, &stored, error) < 0)
+    if (sources_new(loop, catalog->inbox, &sources, &catalog->sources, error) < 0 ||
+        io_start_parsers(&cache->io, error) < 0 ||
+        (settings->disk && disk_open(catalog->inbox, &disk, &catalog->disk, error) < 0) ||
+        arena_open(&cache->arena, loop, catalog->inbox, settings->arena_dir, &stored, error) < 0)
         return error->code;
-    return state_recover(cache, &stored, error);
+    return state_recover(&cache->jobs, &stored, error);
 }
 
 int cache_new(struct event_base *loop, struct inbox *inbox, const struct settings *settings,
@@ -116,15 +143,9 @@ int cache_new(struct event_base *loop, struct inbox *inbox, const struct setting
 {
     struct cache *new = alloc_one(struct cache);
 
-    new->inbox = inbox;
-    new->settings = settings;
-    new->started_at = clock_now();
     new->instance = (uint64_t)clock_wall_ns();
-    /* So that a job's number from before a restart is not taken for a new job's. */
-    new->last_job_id = new->instance / 1000000;
-    new->arena.changed = on_arena_changed;
     new->ticker = alloc_check(event_new(loop, -1, EV_PERSIST, on_tick, new));
-    init_lists(new);
+    connect_parts(new, loop, inbox, settings);
     *cache = new;
     if (open_parts(new, loop, error) < 0)
         return error->code;
@@ -135,56 +156,51 @@ int cache_new(struct event_base *loop, struct inbox *inbox, const struct setting
 
 void cache_reconfigure(struct cache *cache)
 {
-    cache->rate_limit = (struct rate_limit){.rate = cache->settings->rate};
-    /* The interval may be shorter now. */
-    list_for_each (folder, &cache->sweep_queue, struct folder, in_sweep)
-        folder->due_at = MIN(folder->due_at, clock_now() + cache->settings->revalidate / 2);
-    pins_configure(cache);
-    room_tick(cache);
+    cache->rate_limit = (struct rate_limit){.rate = cache->catalog.settings->rate};
+    sweeps_reschedule(&cache->sweeps);
+    pin_renewal_configure(&cache->jobs);
+    follow_host_memory(cache);
+}
+
+bool cache_has_work(const struct cache *cache)
+{
+    return jobs_any_running(&cache->jobs) || !list_is_empty(&cache->pins.all);
 }
 
 void cache_stop(struct cache *cache)
 {
-    size_t count;
-
-    /* One that never started must leave the last daemon's state as it found it. */
+    /* A cache that failed to start must leave the last daemon's state as it was. */
     if (evtimer_pending(cache->ticker, NULL))
-        state_save(cache);
-    cache->stopping = cache->arena.shutting_down = true;
-    if (cache->sources)
-        sources_stop(cache->sources);
-    list_for_each (pin, &cache->pins, struct pin, link)
-        pin_free(pin);
-
-    struct file **files = files_snapshot(cache, &count);
-    for (size_t i = 0; i < count; i++) {
-        file_drop(files[i]);
-        file_unref(files[i]);
-    }
-    free(files);
+        state_save(&cache->state);
+    cache->arena.shutting_down = true;
+    if (cache->catalog.sources)
+        sources_stop(cache->catalog.sources);
+    pins_end_all(&cache->pins);
+    catalog_stop(&cache->catalog);
     on_tick(-1, 0, cache);
 }
 
-/* Whatever is in flight refers to a principal, a segment or a repack. */
+/* Almost all work in flight holds a reference to a principal or to a segment. */
 bool cache_is_quiet(const struct cache *cache)
 {
-    return list_is_empty(&cache->principals) && !cache->arena.segment_count &&
-           !cache->arena.spare && !cache->repack && !cache->is_dispatch_posted &&
+    return list_is_empty(&cache->catalog.principals) && !cache->arena.segment_count &&
+           !cache->arena.spare && !cache->repacks.running && !cache->scheduler.is_dispatch_posted &&
            !cache->heap.is_trimming;
 }
 
 void cache_free(struct cache *cache)
 {
-    jobs_tick(cache);
-    assert(list_is_empty(&cache->datasets) && !cache->files.count && !cache->segments.count);
-    assert(!cache->table_headroom && !cache->unpopulated_bytes && !cache->buffer_bytes &&
-           !cache->kept_table_bytes);
+    struct catalog *catalog = &cache->catalog;
+
+    jobs_tick(&cache->jobs);
+    assert(list_is_empty(&catalog->datasets) && !catalog->files.count && !catalog->segments.count);
+    assert(!catalog->kept_table_bytes && !cache->room.table_headroom);
     event_free(cache->ticker);
-    if (cache->disk)
-        disk_close(cache->disk);
-    if (cache->sources)
-        sources_free(cache->sources);
-    pool_free(cache->parsers);
+    if (catalog->disk)
+        disk_close(catalog->disk);
+    if (catalog->sources)
+        sources_free(catalog->sources);
+    io_close(&cache->io);
     arena_close(&cache->arena);
     free(cache);
 }

@@ -1,22 +1,21 @@
 #include "daemon/server/command.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/pool.h"
-#include "daemon/cache/jobs/state.h"
 #include "daemon/common/alloc.h"
+#include "daemon/server/describe.h"
 #include "daemon/server/requests.h"
 
 /* A request larger than this is parsed on a worker. */
 enum { SMALL_REQUEST = 64 << 10 };
 
 enum targeting {
-    TARGETS_UNUSED,
-    TARGETS_OPTIONAL,
-    TARGETS_REQUIRED, /* or "all" */
+    TARGETS_UNRESOLVED, /* it has none, or resolves them itself */
+    TARGETS_OPTIONAL,   /* none means everything */
+    TARGETS_REQUIRED,   /* unless `all` is true */
 };
 
 static const struct verb {
@@ -24,9 +23,9 @@ static const struct verb {
     void (*run)(struct command *command);
     enum targeting targeting;
 } verbs[] = {
-    {"status", verb_status, TARGETS_UNUSED},     {"clients", verb_clients, TARGETS_UNUSED},
-    {"stop", verb_stop, TARGETS_UNUSED},         {"warm", verb_warm, TARGETS_UNUSED},
-    {"wait", verb_wait, TARGETS_UNUSED},         {"cancel", verb_cancel, TARGETS_REQUIRED},
+    {"status", verb_status, TARGETS_UNRESOLVED}, {"clients", verb_clients, TARGETS_UNRESOLVED},
+    {"stop", verb_stop, TARGETS_UNRESOLVED},     {"warm", verb_warm, TARGETS_UNRESOLVED},
+    {"wait", verb_wait, TARGETS_UNRESOLVED},     {"cancel", verb_cancel, TARGETS_REQUIRED},
     {"unpin", verb_unpin, TARGETS_REQUIRED},     {"evict", verb_evict, TARGETS_REQUIRED},
     {"refresh", verb_refresh, TARGETS_OPTIONAL}, {"verify", verb_verify, TARGETS_OPTIONAL},
 };
@@ -37,6 +36,7 @@ static struct peer *command_end(struct command *command)
 
     selection_clear(&command->selection);
     failures_clear(&command->failures);
+    string_list_clear(&command->targets);
     json_decref(command->request);
     free(command);
     return peer;
@@ -61,27 +61,15 @@ void command_fail(struct command *command, const struct error *error)
 void command_report(struct command *command, json_t *reply)
 {
     selection_report_missing(&command->selection, &command->failures);
-    failures_report(&command->failures, reply);
-    /* What the caller is told has happened must outlast a crash. */
-    state_save(command->cache);
+    describe_failures(&command->failures, reply);
+    /* Save first, so that a change that is reported as done survives a crash. */
+    state_save(&command->cache->state);
     command_reply(command, reply);
-}
-
-void command_refuse_files(struct command *command, const struct target *target, uint64_t count,
-                          int status, const char *what)
-{
-    if (!count)
-        return;
-
-    char *reason =
-        alloc_printf("%" PRIu64 " %s %s", count, count == 1 ? "file is" : "files are", what);
-    failures_add(&command->failures, target_label(target), status, reason);
-    free(reason);
 }
 
 static void on_resolved(struct selection *selection)
 {
-    struct command *command = container_of(selection, struct command, selection);
+    struct command *command = command_of_selection(selection);
 
     command->verb->run(command);
 }
@@ -98,11 +86,16 @@ static int prepare(struct command *command, struct error *error)
             command->verb = &verbs[i];
     if (!command->verb)
         return error_set(error, -EOPNOTSUPP, "there is no verb \"%.64s\"", name ? name : "");
-    if (command->cache->stopping)
+    if (command->cache->catalog.stopping)
         return error_set(error, -EHOSTDOWN, "the daemon is stopping");
-    if (command->verb->targeting == TARGETS_UNUSED)
+    if (command->verb->targeting == TARGETS_UNRESOLVED)
         return 0;
-    if (selection_init(&command->selection, command->as, command->request, error) < 0)
+
+    const json_t *targets = json_object_get(command->request, "targets");
+    if (targets && !json_is_array(targets) && !json_is_null(targets))
+        return error_set(error, -EINVAL, "targets must be a list");
+    if (selection_init(&command->selection, command->as, &command->targets, command->cwd, error) <
+        0)
         return error->code;
     if (command->verb->targeting == TARGETS_REQUIRED && command->selection.is_everything &&
         !command_flag(command, "all"))
@@ -116,6 +109,15 @@ static void run_parse(struct task *task)
     const struct peer *peer = command->peer;
 
     command->request = json_loadb(peer->body, peer->header.size, 0, &command->parse_error);
+    command->cwd = json_string_value(json_object_get(command->request, "cwd"));
+
+    const json_t *targets = json_object_get(command->request, "targets");
+    for (size_t i = 0; i < json_array_size(targets); i++) {
+        const char *target = json_string_value(json_array_get(targets, i));
+
+        /* A target that is not a string gets the same error as an empty one. */
+        string_list_add(&command->targets, target ? target : "");
+    }
 }
 
 static void on_parsed(struct task *task)
@@ -125,7 +127,7 @@ static void on_parsed(struct task *task)
 
     if (prepare(command, &error) < 0)
         command_fail(command, &error);
-    else if (command->verb->targeting == TARGETS_UNUSED)
+    else if (command->verb->targeting == TARGETS_UNRESOLVED)
         command->verb->run(command);
     else
         selection_resolve(&command->selection, on_resolved);
@@ -140,7 +142,7 @@ void request_control(struct peer *peer)
     command->as = peer->client->principal;
     command->parsing = (struct task){.run = run_parse, .done = on_parsed};
     if (peer->header.size > SMALL_REQUEST) {
-        pool_submit(peer->cache->parsers, &command->parsing, PRIORITY_URGENT);
+        pool_submit(peer->cache->io.parsers, &command->parsing, PRIORITY_URGENT);
     } else {
         run_parse(&command->parsing);
         on_parsed(&command->parsing);

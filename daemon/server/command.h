@@ -1,8 +1,9 @@
-/* A control request on its way through a verb (docs/protocol.md). */
+/*
+ * A command is one WIRE_CONTROL request (docs/protocol.md). Its verb's function decodes the JSON,
+ * calls the cache, and encodes the reply.
+ */
 #pragma once
 
-#include "daemon/cache/jobs/failures.h"
-#include "daemon/cache/jobs/job.h"
 #include "daemon/common/json.h"
 #include "daemon/server/peer.h"
 
@@ -11,8 +12,10 @@ struct command {
     struct cache *cache;
     struct principal *as;
     json_t *request;
+    struct string_list targets;
+    const char *cwd; /* or NULL */
 
-    /* For a verb that has targets: resolved before it is called. */
+    /* If the table of verbs says so, the targets are resolved before the verb is called. */
     struct selection selection;
     struct failures failures;
 
@@ -22,16 +25,17 @@ struct command {
     json_error_t parse_error;
 };
 
-/* A verb ends in one of these, which frees the command. The reply is taken. */
+/* A verb ends by calling one of these, which frees the command and takes the reply. */
 void command_reply(struct command *command, json_t *reply);
 void command_fail(struct command *command, const struct error *error);
 
-/* The same, with `failed` and `failures`, among them each target that is not there. */
+/* Adds `failed` and `failures`, including targets that do not exist, and then replies. */
 void command_report(struct command *command, json_t *reply);
 
-/* Adds a failure for the `count` files under a target that are `what`, if there are any. */
-void command_refuse_files(struct command *command, const struct target *target, uint64_t count,
-                          int status, const char *what);
+static inline struct command *command_of_selection(const struct selection *selection)
+{
+    return container_of(selection, struct command, selection);
+}
 
 static inline bool command_flag(const struct command *command, const char *key)
 {

@@ -25,7 +25,7 @@ static int activated_socket(void)
     return -1;
 }
 
-/* The lock file stays for good: removing it would let two daemons lock two files. */
+/* The lock file is never removed. If it were, two daemons could each lock a different file. */
 static int take_lock(struct listener *listener, const char *path, struct error *error)
 {
     char *lock_path = alloc_printf("%s.lock", path);
@@ -42,7 +42,7 @@ static int take_lock(struct listener *listener, const char *path, struct error *
     return 0;
 }
 
-/* A socket unit listens without our lock, so a socket is stale only if it refuses us. */
+/* systemd may be listening here without our lock. So a socket is stale only if it refuses us. */
 static int remove_stale(int fd, const struct sockaddr_un *address, struct error *error)
 {
     const char *path = address->sun_path;

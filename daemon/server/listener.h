@@ -1,4 +1,4 @@
-/* The listening socket: the one that systemd passed, or one of our own behind a lock. */
+/* The listening socket: the one that systemd passed, or else our own, guarded by a lock file. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +14,7 @@ struct listener {
 /* Fails if another daemon has the path. The caller closes the listener even then. */
 int listener_claim(struct listener *listener, const char *path, struct error *error);
 
-/* The last step of starting, so that a socket which is there means a daemon that is ready. */
+/* Call this last when starting, so that the socket exists only once the daemon is ready. */
 int listener_open(struct listener *listener, const char *path, bool is_private,
                   struct error *error);
 void listener_close(struct listener *listener);

@@ -8,14 +8,14 @@
 #include <string.h>
 
 #include "daemon/common/alloc.h"
-#include "daemon/server/status.h"
+#include "daemon/server/describe.h"
 
 enum {
     MAX_HEADER_BYTES = 8192,
     TIMEOUT_SECONDS = 10,
 };
 
-/* Each is a figure of the status. One from "sources" is summed over them. */
+/* Each is a key of describe_daemon(). A key in "sources" is summed over all the sources. */
 static const struct metric {
     const char *name;
     const char *section;
@@ -74,20 +74,20 @@ static void write_metric(struct evbuffer *text, const struct metric *metric, con
     evbuffer_add_printf(text, "featurecache_%s %.16g\n", metric->name, value);
 }
 
-static void write_latency(struct evbuffer *text, const struct counters *counters)
+static void write_latency(struct evbuffer *text, const struct latency_histogram *latency)
 {
     const char *name = "source_read_seconds";
     uint64_t count = 0;
 
     write_head(text, name, "histogram", "Time for one read from a source, queueing included.");
     for (int i = 0; i < LATENCY_BUCKETS; i++) {
-        count += counters->latency[i];
+        count += latency->buckets[i];
         evbuffer_add_printf(text, "featurecache_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name,
                             LATENCY_BASE * (1 << i), count);
     }
-    count += counters->latency[LATENCY_BUCKETS];
+    count += latency->buckets[LATENCY_BUCKETS];
     evbuffer_add_printf(text, "featurecache_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
-    evbuffer_add_printf(text, "featurecache_%s_sum %.9g\n", name, counters->latency_sum);
+    evbuffer_add_printf(text, "featurecache_%s_sum %.9g\n", name, latency->sum);
     evbuffer_add_printf(text, "featurecache_%s_count %" PRIu64 "\n", name, count);
 }
 
@@ -95,11 +95,11 @@ static void on_scrape(struct evhttp_request *request, void *argument)
 {
     struct cache *cache = argument;
     struct evbuffer *text = evhttp_request_get_output_buffer(request);
-    json_t *status = status_describe(cache);
+    json_t *status = describe_daemon(cache);
 
     for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++)
         write_metric(text, &metrics[i], status);
-    write_latency(text, &cache->counters);
+    write_latency(text, &cache->io.source_latency);
     json_decref(status);
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
                       "text/plain; version=0.0.4; charset=utf-8");
@@ -121,7 +121,7 @@ int metrics_listen(struct event_base *loop, struct cache *cache, const char *add
     evhttp_set_timeout(*http, TIMEOUT_SECONDS);
     evhttp_set_cb(*http, "/metrics", on_scrape, cache);
 
-    errno = EADDRNOTAVAIL; /* what is left if the host does not resolve */
+    errno = EADDRNOTAVAIL; /* errno is not set if the host name does not resolve */
     int status = evhttp_bind_socket(*http, *host ? host : "0.0.0.0", port) == 0
                      ? 0
                      : error_from_errno(error, "cannot serve metrics at %s", address);

@@ -1,4 +1,4 @@
-/* Prometheus text at /metrics. It has no labels from users, and so no paths. */
+/* Serves /metrics for Prometheus. No metric has a label from a user, so none reveals a path. */
 #pragma once
 
 #include "daemon/cache/cache.h"

@@ -12,12 +12,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/cache/jobs/pin.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/server.h"
 
-/* Of one turn, so that a large request or reply lets other clients in. */
+/* The most to read or write at once, so that a large message does not delay other clients. */
 enum { TURN_BYTES = 1 << 20 };
 
 static void on_ready(evutil_socket_t fd, short events, void *argument);
@@ -48,7 +47,7 @@ void peer_new(struct server *server, int fd, struct client *client)
 static void peer_free(struct peer *peer)
 {
     evbuffer_free(peer->reply);
-    pins_end_with(peer->cache, peer->client);
+    pins_end_with(&peer->cache->pins, peer->client);
     client_free(peer->client);
     free(peer->body);
     free(peer);
@@ -219,7 +218,7 @@ bool peer_path_is_valid(const char *path)
            path_normalize(memcpy(normal, path, length + 1)) == length;
 }
 
-/* Judges as much of the header as has come. */
+/* Checks as much of the header as has arrived. */
 static int check_header(struct peer *peer, struct error *error)
 {
     const struct wire_header *header = &peer->header;
@@ -287,8 +286,8 @@ static void read_request(struct peer *peer)
     }
 }
 
-/* Not by EV_CLOSED: libevent spins on that when a peer leaves with a reply unread. */
-static void watch_for_leaving(struct peer *peer)
+/* EV_CLOSED would be simpler, but libevent spins on it if the peer left a reply unread. */
+static void check_for_disconnect(struct peer *peer)
 {
     ssize_t count = recv(peer->fd, &(char){0}, 1, MSG_PEEK);
 
@@ -307,5 +306,5 @@ static void on_ready(evutil_socket_t fd, short events, void *argument)
     else if (peer->state == PEER_WRITING)
         write_reply(peer);
     else
-        watch_for_leaving(peer);
+        check_for_disconnect(peer);
 }

@@ -1,11 +1,12 @@
 /*
  * One client's socket. It reads a request, waits for its handler, writes the reply, and only then
- * reads again, so a client that stops reading holds up one reply and nobody else.
+ * reads again. So a client that stops reading delays only its own reply.
  */
 #pragma once
 
 #include <event2/buffer.h>
 
+#include "daemon/cache/cache.h"
 #include "daemon/cache/catalog/client.h"
 #include "proto/wire.h"
 
@@ -54,7 +55,7 @@ void peer_append(struct peer *peer, const void *bytes, size_t size);
 void peer_append_borrowed(struct peer *peer, const void *bytes, size_t size,
                           evbuffer_ref_cleanup_cb release, void *context);
 
-/* Tells a peer why it is being dropped, if its socket will take that at once. */
+/* Tells a peer why it is being disconnected. Sends nothing if that would block. */
 void peer_send_last_error(int fd, uint16_t type, const struct error *error);
 
 /* Whether a path from a client is absolute, in normal form and short enough. */

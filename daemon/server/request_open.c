@@ -1,50 +1,17 @@
-/*
- * Each path goes its own way, and the reply waits for the last. A file that is resident is mapped,
- * or shared first. One that is not is filled if it is small, has no rows or is wanted whole.
- * Whatever remains is described by its table, and the client asks for the rows that it needs.
- */
+/* WIRE_OPEN. cache/fill/open_batch.h decides what each path is answered with. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/fill/fill.h"
-#include "daemon/cache/fill/share.h"
-#include "daemon/cache/freshness/lookup.h"
-#include "daemon/cache/io/probe.h"
-#include "daemon/cache/jobs/state.h"
+#include "daemon/cache/fill/open_batch.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
 #include "proto/table.h"
 
-enum {
-    SMALL_FILE = 256 << 10, /* costs about as much to fetch as to probe */
-    MAX_SHARE_STEPS = 6,
-    /* Of files that are parsed whole for one reply, whose tables it holds. The rest ask again. */
-    MAX_PARSED_BYTES = 256 << 20,
-};
-
-struct open_item {
-    struct open *open;
-    struct lookup_result *found;
-    struct fill_waiter waiter;
-    struct probe probe;
-    bool tried_fill;
-    unsigned share_steps;
-
-    /* The answer: a failure in `found`, a location, or a table that one of these two holds. */
-    uint64_t location;
-    const struct table *table;
-    struct segment *segment;
-};
-
-struct open {
+struct open_request {
     struct peer *peer;
-    uint32_t flags;
-    struct lookup lookup;
     const char **paths;
-    size_t unfinished;
-    uint64_t parsed_bytes;
-    struct open_item items[];
+    struct open_batch batch;
 };
 
 static void release_segment(const void *bytes, size_t size, void *segment)
@@ -57,157 +24,47 @@ static void release_table(const void *bytes, size_t size, void *table)
     free(table);
 }
 
-static void append_item(struct peer *peer, const struct open_item *item)
+static void append_failure(struct peer *peer, const struct open_result *result)
 {
-    const struct lookup_result *found = item->found;
-    struct wire_opened opened = {.status = found->status, .location = item->location};
+    const char *reason = result->reason ? result->reason : error_meaning(result->status);
+    struct wire_opened opened = {.status = result->status, .size = strlen(reason)};
 
-    if (found->status < 0) {
-        const char *reason = found->reason ? found->reason : error_meaning(found->status);
-
-        opened.size = strlen(reason);
-        peer_append(peer, &opened, sizeof opened);
-        peer_append(peer, reason, opened.size);
-        return;
-    }
-    /* A file that is only described counts when its rows are read. */
-    if (item->tried_fill && item->location)
-        client_count_miss(peer->client);
-    opened.version = found->access.file->at.version;
-    opened.size = item->table ? item->table->size : 0;
     peer_append(peer, &opened, sizeof opened);
-    if (item->segment)
-        peer_append_borrowed(peer, item->table, opened.size, release_segment, item->segment);
-    else if (item->table)
-        peer_append_borrowed(peer, item->table, opened.size, release_table, item->probe.table);
+    peer_append(peer, reason, opened.size);
 }
 
-static void finish_one(struct open *open)
+static void append_success(struct peer *peer, const struct open_result *result)
 {
-    struct peer *peer = open->peer;
+    struct wire_opened opened = {
+        .location = result->location,
+        .version = result->version,
+        .size = result->table ? result->table->size : 0,
+    };
 
-    if (--open->unfinished)
-        return;
-    for (size_t i = 0; i < open->lookup.count; i++)
-        append_item(peer, &open->items[i]);
-    lookup_clear(&open->lookup);
-    free(open->paths);
-    free(open);
-    state_save_soon(peer->cache);
-    peer_reply(peer);
+    peer_append(peer, &opened, sizeof opened);
+    if (result->table_segment)
+        peer_append_borrowed(peer, result->table, opened.size, release_segment,
+                             result->table_segment);
+    else if (result->table)
+        peer_append_borrowed(peer, result->table, opened.size, release_table, result->table);
 }
 
-static void answer(struct open_item *item, int status)
+static void reply(struct open_batch *batch)
 {
-    item->found->status = status;
-    finish_one(item->open);
-}
+    struct open_request *request = container_of(batch, struct open_request, batch);
+    struct peer *peer = request->peer;
 
-static void step(struct open_item *item);
-
-static void on_woken(struct task *task)
-{
-    struct open_item *item = container_of(task, struct open_item, waiter.waiter.task);
-    int status = item->waiter.waiter.status;
-
-    /* Without room it is read through. */
-    if (status < 0 && status != -ENOSPC && status != -ECANCELED)
-        answer(item, status);
-    else
-        step(item);
-}
-
-static void on_probed(struct probe *probe)
-{
-    struct open_item *item = container_of(probe, struct open_item, probe);
-
-    item->table = probe->table;
-    if (probe->status == -EFBIG)
-        step(item);
-    else
-        answer(item, probe->status);
-}
-
-static void begin_probe(struct open_item *item, const struct file_access *access)
-{
-    uint64_t size = file_size(access->file);
-    bool is_whole = item->tried_fill && (access->file->needs_whole_parse || size <= SMALL_FILE);
-
-    if (is_whole && item->open->parsed_bytes > MAX_PARSED_BYTES) {
-        answer(item, -ESTALE);
-        return;
-    }
-    item->open->parsed_bytes += is_whole ? size : 0;
-    item->probe = (struct probe){.access = access, .may_fetch_all = is_whole, .done = on_probed};
-    probe_start(&item->probe);
-}
-
-static void step_resident(struct open_item *item, const struct file *file)
-{
-    struct principal *as = item->found->access.as;
-    bool wants_map = !(item->open->flags & WIRE_OPEN_COPY);
-
-    if (wants_map && share_allows(file->segment, as)) {
-        item->location = location_make(file->segment->storage->id, file->offset);
-        answer(item, 0);
-    } else if (wants_map && item->share_steps++ < MAX_SHARE_STEPS &&
-               share_request(file->segment, as, &item->waiter.waiter)) {
-        return;
-    } else if (item->open->flags & WIRE_OPEN_PEEK) {
-        answer(item, -ENODATA);
-    } else {
-        item->segment = segment_ref(file->segment->storage);
-        item->table = segment_at(item->segment, file_record(file)->table_offset);
-        answer(item, 0);
-    }
-}
-
-static void step(struct open_item *item)
-{
-    const struct file_access *access = &item->found->access;
-    const struct file *file = access->file;
-    uint32_t flags = item->open->flags;
-
-    if (file_is_dropped(file)) {
-        answer(item, -ESTALE);
-        return;
-    }
-    client_touch(item->open->peer->client, file->dataset->mark);
-    if (file->segment) {
-        step_resident(item, file);
-    } else if (flags & WIRE_OPEN_PEEK) {
-        answer(item, -ENODATA);
-    } else if (!item->tried_fill && (flags & WIRE_OPEN_WHOLE || file_size(file) <= SMALL_FILE ||
-                                     file->needs_whole_parse || fill_ends_soon(file))) {
-        item->tried_fill = true;
-        fill_request(access, &item->waiter);
-    } else if (file->table) {
-        item->table = item->probe.table =
-            memcpy(alloc_zeroed(1, file->table->size), file->table, file->table->size);
-        answer(item, 0);
-    } else {
-        begin_probe(item, access);
-    }
-}
-
-static void on_found(struct lookup *lookup)
-{
-    struct open *open = container_of(lookup, struct open, lookup);
-
-    open->unfinished = lookup->count + 1;
-    for (size_t i = 0; i < lookup->count; i++) {
-        struct open_item *item = &open->items[i];
-
-        item->open = open;
-        item->found = &lookup->results[i];
-        item->waiter =
-            (struct fill_waiter){.waiter.task.done = on_woken, .priority = PRIORITY_URGENT};
-        if (item->found->status < 0)
-            open->unfinished--;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (batch->results[i].status < 0)
+            append_failure(peer, &batch->results[i]);
         else
-            step(item);
+            append_success(peer, &batch->results[i]);
     }
-    finish_one(open);
+    open_batch_clear(batch);
+    free(request->paths);
+    free(request);
+    state_save_if_due(&peer->cache->state);
+    peer_reply(peer);
 }
 
 /* Returns the paths, which point into the body, or NULL. */
@@ -226,28 +83,29 @@ static const char **split_paths(const char *at, const char *end, size_t count)
 
 void request_open(struct peer *peer)
 {
-    const struct wire_open *request = (const void *)peer->body;
+    const struct wire_open *message = (const void *)peer->body;
     size_t size = peer->header.size;
     const char **paths = NULL;
 
-    if (size >= sizeof *request && request->count <= WIRE_MAX_PATHS)
-        paths = split_paths((const char *)(request + 1), peer->body + size, request->count);
+    if (size >= sizeof *message && message->count <= WIRE_MAX_PATHS)
+        paths = split_paths((const char *)(message + 1), peer->body + size, message->count);
     if (!paths) {
         peer_refuse(peer, -EPROTO, "an open needs up to %d paths in normal form", WIRE_MAX_PATHS);
         return;
     }
 
-    struct open *open = alloc_zeroed(1, sizeof *open + request->count * sizeof *open->items);
-    open->peer = peer;
-    open->flags = request->flags;
-    open->paths = paths;
-    open->lookup = (struct lookup){
-        .as = peer->client->principal,
+    struct open_request *request = alloc_one(struct open_request);
+    request->peer = peer;
+    request->paths = paths;
+    request->batch = (struct open_batch){
+        .client = peer->client,
         .paths = paths,
-        .count = request->count,
-        .check = request->flags & WIRE_OPEN_CHECK,
-        .resident_only = request->flags & WIRE_OPEN_PEEK,
-        .done = on_found,
+        .count = message->count,
+        .wants_whole = message->flags & WIRE_OPEN_WHOLE,
+        .wants_table = message->flags & WIRE_OPEN_COPY,
+        .must_check = message->flags & WIRE_OPEN_CHECK,
+        .mapped_only = message->flags & WIRE_OPEN_PEEK,
+        .done = reply,
     };
-    lookup_start(&open->lookup);
+    open_batch_start(&peer->cache->scheduler, &peer->cache->sweeps, &request->batch);
 }

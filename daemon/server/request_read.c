@@ -1,214 +1,104 @@
-/*
- * Rows that cannot be mapped are fetched side by side into one buffer, and sent from it. Their
- * files are then filled in the background, if they fit.
- */
+/* WIRE_READ. The reply is sent from the batch's buffer, without another copy. */
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "daemon/cache/fill/fill.h"
-#include "daemon/cache/freshness/lookup.h"
-#include "daemon/cache/io/buffer_budget.h"
-#include "daemon/cache/io/fetch.h"
+#include "daemon/cache/fill/read_batch.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
-#include "proto/buffer.h"
 
-struct range {
-    struct read *read;
-    const struct wire_range *asked;
-    size_t path; /* its place in the lookup */
-    int32_t status;
-    struct fill_waiter waiter;
-    struct fetch fetch;
-};
-
-struct read {
+struct read_request {
     struct peer *peer;
-    struct cache *cache;
-    struct lookup lookup;
     const char **paths;
-    struct buffer_claim claim;
-    uint64_t bytes;
-    char *buffer;
-    size_t holds; /* ranges in flight; then, pieces of the reply that are unsent */
-    size_t count;
-    struct range ranges[];
+    size_t references; /* one for each range that the reply has not sent yet */
+    struct read_batch batch;
+    struct read_range ranges[];
 };
-
-static void fill_files(const struct read *read)
-{
-    for (size_t i = 0; i < read->lookup.count; i++)
-        if (read->lookup.results[i].status == 0)
-            fill_in_background(&read->lookup.results[i].access);
-}
 
 static void release(const void *bytes, size_t size, void *argument)
 {
-    struct read *read = argument;
+    struct read_request *request = argument;
 
-    if (--read->holds)
+    if (--request->references)
         return;
-    fill_files(read);
-    lookup_clear(&read->lookup);
-    buffer_budget_release(read->cache, &read->claim);
-    free(read->buffer);
-    free(read->paths);
-    free(read);
+    read_batch_clear(&request->batch);
+    free(request->paths);
+    free(request);
 }
 
-static void finish_one(struct read *read)
+static void reply(struct read_batch *batch)
 {
-    struct peer *peer = read->peer;
+    struct read_request *request = container_of(batch, struct read_request, batch);
+    struct peer *peer = request->peer;
 
-    if (--read->holds)
-        return;
-    read->holds = 1;
-    for (size_t i = 0; i < read->count; i++)
-        peer_append(peer, &read->ranges[i].status, sizeof(int32_t));
-    for (const struct range *range = read->ranges; range < read->ranges + read->count; range++) {
-        if (range->status == 0 && range->fetch.length) {
-            read->holds++;
-            peer_append_borrowed(peer, range->fetch.buffer, range->fetch.length, release, read);
+    request->references = 1;
+    for (size_t i = 0; i < batch->range_count; i++)
+        peer_append(peer, &(int32_t){batch->ranges[i].status}, sizeof(int32_t));
+    for (size_t i = 0; i < batch->range_count; i++) {
+        const struct read_range *range = &batch->ranges[i];
+
+        if (range->status == 0 && range->length) {
+            request->references++;
+            peer_append_borrowed(peer, range->bytes, range->length, release, request);
         }
     }
-    release(NULL, 0, read);
+    release(NULL, 0, request);
     peer_reply(peer);
 }
 
-static void on_fetched(struct fetch *fetch)
+/* Consecutive ranges of one file share one path, so that it is looked up once. */
+static bool decode_ranges(struct read_request *request, const struct wire_range *ranges,
+                          const char *end)
 {
-    struct range *range = container_of(fetch, struct range, fetch);
+    struct read_batch *batch = &request->batch;
+    const char *paths = (const char *)(ranges + batch->range_count);
+    uint64_t bytes = 0;
 
-    range->status = fetch->status;
-    finish_one(range->read);
-}
+    for (size_t i = 0; i < batch->range_count; i++) {
+        const struct wire_range *range = &ranges[i];
 
-static void on_filled(struct task *task)
-{
-    struct range *range = container_of(task, struct range, waiter.waiter.task);
-
-    if (range->waiter.waiter.status == -EHOSTDOWN) {
-        range->status = -EHOSTDOWN;
-        finish_one(range->read);
-    } else {
-        fetch_start(&range->fetch);
-    }
-}
-
-static int check_range(const struct wire_range *asked, const struct lookup_result *found)
-{
-    /* An open gives the cause in words. */
-    if (found->status < 0)
-        return found->status == -EHOSTDOWN ? -EHOSTDOWN : -ESTALE;
-    if (file_is_dropped(found->access.file) ||
-        !file_version_equal(&found->access.file->at.version, &asked->version))
-        return -ESTALE;
-    if (asked->offset > asked->version.size || asked->length > asked->version.size - asked->offset)
-        return -ERANGE;
-    return 0;
-}
-
-static void start_range(struct range *range, char *buffer)
-{
-    struct read *read = range->read;
-    const struct lookup_result *found = &read->lookup.results[range->path];
-
-    range->status = read->buffer ? check_range(range->asked, found) : -ENOMEM;
-    if (range->status < 0)
-        return;
-
-    const struct file *file = found->access.file;
-    read->holds++;
-    client_touch(read->peer->client, file->dataset->mark);
-    range->fetch = (struct fetch){
-        .access = &found->access,
-        .offset = range->asked->offset,
-        .length = range->asked->length,
-        .buffer = buffer,
-        .priority = PRIORITY_URGENT,
-        .done = on_fetched,
-    };
-    if (fill_ends_soon(file)) {
-        range->waiter =
-            (struct fill_waiter){.waiter.task.done = on_filled, .priority = PRIORITY_URGENT};
-        fill_request(&found->access, &range->waiter);
-    } else {
-        fetch_start(&range->fetch);
-    }
-}
-
-static void on_buffer_granted(struct task *task)
-{
-    struct read *read = container_of(task, struct read, claim.task);
-    uint64_t offset = 0;
-
-    read->buffer = buffer_allocate(read->bytes);
-    read->holds = 1;
-    for (size_t i = 0; i < read->count; i++) {
-        start_range(&read->ranges[i], read->buffer ? read->buffer + offset : NULL);
-        offset += read->ranges[i].asked->length;
-    }
-    /* A batch's rows have the link to themselves. One file's fill starts now, for others to join.
-     */
-    if (read->lookup.count == 1)
-        fill_files(read);
-    finish_one(read);
-}
-
-static void on_found(struct lookup *lookup)
-{
-    struct read *read = container_of(lookup, struct read, lookup);
-
-    for (size_t i = 0; i < lookup->count; i++)
-        client_count_miss(read->peer->client);
-    read->claim.task.done = on_buffer_granted;
-    buffer_budget_claim(read->cache, &read->claim, read->bytes);
-}
-
-/* Neighbours with one path share a lookup. */
-static bool take_ranges(struct read *read, const struct wire_range *ranges, const char *end)
-{
-    const char *paths = (const char *)(ranges + read->count);
-
-    for (size_t i = 0; i < read->count; i++) {
-        const struct wire_range *asked = &ranges[i];
-
-        if (asked->length > WIRE_MAX_READ - read->bytes || asked->path >= (size_t)(end - paths))
+        if (range->length > WIRE_MAX_READ - bytes || range->path >= (size_t)(end - paths))
             return false;
-        if (i == 0 || asked->path != asked[-1].path) {
-            if (!peer_path_is_valid(paths + asked->path))
+        if (i == 0 || range->path != range[-1].path) {
+            if (!peer_path_is_valid(paths + range->path))
                 return false;
-            read->paths[read->lookup.count++] = paths + asked->path;
+            request->paths[batch->path_count++] = paths + range->path;
         }
-        read->bytes += asked->length;
-        read->ranges[i] =
-            (struct range){.read = read, .asked = asked, .path = read->lookup.count - 1};
+        bytes += range->length;
+        request->ranges[i] = (struct read_range){
+            .path = batch->path_count - 1,
+            .version = range->version,
+            .offset = range->offset,
+            .length = range->length,
+        };
     }
     return true;
 }
 
 void request_read(struct peer *peer)
 {
-    const struct wire_read *request = (const void *)peer->body;
+    const struct wire_read *message = (const void *)peer->body;
     size_t size = peer->header.size;
-    bool is_whole = size >= sizeof *request && request->count <= WIRE_MAX_RANGES &&
-                    size >= sizeof *request + request->count * sizeof(struct wire_range);
-    size_t count = is_whole ? request->count : 0;
-    struct read *read = alloc_zeroed(1, sizeof *read + count * sizeof *read->ranges);
+    bool is_whole = size >= sizeof *message && message->count <= WIRE_MAX_RANGES &&
+                    size >= sizeof *message + message->count * sizeof(struct wire_range);
+    size_t count = is_whole ? message->count : 0;
+    struct read_request *request =
+        alloc_zeroed(1, sizeof *request + count * sizeof *request->ranges);
 
-    read->peer = peer;
-    read->cache = peer->cache;
-    read->count = count;
-    read->paths = alloc_zeroed(count, sizeof(char *));
-    read->lookup =
-        (struct lookup){.as = peer->client->principal, .paths = read->paths, .done = on_found};
-    if (is_whole && take_ranges(read, (const void *)(request + 1), peer->body + size)) {
-        lookup_start(&read->lookup);
+    request->peer = peer;
+    request->paths = alloc_zeroed(count, sizeof(char *));
+    request->batch = (struct read_batch){
+        .client = peer->client,
+        .paths = request->paths,
+        .ranges = request->ranges,
+        .range_count = count,
+        .done = reply,
+    };
+    if (is_whole && decode_ranges(request, (const void *)(message + 1), peer->body + size)) {
+        read_batch_start(&peer->cache->scheduler, &peer->cache->sweeps, &request->batch);
         return;
     }
-    free(read->paths);
-    free(read);
+    free(request->paths);
+    free(request);
     peer_refuse(peer, -EPROTO,
                 "a read needs up to %d ranges, of up to %d bytes in all, with paths in normal "
                 "form",

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "daemon/cache/fill/share.h"
+#include "daemon/cache/catalog/grant.h"
 
 static void request_hello(struct peer *peer)
 {
@@ -38,9 +38,9 @@ static void request_segments(struct peer *peer)
     }
     memcpy(ids, peer->body, size);
     for (size_t i = 0; i < size / sizeof *ids; i++) {
-        const struct cache_segment *segment = cache_segment_find(peer->cache, ids[i]);
+        const struct cache_segment *segment = cache_segment_find(&peer->cache->catalog, ids[i]);
 
-        if (!segment || !share_allows(segment, peer->client->principal))
+        if (!segment || !grant_allows(segment, peer->client->principal))
             continue;
 
         const struct segment *storage = segment->storage;

@@ -1,4 +1,4 @@
-/* One handler for each type of request (proto/wire.h). Each ends in a reply, then or later. */
+/* One handler for each type of request (proto/wire.h). Each replies exactly once, now or later. */
 #pragma once
 
 #include "daemon/server/peer.h"

@@ -10,8 +10,6 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/cache/io/buffer_budget.h"
-#include "daemon/cache/jobs/job.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/peer.h"
 #include "proto/units.h"
@@ -56,7 +54,7 @@ static int identify(int fd, struct identity *identity, pid_t *pid, struct error 
         return error_from_errno(error, "cannot tell who is connecting");
     *pid = caller.pid;
 
-    /* With no room it fails, and says what size it needs. */
+    /* With a size of 0 the call fails, and sets the size that it needs. */
     size = 0;
     getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){0}, &size);
     *identity =
@@ -72,7 +70,7 @@ static int admit(const struct server *server, uid_t uid, struct error *error)
 
     if (uid == OVERFLOW_UID && !server->sees_every_uid)
         return error_set(error, -EPERM, "your uid has no mapping in the daemon's user namespace");
-    if (server->cache->settings->user && uid != geteuid())
+    if (server->cache->catalog.settings->user && uid != geteuid())
         return error_set(error, -EPERM, "this daemon serves only uid %u", geteuid());
     list_for_each (peer, &server->peers, struct peer, link)
         count += peer->client->principal->identity.uid == uid;
@@ -82,7 +80,10 @@ static int admit(const struct server *server, uid_t uid, struct error *error)
     return 0;
 }
 
-/* Mounts that we may not see go unchecked. Those that we lack an fd for must not. */
+/*
+ * If the daemon is not allowed to see the client's mounts, they are not checked. If it has merely
+ * run out of fds, it must refuse the client rather than skip the check.
+ */
 static int read_mounts(pid_t pid, struct mount_table **mounts, struct error *error)
 {
     errno = 0;
@@ -106,7 +107,7 @@ void server_adopt(struct server *server, int fd)
         close(fd);
     } else {
         setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
-        peer_new(server, fd, client_new(server->cache, &identity, pid, mounts));
+        peer_new(server, fd, client_new(&server->cache->catalog, &identity, pid, mounts));
     }
     free(identity.groups);
 }
@@ -117,7 +118,7 @@ static void on_accepted(struct evconnlistener *listener, evutil_socket_t fd,
     server_adopt(server, fd);
 }
 
-/* Out of fds, most likely. Callers wait in the backlog until the next tick. */
+/* The daemon has probably run out of fds. New clients wait in the backlog until the next tick. */
 static void on_accept_failed(struct evconnlistener *listener, void *server)
 {
     struct error error;
@@ -127,29 +128,24 @@ static void on_accept_failed(struct evconnlistener *listener, void *server)
     evconnlistener_disable(listener);
 }
 
-static bool has_work(const struct server *server)
-{
-    list_for_each (job, &server->cache->jobs, struct job, link)
-        if (job_is_running(job))
-            return true;
-    return !list_is_empty(&server->peers) || !list_is_empty(&server->cache->pins);
-}
-
 static void on_tick(evutil_socket_t fd, short events, void *argument)
 {
     struct server *server = argument;
-    double idle_exit = server->cache->settings->idle_exit;
+    double idle_exit = server->cache->catalog.settings->idle_exit;
     double now = clock_now();
 
     if (server->listener)
         evconnlistener_enable(server->listener);
-    /* A stopped client that wakes finds its connection gone, and asks again. */
+    /*
+     * Disconnect a client whose unread reply holds buffers that others need. If it was only
+     * suspended, it reconnects and asks again.
+     */
     list_for_each (peer, &server->peers, struct peer, link)
-        if (peer->state == PEER_WRITING && buffer_budget_has_waiters(server->cache) &&
+        if (peer->state == PEER_WRITING && buffer_budget_has_waiters(&server->cache->io.buffers) &&
             now - peer->wrote_at > UNREAD_SECONDS)
             peer_close(peer);
 
-    if (has_work(server)) {
+    if (!list_is_empty(&server->peers) || cache_has_work(server->cache)) {
         server->active_at = now;
     } else if (idle_exit > 0 && now - server->active_at >= idle_exit) {
         log_info("idle for %s", units_time(idle_exit).text);

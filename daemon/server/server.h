@@ -1,4 +1,4 @@
-/* Accepts connections, learns from the kernel whose they are, and keeps them within bounds. */
+/* Accepts connections, asks the kernel who made each, and limits their number. */
 #pragma once
 
 #include <sys/types.h>
@@ -22,7 +22,7 @@ struct server *server_new(struct event_base *loop, struct cache *cache, int list
 /* Takes a connected, non-blocking socket. */
 void server_adopt(struct server *server, int fd);
 
-/* Closes every connection. Free it once the cache is quiet, since handlers refer to it. */
+/* Closes every connection. Handlers in flight still use it, so free it once the cache is quiet. */
 void server_stop(struct server *server);
 void server_free(struct server *server);
 

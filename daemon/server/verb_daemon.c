@@ -1,4 +1,4 @@
-/* The verbs about the daemon itself. */
+/* `clients` and `stop`, which concern the daemon itself. */
 #include <errno.h>
 #include <event2/event.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "daemon/server/command.h"
 #include "daemon/server/server.h"
 
-/* From comm, because reading cmdline can wait on the process's memory. */
+/* Reads comm and not cmdline, because reading cmdline can block on the process's memory. */
 static json_t *command_of(pid_t pid)
 {
     char path[32];
@@ -24,7 +24,7 @@ static json_t *command_of(pid_t pid)
     return json_text(name);
 }
 
-static json_t *describe_process(const struct cache *cache, const struct client *session)
+static json_t *describe_process(const struct catalog *catalog, const struct client *session)
 {
     uint64_t misses = 0;
     json_t *description = json_build("{si sI so sf}", "pid", session->pid, "uid",
@@ -32,7 +32,7 @@ static json_t *describe_process(const struct cache *cache, const struct client *
                                      command_of(session->pid), "connected_seconds",
                                      clock_now() - session->connected_at);
 
-    list_for_each (client, &cache->clients, struct client, link)
+    list_for_each (client, &catalog->clients, struct client, link)
         if (client == session || (client->pid && client->pid == session->pid))
             misses += client->misses;
     json_put_count(description, "hits", session->hits & INT64_MAX);
@@ -43,12 +43,13 @@ static json_t *describe_process(const struct cache *cache, const struct client *
 
 void verb_clients(struct command *command)
 {
+    struct catalog *catalog = &command->cache->catalog;
     json_t *clients = json_build("[]");
 
-    clients_scan(command->cache, 0);
-    list_for_each (client, &command->cache->clients, struct client, link)
+    clients_scan(catalog, 0);
+    list_for_each (client, &catalog->clients, struct client, link)
         if (client_is_session(client))
-            json_push(clients, describe_process(command->cache, client));
+            json_push(clients, describe_process(catalog, client));
     command_reply(command, json_build("{so}", "clients", clients));
 }
 

@@ -16,8 +16,6 @@
 #include <unistd.h>
 
 #include "daemon/cache/catalog/name.h"
-#include "daemon/cache/jobs/job.h"
-#include "daemon/cache/jobs/pin.h"
 #include "daemon/server/peer.h"
 #include "daemon/server/server.h"
 #include "tests/fuzz/target.h"
@@ -74,7 +72,7 @@ static void start(void)
 
 static struct file_version large_version(void)
 {
-    list_for_each (dataset, &cache->datasets, struct dataset, link)
+    list_for_each (dataset, &cache->catalog.datasets, struct dataset, link)
         list_for_each (file, &dataset->files, struct file, in_dataset)
             if (file_size(file) == LARGE_SIZE)
                 return file->at.version;
@@ -113,25 +111,24 @@ static void converse(int fd)
 
 static void empty_the_cache(void)
 {
-    while (!list_is_empty(&cache->principals) || cache->arena.used) {
+    while (!list_is_empty(&cache->catalog.principals) || cache->arena.used) {
         size_t count;
-        struct file **files = files_snapshot(cache, &count);
+        struct file **files = files_snapshot(&cache->catalog, &count);
 
         for (size_t i = 0; i < count; i++) {
             file_drop(files[i]);
             file_unref(files[i]);
         }
         free(files);
-        for (struct pin *pin; (pin = list_first(&cache->pins, struct pin, link));)
-            pin_free(pin);
-        list_for_each (job, &cache->jobs, struct job, link) {
+        pins_end_all(&cache->pins);
+        list_for_each (job, &cache->jobs.all, struct job, link) {
             job_cancel(job);
             job->ended_at = 0;
         }
         event_base_loop(loop, EVLOOP_NONBLOCK);
     }
-    assert(!cache->arena.held && !cache->totals.files && !cache->buffer_bytes &&
-           !cache->table_headroom);
+    assert(!cache->arena.held && !cache->catalog.totals.files && !cache->io.buffers.used &&
+           !cache->room.fills_in_flight);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

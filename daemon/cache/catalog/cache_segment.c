@@ -3,20 +3,19 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/cache/fill/repack.h"
-#include "daemon/cache/fill/share.h"
+#include "daemon/cache/catalog/grant.h"
 #include "daemon/common/alloc.h"
 
 enum {
     MIN_LIMIT = 2 << 20,
     MIN_SEGMENTS = 16,     /* in a full cache, so that evicting one is a small step */
-    MAX_RECORDS = 4096,    /* sharing a segment checks each, and retiring it unpublishes each */
-    TABLE_SPACE = 1 << 27, /* address space beyond twice the limit, for files that expand */
+    MAX_RECORDS = 4096,    /* bounds the work of sharing or evicting one segment */
+    TABLE_SPACE = 1 << 27, /* extra address space, for tables that are larger than their files */
 };
 
-struct cache_segment *cache_segment_find(const struct cache *cache, uint32_t segment_id)
+struct cache_segment *cache_segment_find(const struct catalog *catalog, uint32_t segment_id)
 {
-    struct map_link *link = map_first(&cache->segments, segment_id);
+    struct map_link *link = map_first(&catalog->segments, segment_id);
 
     return link ? container_of(link, struct cache_segment, by_id) : NULL;
 }
@@ -33,7 +32,7 @@ struct cache_segment *cache_segment_new(struct segment *storage, struct dataset 
     list_init(&segment->files);
     list_init(&segment->grants);
     list_init(&segment->in_queue);
-    map_insert(&dataset->cache->segments, &segment->by_id, storage->id);
+    map_insert(&dataset->catalog->segments, &segment->by_id, storage->id);
     cache_segment_move(segment, dataset);
     return segment;
 }
@@ -51,31 +50,31 @@ void cache_segment_move(struct cache_segment *segment, struct dataset *dataset)
 {
     if (segment->dataset == dataset)
         return;
-    /* Clients that have it mapped go on reporting the old mark. */
+    /* Clients that have the segment mapped still report its old dataset's mark. */
     if (segment->dataset && !dataset->segment_count)
         dataset->mark = segment->dataset->mark;
     leave_dataset(segment);
     segment->dataset = dataset_ref(dataset);
     dataset->segment_count++;
     list_append(&dataset->segments, &segment->in_dataset);
-    dataset->cache->state_changed = true;
+    dataset->catalog->revision++;
 }
 
 static void retire_if_unused(struct cache_segment *segment)
 {
-    struct cache *cache = segment->owner->cache;
+    struct catalog *catalog = segment->owner->catalog;
 
     if (segment->references || !list_is_empty(&segment->files))
         return;
-    share_revoke_all(segment);
-    map_remove(&cache->segments, &segment->by_id);
+    grants_revoke_all(segment);
+    map_remove(&catalog->segments, &segment->by_id);
     list_remove(&segment->in_queue);
     leave_dataset(segment);
     segment_retire(segment->storage);
     principal_unref(segment->owner);
     free(segment->dead);
     free(segment);
-    cache->state_changed = true;
+    catalog->revision++;
 }
 
 struct cache_segment *cache_segment_ref(struct cache_segment *segment)
@@ -99,7 +98,7 @@ void cache_segment_close(struct cache_segment *segment)
 
 static struct cache_segment *find_open(const struct dataset *dataset, const struct principal *owner)
 {
-    /* From the newest, which it nearly always is. */
+    /* Search from the newest, which is nearly always the open one. */
     for (struct list *at = dataset->segments.previous; at != &dataset->segments;
          at = at->previous) {
         struct cache_segment *segment = container_of(at, struct cache_segment, in_dataset);
@@ -110,7 +109,7 @@ static struct cache_segment *find_open(const struct dataset *dataset, const stru
     return NULL;
 }
 
-/* The open segment, if it has space for the file. If not, it is closed. */
+/* Returns the open segment if the file fits in it. Otherwise closes it, and returns NULL. */
 static struct cache_segment *find_space(const struct file_access *access)
 {
     struct cache_segment *segment = find_open(access->file->dataset, access->as);
@@ -128,7 +127,7 @@ static uint64_t next_limit(const struct dataset *dataset)
     uint64_t limit = (uint64_t)MIN_LIMIT << MIN(dataset->segment_count, 16);
 
     return MIN(MIN(limit, CACHE_SEGMENT_MAX_LIMIT),
-               dataset->cache->settings->capacity / MIN_SEGMENTS);
+               dataset->catalog->settings->capacity / MIN_SEGMENTS);
 }
 
 bool cache_segment_prepare(const struct file_access *access)
@@ -136,7 +135,7 @@ bool cache_segment_prepare(const struct file_access *access)
     const struct file *file = access->file;
     uint64_t size = 2 * MAX(next_limit(file->dataset), file->footprint) + TABLE_SPACE;
 
-    return find_space(access) || segment_prepare(&file->cache->arena, size);
+    return find_space(access) || segment_prepare(file->catalog->arena, size);
 }
 
 /* Returns a new reference, or NULL. */
@@ -146,7 +145,7 @@ static struct cache_segment *open_new(struct dataset *dataset, struct principal 
     struct segment *storage;
     struct error error;
 
-    if (segment_create(&dataset->cache->arena, &storage, &error) < 0) {
+    if (segment_create(dataset->catalog->arena, &storage, &error) < 0) {
         log_warning("%s", error.text);
         return NULL;
     }
@@ -189,20 +188,13 @@ void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uin
     segment->dead = alloc_grow(segment->dead, segment->dead_count, sizeof *segment->dead);
     segment->dead[segment->dead_count++] = offset;
     segment->dead_bytes += bytes;
-    segment->owner->cache->state_changed = true;
-    /* Nobody can be checked against a dead record, and it may have died of a chmod. */
-    share_revoke_all(segment);
+    segment->owner->catalog->revision++;
+    /*
+     * A dead record is still readable through the fd, and access to it cannot be checked. Its file
+     * may even have been dropped because of a chmod. So nobody else may map the segment.
+     */
+    grants_revoke_all(segment);
     if (2 * segment->dead_bytes > segment_charge(segment->storage))
-        repack_request(segment);
+        segment->owner->catalog->events->segment_half_dead(segment);
     retire_if_unused(segment);
-}
-
-void cache_segment_evict(struct cache_segment *segment)
-{
-    cache_segment_ref(segment);
-    for (struct file *file; (file = list_first(&segment->files, struct file, in_segment));) {
-        file->cache->counters.evictions++;
-        file_unload(file);
-    }
-    cache_segment_unref(segment);
 }

@@ -1,14 +1,17 @@
 /*
- * A segment is a segment with its place in the cache: one dataset, and one principal whose fetches
- * it takes. It is open while it takes new files, and settled once the last of them is in. A record
- * whose file has gone is dead, but keeps its memory until the whole segment is retired or repacked.
+ * A segment of the arena, with what the cache knows about it. It belongs to one dataset, and holds
+ * only files that were fetched as one principal, its owner. While it is open, new files are
+ * appended to it.
+ *
+ * When a file is unloaded, its record in the segment is dead. A dead record keeps its memory until
+ * the whole segment is retired, which happens once it has no file and no reference.
  */
 #pragma once
 
 #include "daemon/arena/segment.h"
-#include "daemon/cache/catalog/file.h"
+#include "daemon/cache/catalog/file_access.h"
 
-/* The most that a segment of more than one file holds, but for their tables. */
+/* The most bytes in a segment that has more than one file, not counting their tables. */
 enum { CACHE_SEGMENT_MAX_LIMIT = 256 << 20 };
 
 struct cache_segment {
@@ -17,10 +20,10 @@ struct cache_segment {
     struct principal *owner;
     struct dataset *dataset;
     struct list in_dataset;
-    unsigned references; /* it lasts, and keeps its dead, until these and its files are gone */
+    unsigned references; /* from work in flight; a segment that has any is not evicted */
 
     bool is_open;
-    uint64_t limit; /* while open: it takes files up to here */
+    uint64_t limit; /* while open: the offset up to which it takes files */
     unsigned record_count;
     unsigned fills; /* records that are reserved and not yet committed or dead */
     double filled_at;
@@ -31,23 +34,26 @@ struct cache_segment {
     size_t dead_count;
     uint64_t dead_bytes;
 
-    struct list grants;   /* share.c */
-    struct list in_queue; /* repack.c */
+    struct list grants;   /* see grant.h */
+    struct list in_queue; /* for fill/repack_queue.c */
 };
 
-struct cache_segment *cache_segment_find(const struct cache *cache, uint32_t segment_id);
+struct cache_segment *cache_segment_find(const struct catalog *catalog, uint32_t segment_id);
 
-/* A closed segment round a segment, with one reference. */
+/* Takes `storage`. The result is closed, and has one reference. */
 struct cache_segment *cache_segment_new(struct segment *storage, struct dataset *dataset,
                                         struct principal *owner);
 
-/* False while a segment is being made for the file. */
+/*
+ * Whether cache_segment_begin_fill() may be called now. If not, a worker is making a new segment,
+ * and the arena reports when it is ready.
+ */
 bool cache_segment_prepare(const struct file_access *access);
 
 /*
- * Reserves a record for a file, on its owner's open segment or a new one. The caller has just found
- * room and prepared. Returns that segment, or NULL. Each is answered by one
- * cache_segment_end_fill().
+ * Reserves a record for a file, in the principal's open segment or in a new one. The caller must
+ * have just made room and prepared. Returns the segment, or NULL. After a success, call
+ * cache_segment_end_fill() once.
  */
 struct cache_segment *cache_segment_begin_fill(const struct file_access *access, int64_t fetched_ns,
                                                uint64_t *offset);
@@ -59,8 +65,5 @@ void cache_segment_unref(struct cache_segment *segment);
 void cache_segment_close(struct cache_segment *segment);
 void cache_segment_move(struct cache_segment *segment, struct dataset *dataset);
 
-/* Notes a dead record. If that was the last reason to keep the segment, it is retired. */
+/* Records that a record is dead. This may retire and free the segment. */
 void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uint64_t bytes);
-
-/* Unloads every file to make room. */
-void cache_segment_evict(struct cache_segment *segment);

@@ -4,23 +4,24 @@
 
 #include "daemon/common/alloc.h"
 
-/* A report is a hint. This keeps a wild one from overflowing the sum. */
+/* A client can write any number in its report. A larger step is ignored, to protect the sum. */
 static const uint64_t MAX_NEW_HITS = 1ULL << 36;
 
+/* Never 0, which stands for "not touched". */
 static uint32_t tenths(double seconds)
 {
     return (uint32_t)(uint64_t)(seconds * 10) | 1;
 }
 
-struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid,
+struct client *client_new(struct catalog *catalog, const struct identity *identity, pid_t pid,
                           struct mount_table *mounts)
 {
     struct client *client = alloc_one(struct client);
 
-    client->principal = principal_of_process(cache, identity, mounts);
+    client->principal = principal_of_process(catalog, identity, mounts);
     client->pid = pid;
     client->connected_at = clock_now();
-    list_append(&cache->clients, &client->link);
+    list_append(&catalog->clients, &client->link);
     return client;
 }
 
@@ -29,7 +30,7 @@ void client_touch(struct client *client, uint32_t mark)
     double now = clock_now();
 
     client->touched_at[mark] = tenths(now);
-    client->principal->cache->mark_used_at[mark] = now;
+    client->principal->catalog->mark_used_at[mark] = now;
 }
 
 static void scan(struct client *client)
@@ -40,7 +41,7 @@ static void scan(struct client *client)
     if (hits == client->hits)
         return;
     if (hits - client->hits < MAX_NEW_HITS)
-        client->principal->cache->counters.hits += hits - client->hits;
+        client->principal->catalog->counters.hits += hits - client->hits;
     client->hits = hits;
     for (uint32_t mark = 0; mark < REPORT_MARKS; mark++) {
         if (atomic_load_explicit(&report->touched[mark], memory_order_relaxed)) {
@@ -89,37 +90,37 @@ uint64_t client_mapped_bytes(const struct client *client)
 void client_count_miss(struct client *client)
 {
     client->misses++;
-    client->principal->cache->counters.misses++;
+    client->principal->catalog->counters.misses++;
 }
 
-void clients_scan(struct cache *cache, double seconds)
+void clients_scan(struct catalog *catalog, double seconds)
 {
     double now = clock_now();
 
-    if (now - cache->clients_scanned_at < seconds)
+    if (now - catalog->clients_scanned_at < seconds)
         return;
-    cache->clients_scanned_at = now;
-    list_for_each (client, &cache->clients, struct client, link)
+    catalog->clients_scanned_at = now;
+    list_for_each (client, &catalog->clients, struct client, link)
         scan(client);
 }
 
-bool clients_are_reading(const struct cache *cache, uint32_t mark, double seconds)
+bool clients_are_reading(const struct catalog *catalog, uint32_t mark, double seconds)
 {
     double now = clock_now();
 
-    if (now - cache->mark_used_at[mark] > seconds)
+    if (now - catalog->mark_used_at[mark] > seconds)
         return false;
-    list_for_each (client, &cache->clients, struct client, link)
+    list_for_each (client, &catalog->clients, struct client, link)
         if (client->touched_at[mark] && tenths(now) - client->touched_at[mark] <= seconds * 10)
             return true;
     return false;
 }
 
-size_t clients_count_sessions(const struct cache *cache)
+size_t clients_count_sessions(const struct catalog *catalog)
 {
     size_t count = 0;
 
-    list_for_each (client, &cache->clients, struct client, link)
+    list_for_each (client, &catalog->clients, struct client, link)
         count += client_is_session(client);
     return count;
 }

@@ -1,4 +1,8 @@
-/* A connection, as the cache sees it: who it is, and which datasets it has been reading. */
+/*
+ * A client is one connection: whose it is, and which datasets it has been reading. Each process
+ * makes one of its connections a session. That gives it the index, and a shared page in which it
+ * reports its hits.
+ */
 #pragma once
 
 #include "daemon/cache/catalog/principal.h"
@@ -10,11 +14,11 @@ struct client {
     double connected_at;
     uint64_t hits;
     uint64_t misses;
-    struct shm report;                 /* empty unless this is a process's session */
+    struct shm report;                 /* empty unless this is a session */
     uint32_t touched_at[REPORT_MARKS]; /* tenths of a second on clock_now(), or 0 */
 };
 
-struct client *client_new(struct cache *cache, const struct identity *identity, pid_t pid,
+struct client *client_new(struct catalog *catalog, const struct identity *identity, pid_t pid,
                           struct mount_table *mounts);
 
 /* The connection has closed. Requests that are in flight may go on using the client until freed. */
@@ -29,16 +33,16 @@ static inline bool client_is_session(const struct client *client)
     return client->report.base;
 }
 
-/* What it says that it has mapped. */
+/* The client reports this figure itself, so it is only a hint. */
 uint64_t client_mapped_bytes(const struct client *client);
 
 void client_touch(struct client *client, uint32_t mark);
 void client_count_miss(struct client *client);
 
 /* Reads every session's report page, unless that was done in the last `seconds`. */
-void clients_scan(struct cache *cache, double seconds);
+void clients_scan(struct catalog *catalog, double seconds);
 
 /* Whether a client that is still connected has read under this mark in the last `seconds`. */
-bool clients_are_reading(const struct cache *cache, uint32_t mark, double seconds);
+bool clients_are_reading(const struct catalog *catalog, uint32_t mark, double seconds);
 
-size_t clients_count_sessions(const struct cache *cache);
+size_t clients_count_sessions(const struct catalog *catalog);

@@ -8,58 +8,48 @@
 #include "daemon/common/alloc.h"
 
 enum {
-    MAX_ROOTS = 64, /* past this, their common directory stands for them */
+    MAX_ROOTS = 64, /* more are replaced by the directory that they have in common */
     /*
-     * Each dataset has segments of its own, so one directory per clip must not mean one dataset
-     * per clip. For each this many that a user has, a new one takes in one more level.
+     * Each dataset has segments of its own, so a directory for each clip must not become a dataset
+     * for each clip. When a user has this many datasets, a new one is named after the directory one
+     * level higher. At twice this many it is two levels higher, and so on.
      */
     DATASETS_PER_LEVEL = 128,
 };
 
-static uint32_t least_used_mark(const struct cache *cache)
+static uint32_t least_used_mark(const struct catalog *catalog)
 {
     size_t users[REPORT_MARKS] = {0};
     uint32_t best = 0;
 
-    list_for_each (dataset, &cache->datasets, struct dataset, link)
+    list_for_each (dataset, &catalog->datasets, struct dataset, link)
         users[dataset->mark]++;
     for (uint32_t mark = 1; mark < REPORT_MARKS; mark++)
         if (users[mark] < users[best] ||
-            (users[mark] == users[best] && cache->mark_used_at[mark] < cache->mark_used_at[best]))
+            (users[mark] == users[best] &&
+             catalog->mark_used_at[mark] < catalog->mark_used_at[best]))
             best = mark;
     return best;
 }
 
-static void append_root(struct dataset *dataset, const char *path)
+struct dataset *dataset_named(struct catalog *catalog, const char *name, uid_t owner)
 {
-    dataset->roots = alloc_grow(dataset->roots, dataset->root_count, sizeof(char *));
-    dataset->roots[dataset->root_count++] = alloc_string(path);
-}
-
-static void keep_roots(struct dataset *dataset, size_t count)
-{
-    while (dataset->root_count > count)
-        free(dataset->roots[--dataset->root_count]);
-}
-
-struct dataset *dataset_named(struct cache *cache, const char *name, uid_t owner)
-{
-    list_for_each (known, &cache->datasets, struct dataset, link)
+    list_for_each (known, &catalog->datasets, struct dataset, link)
         if (known->owner == owner && strcmp(known->name, name) == 0)
             return dataset_ref(known);
 
     struct dataset *dataset = alloc_one(struct dataset);
-    dataset->cache = cache;
+    dataset->catalog = catalog;
     dataset->references = 1;
     dataset->name = alloc_string(name);
     dataset->owner = owner;
-    dataset->id = ++cache->last_dataset_id;
-    dataset->mark = least_used_mark(cache);
+    dataset->id = ++catalog->last_dataset_id;
+    dataset->mark = least_used_mark(catalog);
     if (name[0] == '/')
-        append_root(dataset, name);
+        string_list_add(&dataset->roots, name);
     list_init(&dataset->files);
     list_init(&dataset->segments);
-    list_append(&cache->datasets, &dataset->link);
+    list_append(&catalog->datasets, &dataset->link);
     dataset_touch(dataset);
     return dataset;
 }
@@ -69,19 +59,20 @@ static size_t coverage(const struct dataset *dataset, const char *path)
 {
     size_t best = 0;
 
-    for (size_t i = 0; i < dataset->root_count; i++)
-        if (path_is_under(path, dataset->roots[i]))
-            best = MAX(best, strlen(dataset->roots[i]));
+    for (size_t i = 0; i < dataset->roots.count; i++)
+        if (path_is_under(path, dataset->roots.items[i]))
+            best = MAX(best, strlen(dataset->roots.items[i]));
     return best;
 }
 
-struct dataset *dataset_for(struct cache *cache, const char *path, bool is_directory, uid_t owner)
+struct dataset *dataset_for(struct catalog *catalog, const char *path, bool is_directory,
+                            uid_t owner)
 {
     struct dataset *best = NULL;
     size_t best_coverage = 0;
     size_t owned = 0;
 
-    list_for_each (dataset, &cache->datasets, struct dataset, link) {
+    list_for_each (dataset, &catalog->datasets, struct dataset, link) {
         size_t covered = dataset->owner == owner && dataset->warmed ? coverage(dataset, path) : 0;
 
         owned += dataset->owner == owner;
@@ -96,7 +87,7 @@ struct dataset *dataset_for(struct cache *cache, const char *path, bool is_direc
     char *directory = alloc_string(path);
     for (size_t levels = !is_directory + owned / DATASETS_PER_LEVEL; levels; levels--)
         directory[path_parent_length(directory)] = '\0';
-    best = dataset_named(cache, directory, owner);
+    best = dataset_named(catalog, directory, owner);
     free(directory);
     return best;
 }
@@ -113,8 +104,7 @@ void dataset_unref(struct dataset *dataset)
         return;
     assert(memcmp(&dataset->totals, &(struct file_totals){0}, sizeof dataset->totals) == 0);
     list_remove(&dataset->link);
-    keep_roots(dataset, 0);
-    free(dataset->roots);
+    string_list_clear(&dataset->roots);
     free(dataset->name);
     free(dataset);
 }
@@ -122,34 +112,48 @@ void dataset_unref(struct dataset *dataset)
 void dataset_add_root(struct dataset *dataset, const char *path)
 {
     if (!dataset->warmed)
-        keep_roots(dataset, 0);
+        string_list_truncate(&dataset->roots, 0);
     dataset->warmed = true;
     if (coverage(dataset, path))
         return;
-    append_root(dataset, path);
-    dataset->cache->state_changed = true;
-    if (dataset->root_count <= MAX_ROOTS)
+    string_list_add(&dataset->roots, path);
+    dataset->catalog->revision++;
+    if (dataset->roots.count <= MAX_ROOTS)
         return;
 
-    char *common = dataset->roots[0];
-    for (size_t i = 1; i < dataset->root_count; i++)
-        while (!path_is_under(dataset->roots[i], common))
+    char *common = dataset->roots.items[0];
+    for (size_t i = 1; i < dataset->roots.count; i++)
+        while (!path_is_under(dataset->roots.items[i], common))
             common[path_parent_length(common)] = '\0';
-    keep_roots(dataset, 1);
+    string_list_truncate(&dataset->roots, 1);
     dataset->is_partial = true;
+}
+
+void dataset_begin_warm(struct dataset *dataset, double began_at)
+{
+    dataset_ref(dataset);
+    dataset->jobs++;
+    dataset->warm_began_at = began_at;
+}
+
+void dataset_end_warm(struct dataset *dataset)
+{
+    dataset->jobs--;
+    dataset_touch(dataset);
+    dataset_unref(dataset);
 }
 
 void dataset_touch(struct dataset *dataset)
 {
-    dataset->cache->mark_used_at[dataset->mark] = clock_now();
+    dataset->catalog->mark_used_at[dataset->mark] = clock_now();
 }
 
 double dataset_idle_seconds(const struct dataset *dataset)
 {
-    return dataset->jobs ? 0 : clock_now() - dataset->cache->mark_used_at[dataset->mark];
+    return dataset->jobs ? 0 : clock_now() - dataset->catalog->mark_used_at[dataset->mark];
 }
 
 bool dataset_is_in_use(const struct dataset *dataset, double seconds)
 {
-    return dataset->jobs || clients_are_reading(dataset->cache, dataset->mark, seconds);
+    return dataset->jobs || clients_are_reading(dataset->catalog, dataset->mark, seconds);
 }

@@ -1,26 +1,26 @@
 /*
- * A dataset is files that are used together: a warm's, or a directory's. It belongs to the user who
- * began it, and lasts for as long as a file, a segment or a job refers to it.
+ * A dataset is files that are used together: those of a warm, or of a directory. It belongs to the
+ * user who began it, and lasts for as long as a file, a segment or a job refers to it.
  */
 #pragma once
 
 #include <sys/types.h>
 
-#include "daemon/cache/cache.h"
+#include "daemon/base/string_list.h"
+#include "daemon/cache/catalog/catalog.h"
 
 struct dataset {
     struct list link;
-    struct cache *cache;
+    struct catalog *catalog;
     unsigned references;
     char *name; /* a directory, if nobody named it */
     uid_t owner;
     uint32_t id;
-    uint32_t mark; /* how clients report that they read it */
+    uint32_t mark; /* the flag that a client sets in its report page when it reads the dataset */
 
     bool warmed;
-    char **roots; /* what was warmed, or else the directory */
-    size_t root_count;
-    bool is_partial; /* only some of the files under its roots were asked for */
+    struct string_list roots; /* what was warmed, or else the directory */
+    bool is_partial;          /* only some of the files under its roots were asked for */
 
     struct list files;
     struct list segments; /* oldest first */
@@ -31,10 +31,11 @@ struct dataset {
 };
 
 /* These two make the dataset if need be, and return a new reference. */
-struct dataset *dataset_named(struct cache *cache, const char *name, uid_t owner);
+struct dataset *dataset_named(struct catalog *catalog, const char *name, uid_t owner);
 
-/* The owner's warmed dataset that covers `path`; or else the one called by its directory. */
-struct dataset *dataset_for(struct cache *cache, const char *path, bool is_directory, uid_t owner);
+/* The owner's warmed dataset that covers `path`, or else the one named after its directory. */
+struct dataset *dataset_for(struct catalog *catalog, const char *path, bool is_directory,
+                            uid_t owner);
 
 struct dataset *dataset_ref(struct dataset *dataset);
 void dataset_unref(struct dataset *dataset);
@@ -42,8 +43,12 @@ void dataset_unref(struct dataset *dataset);
 /* Records that `path` was warmed into it. */
 void dataset_add_root(struct dataset *dataset, const char *path);
 
+/* Between these calls the dataset counts as in use. They take and release a reference. */
+void dataset_begin_warm(struct dataset *dataset, double began_at);
+void dataset_end_warm(struct dataset *dataset);
+
 void dataset_touch(struct dataset *dataset);
 double dataset_idle_seconds(const struct dataset *dataset);
 
-/* Being warmed, or read in the last `seconds` by a process that is still there. */
+/* Whether it is being warmed, or was read in the last `seconds` by a client that is connected. */
 bool dataset_is_in_use(const struct dataset *dataset, double seconds);

@@ -6,15 +6,15 @@
 
 #include "daemon/cache/catalog/cache_segment.h"
 #include "daemon/cache/catalog/name.h"
-#include "daemon/cache/fill/fill.h"
+#include "daemon/cache/catalog/publish.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 #include "proto/table.h"
 
-/* What a plain array's table takes, which is the guess until a file has been parsed. */
+/* The size of the table of one plain array. It is the guess for a file that is not parsed yet. */
 enum { USUAL_TABLE_SIZE = 192 };
 
-/* The heap that the larger tables of files that are not resident may take between them. */
+/* Tables of the usual size are always kept. A larger one is kept only within this total. */
 enum { KEPT_TABLES_BUDGET = 64 << 20 };
 
 static uint64_t hash_id(const struct file_id *id)
@@ -43,20 +43,20 @@ static void add_to_totals(struct file_totals *totals, const struct file *file, i
     }
 }
 
-/* Each change to a file lies between count(file, -1) and count(file, 1). */
+/* Call it with -1 before a change to a file and with 1 after, to keep the totals right. */
 static void count(const struct file *file, int sign)
 {
     if (file_is_dropped(file))
         return;
     add_to_totals(&file->dataset->totals, file, sign);
-    add_to_totals(&file->cache->totals, file, sign);
+    add_to_totals(&file->catalog->totals, file, sign);
     if (file->segment && file->pins)
         file->segment->pinned_count += sign;
 }
 
-struct file *file_find(const struct cache *cache, const struct file_id *id)
+struct file *file_find(const struct catalog *catalog, const struct file_id *id)
 {
-    for (struct map_link *at = map_first(&cache->files, hash_id(id)); at; at = map_next(at)) {
+    for (struct map_link *at = map_first(&catalog->files, hash_id(id)); at; at = map_next(at)) {
         struct file *file = container_of(at, struct file, by_id);
 
         if (file_id_equal(&file->at.version.id, id))
@@ -69,21 +69,21 @@ struct file *file_new(struct dataset *dataset, const struct source_file *at, con
 {
     struct file *file = alloc_one(struct file);
 
-    file->cache = dataset->cache;
+    file->catalog = dataset->catalog;
     file->at = *at;
     file->references = 1;
     file->footprint =
         segment_record_bound(path, at->version.size) + segment_table_bound(USUAL_TABLE_SIZE);
     list_init(&file->names);
     list_init(&file->in_dataset);
-    map_insert(&file->cache->files, &file->by_id, hash_id(&at->version.id));
+    map_insert(&file->catalog->files, &file->by_id, hash_id(&at->version.id));
     file_move(file, dataset);
     return file;
 }
 
 void file_keep_table(struct file *file, const struct table *table)
 {
-    uint64_t *kept = &file->cache->kept_table_bytes;
+    uint64_t *kept = &file->catalog->kept_table_bytes;
     bool is_usual = table->size <= 2 * USUAL_TABLE_SIZE;
 
     if (file->table || file->segment || (!is_usual && *kept + table->size > KEPT_TABLES_BUDGET))
@@ -95,7 +95,7 @@ void file_keep_table(struct file *file, const struct table *table)
 static void forget_table(struct file *file)
 {
     if (file->table)
-        file->cache->kept_table_bytes -= file->table->size;
+        file->catalog->kept_table_bytes -= file->table->size;
     free(file->table);
     file->table = NULL;
 }
@@ -120,6 +120,11 @@ const struct record *file_record(const struct file *file)
     return segment_at(file->segment->storage, file->offset);
 }
 
+uint64_t file_location(const struct file *file)
+{
+    return location_make(file->segment->storage->id, file->offset);
+}
+
 void file_load(struct file *file, struct cache_segment *segment, uint64_t offset)
 {
     count(file, -1);
@@ -130,14 +135,15 @@ void file_load(struct file *file, struct cache_segment *segment, uint64_t offset
     file->fetched_ns = file_record(file)->fetched_ns;
     forget_table(file);
     list_append(&segment->files, &file->in_segment);
-    names_publish(file);
+    publish_file(file);
 }
 
 void file_unload(struct file *file)
 {
     struct cache_segment *segment = file->segment;
 
-    file->cache->pins_need_check |= file->pins > 0;
+    if (file->pins)
+        file->catalog->events->pinned_file_unloaded(file);
     if (!segment)
         return;
     count(file, -1);
@@ -146,8 +152,22 @@ void file_unload(struct file *file)
     free(file->path);
     file->path = NULL;
     list_remove(&file->in_segment);
-    names_publish(file);
+    publish_file(file);
     cache_segment_mark_dead(segment, file->offset, file->footprint);
+}
+
+void file_evict(struct file *file)
+{
+    file->catalog->counters.evictions++;
+    file_unload(file);
+}
+
+void files_evict_segment(struct cache_segment *segment)
+{
+    cache_segment_ref(segment);
+    for (struct file *file; (file = list_first(&segment->files, struct file, in_segment));)
+        file_evict(file);
+    cache_segment_unref(segment);
 }
 
 void file_drop(struct file *file)
@@ -158,23 +178,23 @@ void file_drop(struct file *file)
     for (struct name *name; (name = list_first(&file->names, struct name, in_file));)
         name_free(name);
     count(file, -1);
-    map_remove(&file->cache->files, &file->by_id);
+    map_remove(&file->catalog->files, &file->by_id);
     list_remove(&file->in_dataset);
     dataset_unref(file->dataset);
     file->dataset = NULL;
-    fill_cancel_if_unwanted(file);
+    file->catalog->events->file_dropped(file);
     file_unref(file);
 }
 
 void file_outdate(struct file *file)
 {
-    /* If it was evicted, it may have come back from its disk copy as another file. */
-    struct file *current = file_find(file->cache, &file->at.version.id);
+    /* If `file` was dropped, the catalog may hold the same version again as another struct. */
+    struct file *current = file_find(file->catalog, &file->at.version.id);
 
-    disk_remove(file->cache->disk, &file->at.version);
+    disk_remove(file->catalog->disk, &file->at.version);
     if (!current || !file_version_equal(&current->at.version, &file->at.version))
         return;
-    file->cache->counters.changes++;
+    file->catalog->counters.changes++;
     file_drop(current);
 }
 
@@ -208,31 +228,13 @@ void file_move(struct file *file, struct dataset *dataset)
     dataset_unref(old);
 }
 
-struct file **files_snapshot(const struct cache *cache, size_t *file_count)
+struct file **files_snapshot(const struct catalog *catalog, size_t *file_count)
 {
-    struct file **files = alloc_zeroed(cache->files.count, sizeof(struct file *));
+    struct file **files = alloc_zeroed(catalog->files.count, sizeof(struct file *));
 
     *file_count = 0;
-    list_for_each (dataset, &cache->datasets, struct dataset, link)
+    list_for_each (dataset, &catalog->datasets, struct dataset, link)
         list_for_each (file, &dataset->files, struct file, in_dataset)
             files[(*file_count)++] = file_ref(file);
     return files;
-}
-
-struct file_access file_access_make(struct file *file, struct principal *as, const char *path)
-{
-    return (struct file_access){file_ref(file), principal_ref(as), alloc_string(path)};
-}
-
-struct file_access file_access_copy(const struct file_access *access)
-{
-    return file_access_make(access->file, access->as, access->path);
-}
-
-void file_access_clear(struct file_access *access)
-{
-    file_unref(access->file);
-    principal_unref(access->as);
-    free(access->path);
-    *access = (struct file_access){0};
 }

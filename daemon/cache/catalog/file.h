@@ -1,10 +1,10 @@
 /*
  * A file is one version of one inode at a source, however many names and principals lead to it.
  *
- *   known ──fill──> resident ──unload──> known        either ──drop──> dropped
+ *   known ──load──> resident ──unload──> known        either ──drop──> dropped
  *
  * A file that changes is dropped, and its next version is another file. A dropped file has left the
- * catalog for good, and stays allocated only for the accesses that still refer to it.
+ * catalog permanently. It stays allocated until the last reference to it is released.
  */
 #pragma once
 
@@ -13,15 +13,15 @@
 
 struct file {
     struct map_link by_id;
-    struct cache *cache;
-    struct source_file at;   /* `source` is NULL from a restart until the first check */
+    struct catalog *catalog;
+    struct source_file at;   /* after a restart, `source` is NULL until the first check */
     struct dataset *dataset; /* NULL once dropped */
     struct list in_dataset;
     struct list names;
     unsigned references;
     unsigned pins;
-    uint64_t footprint;  /* a bound on its blocks, but for a table that has not been seen yet */
-    uint64_t table_size; /* or 0 until then */
+    uint64_t footprint;  /* the most RAM that it needs; the table's part is a guess until parsed */
+    uint64_t table_size; /* 0 until it has been parsed */
     int64_t fetched_ns;
 
     /* While resident. */
@@ -30,18 +30,19 @@ struct file {
     uint64_t offset;
     char *path; /* as in its record */
 
-    /* While not. */
-    struct fill *fill;
+    /* While not resident. */
     struct table *table;    /* from a probe, or NULL */
-    bool needs_whole_parse; /* parsing it takes most of its bytes */
+    bool needs_whole_parse; /* the parser needs most of its bytes, so it cannot be read by rows */
 
+    /* For the layers above. */
+    struct fill *fill;
     struct spill *spill;
     uint64_t found_by; /* the last warm to find it, so that two names for it count once */
     bool awaits_recheck;
-    bool was_evicted; /* dropped on request, so not to be fetched again unasked */
+    bool was_evicted; /* dropped by `evict`, so a running warm must not fetch it again */
 };
 
-struct file *file_find(const struct cache *cache, const struct file_id *id);
+struct file *file_find(const struct catalog *catalog, const struct file_id *id);
 
 /* The catalog holds the first reference, until the file is dropped. */
 struct file *file_new(struct dataset *dataset, const struct source_file *at, const char *path);
@@ -64,31 +65,23 @@ void file_load(struct file *file, struct cache_segment *segment, uint64_t offset
 void file_unload(struct file *file);
 void file_drop(struct file *file);
 
-/* Drops it, and its disk copy, because the source has something else now. */
+/* Unloads a resident file, and counts that as an eviction. */
+void file_evict(struct file *file);
+void files_evict_segment(struct cache_segment *segment);
+
+/* Drops it and its disk copy, because the source no longer has this version. */
 void file_outdate(struct file *file);
 
-/* Copies a probe's table, if there is room, so that the next read of the file needs no probe. */
+/* Keeps a copy of a probe's table, within a budget, so that the next read needs no probe. */
 void file_keep_table(struct file *file, const struct table *table);
 
 void file_set_table_size(struct file *file, uint64_t size);
 void file_add_pins(struct file *file, int pins);
 void file_move(struct file *file, struct dataset *dataset);
 
-/* Of a resident file. */
+/* For a resident file. Its location is what the index holds for it (proto/index.h). */
 const struct record *file_record(const struct file *file);
+uint64_t file_location(const struct file *file);
 
 /* A new reference to every file, for a task that goes through them in slices. */
-struct file **files_snapshot(const struct cache *cache, size_t *file_count);
-
-/* The right to read a file, as the source granted it. It owns its references and its path. */
-struct file_access {
-    struct file *file;
-    struct principal *as;
-    char *path; /* with links resolved */
-};
-
-struct file_access file_access_make(struct file *file, struct principal *as, const char *path);
-struct file_access file_access_copy(const struct file_access *access);
-
-/* Takes a zeroed access too. */
-void file_access_clear(struct file_access *access);
+struct file **files_snapshot(const struct catalog *catalog, size_t *file_count);

@@ -4,86 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cache/catalog/cache_segment.h"
-#include "daemon/cache/fill/share.h"
-#include "daemon/cache/freshness/sweep.h"
+#include "daemon/cache/catalog/grant.h"
+#include "daemon/cache/catalog/publish.h"
 #include "daemon/common/alloc.h"
-
-static uint64_t hash_for(const struct principal *principal, const char *path, size_t length)
-{
-    return map_hash(path, length, (uintptr_t)principal);
-}
-
-static struct folder *find_folder(const struct principal *principal, const char *path,
-                                  size_t length)
-{
-    uint64_t hash = hash_for(principal, path, length);
-
-    for (struct map_link *at = map_first(&principal->cache->folders, hash); at; at = map_next(at)) {
-        struct folder *folder = container_of(at, struct folder, by_path);
-
-        if (folder->principal == principal && strncmp(folder->path, path, length) == 0 &&
-            !folder->path[length])
-            return folder;
-    }
-    return NULL;
-}
-
-struct folder *folder_find(const struct principal *principal, const char *path)
-{
-    return find_folder(principal, path, strlen(path));
-}
-
-void folder_note_listing(const struct principal *principal, const char *path, size_t count)
-{
-    struct folder *folder = folder_find(principal, path);
-
-    if (folder)
-        folder->listed_count = count;
-}
-
-/* The folder that `path` is in. Returns a new reference. */
-static struct folder *folder_get(struct principal *principal, const char *path)
-{
-    size_t length = path_parent_length(path);
-    struct folder *known = find_folder(principal, path, length);
-
-    if (known)
-        return folder_ref(known);
-
-    struct folder *folder = alloc_zeroed(1, sizeof *folder + length + 1);
-    memcpy(folder->path, path, length);
-    folder->principal = principal_ref(principal);
-    folder->references = 1;
-    list_init(&folder->names);
-    list_init(&folder->in_sweep);
-    list_append(&principal->folders, &folder->in_principal);
-    map_insert(&principal->cache->folders, &folder->by_path, hash_for(principal, path, length));
-    return folder;
-}
-
-struct folder *folder_ref(struct folder *folder)
-{
-    folder->references++;
-    return folder;
-}
-
-void folder_unref(struct folder *folder)
-{
-    if (--folder->references)
-        return;
-    map_remove(&folder->principal->cache->folders, &folder->by_path);
-    list_remove(&folder->in_sweep);
-    list_remove(&folder->in_principal);
-    principal_unref(folder->principal);
-    free(folder);
-}
 
 struct name *name_find(const struct principal *principal, const char *path)
 {
-    uint64_t hash = hash_for(principal, path, strlen(path));
+    uint64_t hash = principal_hash_path(principal, path, strlen(path));
 
-    for (struct map_link *at = map_first(&principal->cache->names, hash); at; at = map_next(at)) {
+    for (struct map_link *at = map_first(&principal->catalog->names, hash); at; at = map_next(at)) {
         struct name *name = container_of(at, struct name, by_path);
 
         if (name->folder->principal == principal && strcmp(name->path, path) == 0)
@@ -98,13 +27,14 @@ struct name *name_new(struct principal *principal, const char *path, struct file
     struct name *name = alloc_zeroed(1, sizeof *name + length + 1);
 
     memcpy(name->path, path, length + 1);
-    name->folder = folder_get(principal, path);
+    name->folder = folder_of_path(principal, path);
     name->folder->name_count++;
     name->file = file;
-    /* At the front, as the least checked. */
+    /* At the front of the folder, because it has never been checked. */
     list_append(name->folder->names.next, &name->in_folder);
     list_append(&file->names, &name->in_file);
-    map_insert(&principal->cache->names, &name->by_path, hash_for(principal, path, length));
+    map_insert(&principal->catalog->names, &name->by_path,
+               principal_hash_path(principal, path, length));
     return name;
 }
 
@@ -113,7 +43,7 @@ void name_free(struct name *name)
     struct folder *folder = name->folder;
 
     index_set(&folder->principal->index, name->path, 0);
-    map_remove(&folder->principal->cache->names, &name->by_path);
+    map_remove(&folder->principal->catalog->names, &name->by_path);
     list_remove(&name->in_file);
     list_remove(&name->in_folder);
     folder->name_count--;
@@ -122,49 +52,25 @@ void name_free(struct name *name)
     folder_unref(folder);
 }
 
-bool name_is_trusted(const struct name *name)
-{
-    const struct principal *principal = name->folder->principal;
-
-    return name->trusted_in == principal->generation && principal_is_swept(principal);
-}
-
-void name_publish(const struct name *name)
-{
-    struct principal *principal = name->folder->principal;
-    const struct file *file = name->file;
-    bool published =
-        file->segment && name_is_trusted(name) && share_allows(file->segment, principal);
-
-    index_set(&principal->index, name->path,
-              published ? location_make(file->segment->storage->id, file->offset) : 0);
-}
-
-void names_publish(const struct file *file)
-{
-    list_for_each (name, &file->names, struct name, in_file)
-        name_publish(name);
-}
-
 static void trust(struct name *name, double checked_at)
 {
     name->trusted_in = name->folder->principal->generation;
-    sweep_add_folder(name->folder, checked_at);
-    name_publish(name);
+    name->file->catalog->events->name_trusted(name->folder, checked_at);
+    publish_name(name);
 }
 
 void name_trust_unchecked(struct name *name)
 {
-    trust(name, MAX(name->checked_at, name->file->cache->started_at));
+    trust(name, MAX(name->checked_at, name->file->catalog->started_at));
 }
 
 void name_distrust(struct name *name)
 {
     name->trusted_in = 0;
-    name_publish(name);
-    /* A segment is shared on the strength of all its names. */
+    publish_name(name);
+    /* A grant is valid only while the principal may read every file in the segment. */
     if (name->file->segment)
-        share_revoke(name->file->segment, name->folder->principal);
+        grant_revoke(name->file->segment, name->folder->principal);
 }
 
 static void mark_checked(struct name *name, double asked_at)
@@ -176,7 +82,7 @@ static void mark_checked(struct name *name, double asked_at)
 
 static bool predates_refresh(const struct principal *principal, double asked_at)
 {
-    return asked_at < principal->cache->refreshed_at;
+    return asked_at < principal->catalog->refreshed_at;
 }
 
 static void confirm(struct name *name, const struct source_entry *entry, double asked_at)
@@ -187,12 +93,15 @@ static void confirm(struct name *name, const struct source_entry *entry, double 
     }
     name->file->at = entry->file;
     mark_checked(name, asked_at);
-    /* An answer from before a refresh may be the very thing that the refresh was to be rid of. */
+    /* An answer from before a refresh may describe the old version that the refresh must drop. */
     if (!predates_refresh(name->folder->principal, asked_at))
         trust(name, asked_at);
 }
 
-/* The name no longer leads to its file, for this principal at least. */
+/*
+ * The name no longer leads to its file. If the file's own path is gone, the file is dropped for
+ * every principal. Otherwise only this name is removed.
+ */
 static void forget(struct name *name, bool is_gone)
 {
     struct file *file = name->file;
@@ -225,29 +134,29 @@ static void learn_failure(struct name *name, int status, double asked_at)
         forget(name, false);
         break;
     default:
-        /* Our trouble or the server's, which says nothing of the file. The next touch asks again.
-         */
+        /* This error says nothing about the file. Ask the source again at the next use. */
         mark_checked(name, asked_at);
         name_distrust(name);
     }
 }
 
-/* Returns a new reference. A file joins its neighbours, which also spares a search. */
+/* Returns a new reference. A file joins the others in its folder, which avoids a search. */
 static struct dataset *choose_dataset(struct principal *principal, const char *path)
 {
-    const struct folder *folder = find_folder(principal, path, path_parent_length(path));
-    const struct name *neighbour =
-        folder ? list_first(&folder->names, struct name, in_folder) : NULL;
+    struct folder *folder = folder_of_path(principal, path);
+    const struct name *neighbour = list_first(&folder->names, struct name, in_folder);
+    struct dataset *dataset =
+        neighbour ? dataset_ref(neighbour->file->dataset)
+                  : dataset_for(principal->catalog, path, false, principal->identity.uid);
 
-    if (neighbour)
-        return dataset_ref(neighbour->file->dataset);
-    return dataset_for(principal->cache, path, false, principal->identity.uid);
+    folder_unref(folder);
+    return dataset;
 }
 
 static struct file *file_for(struct principal *principal, const char *path,
                              const struct source_entry *entry, struct dataset *dataset)
 {
-    struct file *file = file_find(principal->cache, &entry->file.version.id);
+    struct file *file = file_find(principal->catalog, &entry->file.version.id);
 
     if (file && file_version_equal(&file->at.version, &entry->file.version))
         return file;
@@ -267,11 +176,11 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
     struct name *name = name_find(principal, path);
 
     principal_check_mounts(principal, path, entry);
-    if (principal->cache->stopping)
+    if (principal->catalog->stopping)
         entry->status = -ECANCELED;
 
     bool is_readable = entry->status == 0 && entry->kind == SOURCE_FILE;
-    /* Answers can overtake each other. */
+    /* Answers can arrive out of order. Ignore one that is older than what is known. */
     if (name && name->checked_at > asked_at)
         return is_readable ? name : NULL;
     if (!is_readable) {
@@ -281,7 +190,7 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
     }
 
     if (!name || !file_version_equal(&name->file->at.version, &entry->file.version)) {
-        /* The next version stays in the dataset, which must outlive the old one for that. */
+        /* The next version joins the same dataset, so keep that alive while the old one goes. */
         struct dataset *home = name ? dataset_ref(name->file->dataset) : NULL;
 
         if (name)

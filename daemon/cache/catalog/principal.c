@@ -13,14 +13,15 @@ static bool identity_equal(const struct identity *a, const struct identity *b)
            memcmp(a->groups, b->groups, a->group_count * sizeof *a->groups) == 0;
 }
 
-struct principal *principal_get(struct cache *cache, const struct identity *identity, uint64_t view)
+struct principal *principal_get(struct catalog *catalog, const struct identity *identity,
+                                uint64_t view)
 {
-    list_for_each (known, &cache->principals, struct principal, link)
+    list_for_each (known, &catalog->principals, struct principal, link)
         if (known->view == view && identity_equal(&known->identity, identity))
             return principal_ref(known);
 
     struct principal *principal = alloc_one(struct principal);
-    principal->cache = cache;
+    principal->catalog = catalog;
     principal->references = 1;
     principal->identity = *identity;
     principal->identity.groups = alloc_zeroed(identity->group_count, sizeof(gid_t));
@@ -28,15 +29,15 @@ struct principal *principal_get(struct cache *cache, const struct identity *iden
     principal->view = view;
     principal->generation = 1;
     list_init(&principal->folders);
-    list_append(&cache->principals, &principal->link);
+    list_append(&catalog->principals, &principal->link);
     return principal;
 }
 
-struct principal *principal_of_process(struct cache *cache, const struct identity *identity,
+struct principal *principal_of_process(struct catalog *catalog, const struct identity *identity,
                                        struct mount_table *mounts)
 {
     struct principal *principal =
-        principal_get(cache, identity, mounts ? mount_table_id(mounts) : 0);
+        principal_get(catalog, identity, mounts ? mount_table_id(mounts) : 0);
 
     mount_table_free(principal->mounts);
     principal->mounts = mounts;
@@ -62,7 +63,7 @@ void principal_unref(struct principal *principal)
 
 static void next_generation(struct principal *principal)
 {
-    if (principal->cache->settings->revalidate > 0)
+    if (principal->catalog->settings->revalidate > 0)
         principal->generation++;
 }
 
@@ -87,7 +88,7 @@ void principal_end_session(struct principal *principal)
 
 bool principal_is_swept(const struct principal *principal)
 {
-    return principal->sessions || principal->cache->settings->revalidate == 0;
+    return principal->sessions || principal->catalog->settings->revalidate == 0;
 }
 
 bool principal_may_manage(const struct principal *principal, uid_t owner)
@@ -98,7 +99,7 @@ bool principal_may_manage(const struct principal *principal, uid_t owner)
 void principal_check_mounts(const struct principal *principal, const char *asked,
                             struct source_entry *entry)
 {
-    const struct sources *sources = principal->cache->sources;
+    const struct sources *sources = principal->catalog->sources;
 
     if (entry->status < 0 || !principal->mounts ||
         (sources_see_same_file(sources, principal->mounts, entry->path) &&

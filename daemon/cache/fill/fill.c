@@ -1,20 +1,45 @@
 #include "daemon/cache/fill/fill.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/pool.h"
-#include "daemon/cache/catalog/cache_segment.h"
-#include "daemon/cache/fill/scheduler.h"
-#include "daemon/cache/fill/spill.h"
-#include "daemon/cache/freshness/recheck.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 
-static struct cache *cache_of(const struct fill *fill)
+#define TO(state) (1U << (state))
+
+static const unsigned legal_moves[] = {
+    [FILL_QUEUED] = TO(FILL_FETCHING) | TO(FILL_ENDED),
+    [FILL_FETCHING] = TO(FILL_PARSING) | TO(FILL_QUEUED) | TO(FILL_ENDED),
+    [FILL_PARSING] = TO(FILL_PLACING) | TO(FILL_QUEUED) | TO(FILL_ENDED),
+    [FILL_PLACING] = TO(FILL_COMMITTING) | TO(FILL_QUEUED) | TO(FILL_ENDED),
+    [FILL_COMMITTING] = TO(FILL_QUEUED) | TO(FILL_ENDED),
+    [FILL_ENDED] = 0,
+};
+
+/* Also takes the fill off the scheduler's list for its old state. */
+static void move_to(struct fill *fill, enum fill_state state)
 {
-    return fill->access.as->cache;
+    assert(legal_moves[fill->state] & TO(state));
+    assert(state == FILL_FETCHING || !fill->transfer.in_flight);
+    assert((state == FILL_QUEUED || state == FILL_ENDED) == !fill->segment);
+    fill->state = state;
+    list_remove(&fill->link);
+}
+
+static void wait_in(struct list *list, struct fill *fill)
+{
+    list_remove(&fill->link);
+    list_append(list, &fill->link);
+    scheduler_wake(fill->scheduler);
+}
+
+static struct catalog *catalog_of(const struct fill *fill)
+{
+    return fill->scheduler->catalog;
 }
 
 static uint64_t size_of(const struct fill *fill)
@@ -27,34 +52,12 @@ uint64_t fill_weight(const struct fill *fill)
     return MIN(size_of(fill) + segment_overhead(), TRANSFER_WINDOW);
 }
 
-struct fill_waiter *fill_waiters_fastest(const struct list *waiters)
-{
-    struct fill_waiter *fastest = NULL;
-
-    list_for_each (waiter, waiters, struct fill_waiter, waiter.task.link) {
-        if (waiter->is_abandoned)
-            continue;
-        if (!rate_limit_is_limited(waiter->rate_limit))
-            return waiter;
-        if (!fastest || waiter->rate_limit->rate > fastest->rate_limit->rate)
-            fastest = waiter;
-    }
-    return fastest;
-}
-
 static bool is_wanted(const struct fill *fill)
 {
     return fill->continues_without_waiters || fill_waiters_fastest(&fill->waiters);
 }
 
-static void requeue(struct list *list, struct fill *fill)
-{
-    list_remove(&fill->link);
-    list_append(list, &fill->link);
-    scheduler_wake(cache_of(fill));
-}
-
-/* Gives back all that admission took. The record is dead unless its file was loaded. */
+/* Releases all that admission and fill_begin() took. The record is dead unless it was loaded. */
 static void leave_segment(struct fill *fill)
 {
     scheduler_release_slot(fill);
@@ -64,45 +67,54 @@ static void leave_segment(struct fill *fill)
         cache_segment_mark_dead(fill->segment, fill->offset, fill->record->block.length);
     cache_segment_end_fill(fill->segment);
     fill->segment = NULL;
-    cache_of(fill)->table_headroom -= fill_weight(fill);
+    room_end_fill(fill->scheduler->room, fill_weight(fill));
     transfer_end(&fill->transfer);
     free(fill->parse.result.table);
     fill->parse.result.table = NULL;
 }
 
+static void start_again(struct fill *fill)
+{
+    leave_segment(fill);
+    move_to(fill, FILL_QUEUED);
+    fill->status = 0;
+    scheduler_enqueue(fill);
+}
+
 static void finish(struct fill *fill, int status)
 {
-    struct cache *cache = cache_of(fill);
+    struct fill_scheduler *scheduler = fill->scheduler;
+    struct file *file = fill->access.file;
 
-    leave_segment(fill);
-    /* Someone came to want it while its last pieces were on their way back. */
-    if (status == -ECANCELED && is_wanted(fill) && !file_is_dropped(fill->access.file)) {
-        fill->status = 0;
-        scheduler_enqueue(fill);
+    if (status == -ECANCELED && is_wanted(fill) && !file_is_dropped(file)) {
+        start_again(fill);
         return;
     }
-    list_remove(&fill->link);
-    fill->access.file->fill = NULL;
+    leave_segment(fill);
+    move_to(fill, FILL_ENDED);
+    file->fill = NULL;
     if (status == 0 && !fill->memory)
-        recheck_if_recent(&fill->access, fill->access.file->fetched_ns);
+        recheck_if_recent(scheduler->rechecks, &fill->access, file->fetched_ns);
     if (status == 0 || (status == -ENOSPC && fill->continues_without_waiters))
-        spill_request(&fill->access, NULL);
-    waiters_wake(cache->inbox, &fill->waiters, status);
+        spill_request(scheduler->spills, &fill->access, NULL);
+    waiters_wake(scheduler->catalog->inbox, &fill->waiters, status);
     file_access_clear(&fill->access);
     free(fill->memory);
     free(fill);
-    scheduler_wake(cache);
+    scheduler_wake(scheduler);
 }
 
-/* Ends the fill now if nothing of it is away, and otherwise once that is back. */
+/* Ends the fill now, unless a worker or a read is using it. Then their callback ends it. */
 static void fail(struct fill *fill, int status)
 {
+    bool is_with_worker = fill->state == FILL_PARSING || fill->state == FILL_COMMITTING;
+
     if (!fill->status)
         fill->status = status;
     list_remove(&fill->link);
     if (fill->segment)
         transfer_abandon(&fill->transfer);
-    if (fill->state != FILL_WORKING && !fill->transfer.in_flight)
+    if (!is_with_worker && !fill->transfer.in_flight)
         finish(fill, fill->status);
 }
 
@@ -136,46 +148,44 @@ static void on_committed(struct task *task)
     finish(fill, fill->status);
 }
 
-void fill_place_table(struct fill *fill)
+static void begin_commit(struct fill *fill)
 {
-    struct cache *cache = cache_of(fill);
+    move_to(fill, FILL_COMMITTING);
+    fill->commit = (struct task){.run = run_commit, .done = on_committed};
+    if (segment_is_prefaulted(fill->table_offset, fill->parse.result.table->size)) {
+        run_commit(&fill->commit);
+        inbox_post(catalog_of(fill)->inbox, &fill->commit);
+    } else {
+        pool_submit(catalog_of(fill)->arena->pages, &fill->commit, PRIORITY_URGENT);
+    }
+}
+
+bool fill_place_table(struct fill *fill)
+{
     struct segment *storage = fill->segment->storage;
     uint64_t size = fill->parse.result.table->size;
     uint64_t bound = segment_table_bound(size);
+    enum admission admission = ADMIT_NOW;
 
     if (storage->end + bound > storage->shm.size) {
-        /* It expands beyond its segment. Now that we know by how much, the next one will do. */
+        /* The file's footprint now includes this table, so the next segment is large enough. */
         cache_segment_close(fill->segment);
-        leave_segment(fill);
-        scheduler_enqueue(fill);
-        return;
+        start_again(fill);
+        return true;
     }
+    /* A table that fits in the segment's last page needs no more memory. */
+    if (storage->end + bound > segment_charge(storage))
+        admission = admission_make_room_for_table(fill->scheduler->room, fill->access.file, bound,
+                                                  fill->reason);
+    if (admission == ADMIT_LATER)
+        return false;
 
-    /* The fills that wait here must not wait for each other. */
-    uint64_t table_headroom = cache->table_headroom;
-    cache->table_headroom = 0;
-    bool fits_in_page = storage->end + bound <= segment_charge(storage);
-    enum room_answer answer =
-        fits_in_page ? ROOM_NOW : room_ask(fill->access.file, bound, fill->claim);
-    cache->table_headroom = table_headroom;
-    if (answer == ROOM_SOON)
-        return;
-
-    fill->table_offset = answer == ROOM_NOW ? segment_reserve_table(storage, size) : 0;
-    if (!fill->table_offset) {
-        finish(fill, -ENOSPC);
-        return;
-    }
-    list_remove(&fill->link);
-    fill->state = FILL_WORKING;
-    fill->commit.run = run_commit;
-    fill->commit.done = on_committed;
-    if (segment_is_prefaulted(fill->table_offset, size)) {
-        run_commit(&fill->commit);
-        inbox_post(cache->inbox, &fill->commit);
-    } else {
-        pool_submit(cache->arena.pages, &fill->commit, PRIORITY_URGENT);
-    }
+    fill->table_offset = admission == ADMIT_NOW ? segment_reserve_table(storage, size) : 0;
+    if (fill->table_offset)
+        begin_commit(fill);
+    else
+        fill_refuse(fill);
+    return true;
 }
 
 static void on_parsed(struct parse *parse)
@@ -187,37 +197,44 @@ static void on_parsed(struct parse *parse)
         return;
     }
     file_set_table_size(fill->access.file, parse->result.table->size);
-    fill->state = FILL_PARSED;
-    requeue(&cache_of(fill)->parsed, fill);
+    move_to(fill, FILL_PLACING);
+    wait_in(&fill->scheduler->placing, fill);
 }
 
 static void begin_parse(struct fill *fill)
 {
-    list_remove(&fill->link);
-    fill->state = FILL_WORKING;
+    move_to(fill, FILL_PARSING);
     fill->parse.done = on_parsed;
     fill->parse.priority = fill->priority;
-    parse_whole(cache_of(fill), &fill->parse,
+    parse_whole(fill->scheduler->io, &fill->parse,
                 segment_at(fill->segment->storage, fill->record->bytes_offset), size_of(fill));
 }
 
-void fill_wake_clients(struct fill *fill, int status)
+static void wake_urgent_waiters(struct fill *fill, int status)
 {
     list_for_each (waiter, &fill->waiters, struct fill_waiter, waiter.task.link) {
         if (waiter->priority == PRIORITY_URGENT) {
             list_remove(&waiter->waiter.task.link);
-            waiter_wake(cache_of(fill)->inbox, &waiter->waiter, status);
+            waiter_wake(catalog_of(fill)->inbox, &waiter->waiter, status);
         }
     }
 }
 
-/* Clients keep their own deadlines, and tell their users what they are waiting for. */
-static void stall(struct fill *fill)
+void fill_demote(struct fill *fill)
 {
-    fill_wake_clients(fill, -EHOSTDOWN);
-    /* A fill whose source is down must not hold up the others. */
+    assert(fill->state == FILL_QUEUED);
+    wake_urgent_waiters(fill, -ENOSPC);
+    fill->priority = PRIORITY_BACKGROUND;
+    scheduler_enqueue(fill);
+}
+
+static void wait_for_source(struct fill *fill)
+{
+    /* Clients have their own deadlines, and tell their users why they wait. So tell them now. */
+    wake_urgent_waiters(fill, -EHOSTDOWN);
+    /* Fills from other sources can use the slot meanwhile. */
     scheduler_release_slot(fill);
-    requeue(&cache_of(fill)->fetching, fill);
+    wait_in(&fill->scheduler->fetching, fill);
 }
 
 static void on_piece(struct transfer *transfer, uint64_t length, int status)
@@ -225,7 +242,7 @@ static void on_piece(struct transfer *transfer, uint64_t length, int status)
     struct fill *fill = container_of(transfer, struct fill, transfer);
 
     if (status == -EHOSTDOWN) {
-        stall(fill);
+        wait_for_source(fill);
         return;
     }
     if (status < 0) {
@@ -236,7 +253,7 @@ static void on_piece(struct transfer *transfer, uint64_t length, int status)
         if (waiter->fetched)
             *waiter->fetched += length;
     if (!transfer_is_all_asked(transfer))
-        scheduler_wake(cache_of(fill));
+        scheduler_wake(fill->scheduler);
     else if (!transfer->in_flight)
         begin_parse(fill);
 }
@@ -244,11 +261,11 @@ static void on_piece(struct transfer *transfer, uint64_t length, int status)
 struct rate_limits fill_rate_limits(const struct fill *fill)
 {
     const struct fill_waiter *waiter = fill_waiters_fastest(&fill->waiters);
-    struct cache *cache = cache_of(fill);
 
-    if (fill->priority == PRIORITY_URGENT || disk_has(cache->disk, &fill->access.file->at.version))
+    if (fill->priority == PRIORITY_URGENT ||
+        disk_has(catalog_of(fill)->disk, &fill->access.file->at.version))
         return (struct rate_limits){0};
-    return (struct rate_limits){&cache->rate_limit, waiter ? waiter->rate_limit : NULL};
+    return (struct rate_limits){fill->scheduler->rate_limit, waiter ? waiter->rate_limit : NULL};
 }
 
 void fill_request_pieces(struct fill *fill)
@@ -262,7 +279,7 @@ void fill_request_pieces(struct fill *fill)
 
 void fill_begin(struct fill *fill)
 {
-    struct cache *cache = cache_of(fill);
+    struct fill_scheduler *scheduler = fill->scheduler;
     int64_t fetched_ns = fill->memory ? fill->access.file->fetched_ns : clock_wall_ns();
 
     fill->segment = cache_segment_begin_fill(&fill->access, fetched_ns, &fill->offset);
@@ -279,64 +296,69 @@ void fill_begin(struct fill *fill)
         .priority = &fill->priority,
         .arrived = on_piece,
     };
-    transfer_begin(&fill->transfer);
-    cache->table_headroom += fill_weight(fill);
-    fill->state = FILL_FETCHING;
-    requeue(&cache->fetching, fill);
+    transfer_begin(scheduler->io, &fill->transfer);
+    room_begin_fill(scheduler->room, fill_weight(fill));
+    move_to(fill, FILL_FETCHING);
+    wait_in(&scheduler->fetching, fill);
     fill_request_pieces(fill);
 }
 
-static struct fill *fill_get(const struct file_access *access)
+static struct fill *find_or_queue(struct fill_scheduler *scheduler,
+                                  const struct file_access *access)
 {
     struct fill *fill = access->file->fill;
 
     if (fill)
         return fill;
     fill = access->file->fill = alloc_one(struct fill);
+    fill->scheduler = scheduler;
     fill->access = file_access_copy(access);
+    fill->state = FILL_QUEUED;
     list_init(&fill->link);
     list_init(&fill->waiters);
     scheduler_enqueue(fill);
     return fill;
 }
 
-void fill_request(const struct file_access *access, struct fill_waiter *waiter)
+void fill_request(struct fill_scheduler *scheduler, const struct file_access *access,
+                  struct fill_waiter *waiter)
 {
     const struct file *file = access->file;
-    struct cache *cache = file->cache;
 
     if (file->segment || file_is_dropped(file)) {
-        waiter_wake(cache->inbox, &waiter->waiter, file->segment ? 0 : -ESTALE);
+        waiter_wake(scheduler->catalog->inbox, &waiter->waiter, file->segment ? 0 : -ESTALE);
         return;
     }
 
-    struct fill *fill = fill_get(access);
+    struct fill *fill = find_or_queue(scheduler, access);
     list_append(&fill->waiters, &waiter->waiter.task.link);
-    fill->claim = MAX(fill->claim, waiter->claim);
+    fill->reason = MAX(fill->reason, waiter->reason);
     if (waiter->priority == PRIORITY_URGENT && fill->priority == PRIORITY_BACKGROUND) {
         fill->priority = PRIORITY_URGENT;
         fill->continues_without_waiters = true;
-        if (fill->state == FILL_WAITING)
+        if (fill->state == FILL_QUEUED)
             scheduler_enqueue(fill);
-        scheduler_wake(cache);
+        scheduler_wake(scheduler);
     }
 }
 
-void fill_in_background(const struct file_access *access)
+void fill_in_background(struct fill_scheduler *scheduler, const struct file_access *access)
 {
     if (!access->file->segment && !file_is_dropped(access->file))
-        fill_get(access)->continues_without_waiters = true;
+        find_or_queue(scheduler, access)->continues_without_waiters = true;
 }
 
-void fill_from_memory(const struct file_access *access, void *bytes, struct fill_waiter *waiter)
+void fill_from_memory(struct fill_scheduler *scheduler, const struct file_access *access,
+                      void *bytes, struct fill_waiter *waiter)
 {
-    struct fill *fill = fill_get(access);
+    struct fill *fill = find_or_queue(scheduler, access);
 
+    assert(fill->state == FILL_QUEUED);
     fill->memory = bytes;
     fill->priority = PRIORITY_URGENT;
-    waiter->claim = ROOM_FOR_REPACK;
+    waiter->reason = FILL_FOR_REPACK;
     scheduler_enqueue(fill);
-    fill_request(access, waiter);
+    fill_request(scheduler, access, waiter);
 }
 
 bool fill_ends_soon(const struct file *file)
@@ -347,8 +369,8 @@ bool fill_ends_soon(const struct file *file)
         return fill;
 
     struct rate_limits limits = fill_rate_limits(fill);
-    return fill->state != FILL_WAITING && !fill->status && file_size(file) <= TRANSFER_WINDOW &&
-           !rate_limit_is_limited(limits.daemon) && !rate_limit_is_limited(limits.warm);
+    return fill->state != FILL_QUEUED && !fill->status && file_size(file) <= TRANSFER_WINDOW &&
+           !rate_limit_is_set(limits.daemon) && !rate_limit_is_set(limits.warm);
 }
 
 void fill_cancel_if_unwanted(struct file *file)

@@ -1,38 +1,43 @@
 /*
- * A fill makes one file resident. A file has at most one, however many ask for it.
+ * A fill makes one file resident. A file has at most one fill, however many ask for it.
  *
- *   waiting ──room──> fetching ──> parsing ──> parsed ──room──> committing ──> resident
+ *   QUEUED ──> FETCHING ──> PARSING ──> PLACING ──> COMMITTING ──> ENDED
  *
- * It waits in a queue (queue.h), and fetches by a transfer (transfer.h). An outage only delays it.
- * Any other failure ends it once its pieces are back, and leaves a dead record.
+ * If the source is down, the fill stays in FETCHING and tries again. Any other failure leads to
+ * ENDED, once no worker or read is using the fill, and leaves a dead record in its segment.
+ *
+ * A fill goes back to QUEUED in two cases: its table does not fit in its segment, or somebody asks
+ * for the file while the fill is being cancelled.
  */
 #pragma once
 
-#include "daemon/base/waiter.h"
-#include "daemon/cache/fill/room.h"
+#include "daemon/cache/fill/scheduler.h"
 #include "daemon/cache/io/parse.h"
 #include "daemon/cache/io/transfer.h"
 
 enum fill_state {
-    FILL_WAITING,
-    FILL_FETCHING,
-    FILL_WORKING, /* a worker has it: parsing or committing */
-    FILL_PARSED,
+    FILL_QUEUED,     /* waits for its turn, and for room for the file */
+    FILL_FETCHING,   /* has a record in a segment, and is reading the bytes into it */
+    FILL_PARSING,    /* a worker is making the table */
+    FILL_PLACING,    /* waits for room for the table */
+    FILL_COMMITTING, /* a worker is writing the table, and marking the record as complete */
+    FILL_ENDED,
 };
 
 struct fill {
-    struct list link; /* in its queue, in `fetching` or in `parsed` */
+    struct list link; /* in one of the scheduler's lists, or in none */
+    struct fill_scheduler *scheduler;
     struct file_access access;
     enum fill_state state;
-    int status;
+    int status; /* the first failure, or 0 */
     struct list waiters;
-    enum room_claim claim;
+    enum fill_reason reason;
     enum priority priority;
-    bool continues_without_waiters; /* by fill_in_background() */
-    void *memory;                   /* from fill_from_memory() */
+    bool continues_without_waiters;
+    void *memory; /* from fill_from_memory(), or NULL */
 
-    /* Once it has room. */
-    struct fill_queue *queue;
+    /* From FETCHING on. */
+    struct fill_queue *queue; /* whose slot it holds, or NULL */
     struct cache_segment *segment;
     struct record *record;
     uint64_t offset;
@@ -42,44 +47,36 @@ struct fill {
     uint64_t table_offset;
 };
 
-/* Woken with 0, -ENOSPC if there is no room, -ESTALE if the file was dropped, or a read's error. */
-struct fill_waiter {
-    struct waiter waiter;
-    enum room_claim claim;
-    enum priority priority;        /* an urgent waiter is woken by an outage too */
-    bool is_abandoned;             /* set it, then call fill_cancel_if_unwanted() */
-    struct rate_limit *rate_limit; /* or NULL */
-    uint64_t *fetched;             /* or NULL; grows as pieces arrive */
-};
+void fill_request(struct fill_scheduler *scheduler, const struct file_access *access,
+                  struct fill_waiter *waiter);
 
-/* The one whose rate_limit the work follows, or NULL if all are abandoned. */
-struct fill_waiter *fill_waiters_fastest(const struct list *waiters);
+/* For a file that was read through. If RAM has no room for it, it goes to the disk tier. */
+void fill_in_background(struct fill_scheduler *scheduler, const struct file_access *access);
 
-void fill_request(const struct file_access *access, struct fill_waiter *waiter);
+/* For a repack. Takes `bytes`, a malloc()ed copy of the whole file. */
+void fill_from_memory(struct fill_scheduler *scheduler, const struct file_access *access,
+                      void *bytes, struct fill_waiter *waiter);
 
-/* For a file that was read through: fills it in the background, to disk if RAM has no room. */
-void fill_in_background(const struct file_access *access);
-
-/* Takes `bytes`, a malloc()ed copy of the whole file. */
-void fill_from_memory(const struct file_access *access, void *bytes, struct fill_waiter *waiter);
-
-/* Whether waiting for the file is about as quick as fetching a part of it again. */
+/* Whether waiting for the file's fill is about as quick as fetching a part of the file again. */
 bool fill_ends_soon(const struct file *file);
 
-/* Ends the file's fill, if it has one that nobody wants any more. */
+/* Cancels the file's fill, if the file was dropped or every waiter is abandoned. */
 void fill_cancel_if_unwanted(struct file *file);
 
-/* The rest is for queue.c. Each of these four steps may end the fill. */
+/* The rest is for the scheduler. Each of these four steps may end and free the fill. */
 void fill_refuse(struct fill *fill);
 void fill_begin(struct fill *fill);
 void fill_request_pieces(struct fill *fill);
-void fill_place_table(struct fill *fill);
+bool fill_place_table(struct fill *fill); /* false if it must wait for room */
 
-/* Wakes the urgent waiters, and goes on for the others. */
-void fill_wake_clients(struct fill *fill, int status);
+/* Wakes the urgent waiters with -ENOSPC, and moves a queued fill to the background queue. */
+void fill_demote(struct fill *fill);
 
-/* What it counts for in its queue, and the guess at its table. */
+/* The most bytes that it has in flight. That is also the guess at the size of its table. */
 uint64_t fill_weight(const struct fill *fill);
 
-/* Rates spare the source, so they bind neither a blocked client nor a read of the disk tier. */
+/*
+ * Rate limits protect the source from background work. So they do not apply if a client is blocked
+ * on the fill, or if it reads from the disk tier.
+ */
 struct rate_limits fill_rate_limits(const struct fill *fill);

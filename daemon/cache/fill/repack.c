@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/pool.h"
-#include "daemon/cache/fill/scheduler.h"
+#include "daemon/cache/fill/fill.h"
 #include "daemon/common/alloc.h"
 
 struct repack_move {
@@ -17,7 +17,7 @@ struct repack_move {
 };
 
 struct repack {
-    struct cache *cache;
+    struct fill_scheduler *scheduler;
     struct cache_segment *segment;
     struct task copying;
     struct list waiters;
@@ -26,43 +26,24 @@ struct repack {
     struct repack_move moves[];
 };
 
-void repack_request(struct cache_segment *segment)
-{
-    if (list_is_empty(&segment->in_queue))
-        list_append(&segment->owner->cache->repack_queue, &segment->in_queue);
-}
-
-static struct cache_segment *next_shelf(const struct cache *cache)
-{
-    list_for_each (segment, &cache->repack_queue, struct cache_segment, in_queue)
-        if (!segment->references && !cache->stopping)
-            return segment;
-    return NULL;
-}
-
-bool repack_is_pending(const struct cache *cache)
-{
-    return cache->repack || next_shelf(cache);
-}
-
 static void finish_one(struct repack *repack)
 {
-    struct cache *cache = repack->cache;
+    struct fill_scheduler *scheduler = repack->scheduler;
 
     if (--repack->unfinished)
         return;
-    waiters_wake(cache->inbox, &repack->waiters, 0);
+    waiters_wake(scheduler->catalog->inbox, &repack->waiters, 0);
     free(repack);
-    cache->repack = NULL;
-    repack_next(cache);
-    scheduler_wake(cache);
+    scheduler->room->repacks->running = NULL;
+    repack_start_next(scheduler);
+    scheduler_wake(scheduler);
 }
 
 static void on_refilled(struct task *task)
 {
     struct repack_move *move = container_of(task, struct repack_move, waiter.waiter.task);
 
-    move->repack->cache->counters.evictions += move->waiter.waiter.status < 0;
+    move->repack->scheduler->catalog->counters.evictions += move->waiter.waiter.status < 0;
     finish_one(move->repack);
 }
 
@@ -87,7 +68,7 @@ static void refill(struct repack *repack, struct repack_move *move)
     file_unload(move->file);
     move->waiter.waiter.task.done = on_refilled;
     repack->unfinished++;
-    fill_from_memory(&access, move->copy, &move->waiter);
+    fill_from_memory(repack->scheduler, &access, move->copy, &move->waiter);
     file_access_clear(&access);
 }
 
@@ -104,21 +85,23 @@ static void on_copied(struct task *task)
             free(move->copy);
         file_unref(move->file);
     }
-    cache_segment_evict(repack->segment);
+    files_evict_segment(repack->segment);
     cache_segment_unref(repack->segment);
     finish_one(repack);
 }
 
-void repack_next(struct cache *cache)
+void repack_start_next(struct fill_scheduler *scheduler)
 {
-    struct cache_segment *segment = cache->repack || cache->repack_holds ? NULL : next_shelf(cache);
+    struct repack_queue *queue = scheduler->room->repacks;
+    struct cache_segment *segment =
+        queue->running || queue->pauses ? NULL : repack_queue_next(queue);
 
     if (!segment)
         return;
 
     struct repack *repack =
         alloc_zeroed(1, sizeof *repack + segment->record_count * sizeof *repack->moves);
-    repack->cache = cache;
+    repack->scheduler = scheduler;
     repack->segment = cache_segment_ref(segment);
     repack->copying = (struct task){.run = run_copy, .done = on_copied};
     repack->unfinished = 1;
@@ -131,15 +114,17 @@ void repack_next(struct cache *cache)
             .from = segment_at(segment->storage, file_record(file)->bytes_offset),
             .size = file_size(file),
         };
-    cache->repack = repack;
-    pool_submit(cache->arena.pages, &repack->copying, PRIORITY_URGENT);
+    queue->running = repack;
+    pool_submit(scheduler->catalog->arena->pages, &repack->copying, PRIORITY_URGENT);
 }
 
-void repack_wait(struct cache *cache, struct waiter *waiter)
+void repack_wait(struct fill_scheduler *scheduler, struct waiter *waiter)
 {
-    repack_next(cache);
-    if (cache->repack)
-        list_append(&cache->repack->waiters, &waiter->task.link);
+    const struct repack_queue *queue = scheduler->room->repacks;
+
+    repack_start_next(scheduler);
+    if (queue->running)
+        list_append(&queue->running->waiters, &waiter->task.link);
     else
-        waiter_wake(cache->inbox, waiter, 0);
+        waiter_wake(scheduler->catalog->inbox, waiter, 0);
 }

@@ -1,20 +1,14 @@
 /*
- * Repacking frees a segment's dead records by moving the live ones to another. They travel through
- * the heap, one segment at a time, because a full cache has no room until the old segment has gone.
+ * A repack frees the dead records of a segment, by moving its live files to another segment. It
+ * copies them to the heap, retires the segment, and then fills them from the copies. A full cache
+ * has no room for them until the old segment is freed. One repack runs at a time.
  */
 #pragma once
 
-#include "daemon/base/waiter.h"
-#include "daemon/cache/catalog/cache_segment.h"
+#include "daemon/cache/fill/scheduler.h"
 
-/* Queues the segment. It costs nothing if the rest of the segment dies first. */
-void repack_request(struct cache_segment *segment);
+/* Starts on the next queued segment, unless a repack is running or the queue is paused. */
+void repack_start_next(struct fill_scheduler *scheduler);
 
-/* Starts the next repack, if none is running. */
-void repack_next(struct cache *cache);
-
-/* Wakes the waiter when the next repack has ended, or at once if none can start. */
-void repack_wait(struct cache *cache, struct waiter *waiter);
-
-/* Whether one is running or can start. */
-bool repack_is_pending(const struct cache *cache);
+/* The same, and wakes the waiter when the running repack ends, or at once if there is none. */
+void repack_wait(struct fill_scheduler *scheduler, struct waiter *waiter);

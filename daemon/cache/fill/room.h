@@ -1,32 +1,36 @@
 /*
- * Admission and eviction.
- *
- * A shuffled epoch defeats LRU, so a dataset never evicts itself: it keeps what fits and reads the
- * rest through. Room comes from idle datasets, longest idle first, a segment at a time. The kernel
- * cannot reclaim the arena, so when the host runs short we stop admitting, and then shed.
+ * How much memory the arena may use. That is the capacity, or less if the host is short of memory:
+ * the kernel cannot reclaim the arena, so the cache must leave the host's reserve free by itself.
  */
 #pragma once
 
-#include "daemon/cache/catalog/file.h"
+#include "daemon/cache/fill/repack_queue.h"
+#include "daemon/cache/io/io.h"
 
-/* How much the asker may push aside. A pinned file may push aside anything that is not. */
-enum room_claim {
-    ROOM_FOR_MISS,
-    ROOM_FOR_WARM,
-    ROOM_FOR_REPACK,
+struct room {
+    struct catalog *catalog;
+    struct repack_queue *repacks;
+    uint64_t available; /* on the host, at the last room_measure() */
+    uint64_t ceiling;   /* the size that the arena could reach and still leave the reserve free */
+    bool is_exceeded;   /* at the last eviction_enforce_limit() */
+
+    /*
+     * The size of a file's table is known only after the file is fetched and parsed. So some room
+     * is kept free for the tables of the fills in flight. It is a guess, and is not reserved.
+     */
+    unsigned fills_in_flight;
+    uint64_t table_headroom;
 };
 
-enum room_answer {
-    ROOM_NOW,
-    ROOM_SOON, /* memory is on its way back: ask again */
-    ROOM_NEVER,
-};
+void room_init(struct room *room, struct catalog *catalog, struct repack_queue *repacks);
 
-/* Evicts if that would make room for `bytes` more of this file. */
-enum room_answer room_ask(const struct file *file, uint64_t bytes, enum room_claim claim);
+/* `unpopulated_bytes` are counted as used by the arena, but are still available on the host. */
+void room_measure(struct room *room, uint64_t unpopulated_bytes);
 
-/* The most that the arena may use now: the capacity, or less if the host is short. */
-uint64_t room_limit(const struct cache *cache);
+uint64_t room_limit(const struct room *room);
 
-/* Measures the host, and sheds if the arena is over its limit. */
-void room_tick(struct cache *cache);
+/* What the arena will use once clients have unmapped the segments that were just retired. */
+uint64_t room_lasting_use(const struct room *room);
+
+void room_begin_fill(struct room *room, uint64_t table_headroom);
+void room_end_fill(struct room *room, uint64_t table_headroom);

@@ -1,111 +1,125 @@
 #include "daemon/cache/fill/scheduler.h"
 
-#include <errno.h>
-
-#include "daemon/cache/catalog/cache_segment.h"
+#include "daemon/cache/fill/fill.h"
+#include "daemon/cache/fill/repack.h"
 
 enum {
+    /* For each queue. */
     MAX_ADMITTED_BYTES = 128 << 20,
     MAX_ADMITTED_FILES = 512,
+    MAX_ADMISSIONS_PER_TURN = 64,
 };
 
 void scheduler_enqueue(struct fill *fill)
 {
-    struct cache *cache = fill->access.as->cache;
-    struct list *waiting = &cache->queues[fill->priority].waiting;
+    struct fill_scheduler *scheduler = fill->scheduler;
+    struct list *waiting = &scheduler->queues[fill->priority].waiting;
 
-    fill->state = FILL_WAITING;
     list_remove(&fill->link);
-    /* A repack goes to the front, because the others may be waiting for it. */
+    /* A repack's fill goes to the front, because the others may be waiting for the repack to end.
+     */
     list_append(fill->memory ? waiting->next : waiting, &fill->link);
-    scheduler_wake(cache);
+    scheduler_wake(scheduler);
+}
+
+static void take_slot(struct fill_queue *queue, struct fill *fill)
+{
+    fill->queue = queue;
+    queue->admitted_bytes += fill_weight(fill);
+    queue->admitted_count++;
 }
 
 void scheduler_release_slot(struct fill *fill)
 {
     if (!fill->queue)
         return;
-    fill->queue->bytes -= fill_weight(fill);
-    fill->queue->count--;
+    fill->queue->admitted_bytes -= fill_weight(fill);
+    fill->queue->admitted_count--;
     fill->queue = NULL;
 }
 
-/* Returns false if the fill must wait, and so must those behind it. */
-static bool admit(struct cache *cache, struct fill_queue *queue, struct fill *fill)
+/* Starts or refuses the fill. Returns false if it must wait instead. */
+static bool admit(struct fill_scheduler *scheduler, struct fill_queue *queue, struct fill *fill)
 {
-    const struct file *file = fill->access.file;
-    enum room_answer answer = room_ask(file, file->footprint, fill->claim);
+    enum admission admission =
+        admission_make_room_for_file(scheduler->room, fill->access.file, fill->reason);
 
-    /* Tables come second. Near the limit, leave them the room rather than waste their files. */
-    if (answer == ROOM_SOON ||
-        (answer == ROOM_NOW && cache->table_headroom && !fill->memory &&
-         cache->arena.used + cache->table_headroom + file->footprint > room_limit(cache)))
+    if (admission == ADMIT_LATER) {
+        repack_start_next(scheduler);
         return false;
+    }
     if (fill->priority == PRIORITY_URGENT)
-        cache->refused_at = 0;
-    if (answer == ROOM_NEVER) {
+        scheduler->blocked_since = 0;
+    if (admission == ADMIT_NEVER) {
         fill_refuse(fill);
         return true;
     }
     if (!cache_segment_prepare(&fill->access))
         return false;
-    fill->queue = queue;
-    queue->bytes += fill_weight(fill);
-    queue->count++;
+    take_slot(queue, fill);
     fill_begin(fill);
     return true;
 }
 
 /*
- * The room may be held by a warm that takes hours, or by a source that is down. After a moment,
- * clients read through instead, and their fills wait on in the background.
+ * The room that an urgent fill waits for may be held for hours, by a slow warm or by a fill whose
+ * source is down. So after a timeout its clients read through, and it moves to the other queue.
  */
-static bool step_aside(struct cache *cache, struct fill *fill)
+static bool demote_if_overdue(struct fill_scheduler *scheduler, struct fill *fill)
 {
     if (fill->priority == PRIORITY_BACKGROUND || fill->memory)
         return false;
-    if (cache->refused_at == 0)
-        cache->refused_at = clock_now();
-    if (clock_now() - cache->refused_at < TIMEOUT_SHORT)
+    if (scheduler->blocked_since == 0)
+        scheduler->blocked_since = clock_now();
+    if (clock_now() - scheduler->blocked_since < TIMEOUT_SHORT)
         return false;
-    fill_wake_clients(fill, -ENOSPC);
-    fill->priority = PRIORITY_BACKGROUND;
-    scheduler_enqueue(fill);
+    fill_demote(fill);
     return true;
 }
 
-static void admit_from(struct cache *cache, struct fill_queue *queue)
+static void admit_from(struct fill_scheduler *scheduler, struct fill_queue *queue)
 {
-    /* Each admission asks for another dispatch, so stopping early loses nothing. */
-    for (int turn = 0; turn < SLICE / 4; turn++) {
+    /* Each admission wakes the scheduler again, so the rest of the queue gets a later turn. */
+    for (int i = 0; i < MAX_ADMISSIONS_PER_TURN; i++) {
         struct fill *fill = list_first(&queue->waiting, struct fill, link);
-        bool is_full = queue->bytes >= MAX_ADMITTED_BYTES || queue->count >= MAX_ADMITTED_FILES;
+        bool is_full = queue->admitted_bytes >= MAX_ADMITTED_BYTES ||
+                       queue->admitted_count >= MAX_ADMITTED_FILES;
 
         if (!fill || (is_full && !fill->memory) ||
-            !rate_limit_is_ready(fill_rate_limits(fill).daemon) ||
-            !(admit(cache, queue, fill) || step_aside(cache, fill)))
+            !rate_limit_is_ready(fill_rate_limits(fill).daemon))
+            return;
+        if (!admit(scheduler, queue, fill) && !demote_if_overdue(scheduler, fill))
             return;
     }
 }
 
 static void dispatch(struct task *task)
 {
-    struct cache *cache = container_of(task, struct cache, dispatch);
+    struct fill_scheduler *scheduler = container_of(task, struct fill_scheduler, dispatch);
 
-    cache->is_dispatch_posted = false;
-    list_for_each (fill, &cache->parsed, struct fill, link)
-        fill_place_table(fill);
-    list_for_each (fill, &cache->fetching, struct fill, link)
+    scheduler->is_dispatch_posted = false;
+    list_for_each (fill, &scheduler->placing, struct fill, link)
+        if (!fill_place_table(fill))
+            repack_start_next(scheduler);
+    list_for_each (fill, &scheduler->fetching, struct fill, link)
         fill_request_pieces(fill);
-    admit_from(cache, &cache->queues[PRIORITY_URGENT]);
-    admit_from(cache, &cache->queues[PRIORITY_BACKGROUND]);
+    admit_from(scheduler, &scheduler->queues[PRIORITY_URGENT]);
+    admit_from(scheduler, &scheduler->queues[PRIORITY_BACKGROUND]);
 }
 
-void scheduler_wake(struct cache *cache)
+void scheduler_wake(struct fill_scheduler *scheduler)
 {
-    if (cache->is_dispatch_posted)
+    if (scheduler->is_dispatch_posted)
         return;
-    cache->is_dispatch_posted = true;
-    cache->dispatch.done = dispatch;
-    inbox_post(cache->inbox, &cache->dispatch);
+    scheduler->is_dispatch_posted = true;
+    inbox_post(scheduler->catalog->inbox, &scheduler->dispatch);
+}
+
+void scheduler_init(struct fill_scheduler *scheduler)
+{
+    list_init(&scheduler->queues[PRIORITY_URGENT].waiting);
+    list_init(&scheduler->queues[PRIORITY_BACKGROUND].waiting);
+    list_init(&scheduler->fetching);
+    list_init(&scheduler->placing);
+    scheduler->dispatch.done = dispatch;
 }

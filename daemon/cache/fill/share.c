@@ -1,193 +1,131 @@
 #include "daemon/cache/fill/share.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/base/sliced_loop.h"
+#include "daemon/cache/catalog/grant.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/fill/repack.h"
 #include "daemon/common/alloc.h"
 
-/* A dataset with many segments closes one early only if it is this quiet, or they would be tiny. */
-enum { FEW_SEGMENTS = 64 };
+/*
+ * Closing a segment after every file would make many tiny ones. So once a dataset has this many
+ * segments, its open one is closed for sharing only after this long without a new file.
+ */
+enum { MANY_SEGMENTS = 64 };
 static const double QUIET_SECONDS = 1;
 
+/* After a denial, the source is not asked again for this long. */
 static const double DENIAL_SECONDS = 30;
 
-enum grant_state {
-    GRANT_CHECKING,
-    GRANT_GIVEN,
-    GRANT_DENIED,
-};
-
-struct grant {
-    struct list link;
-    struct principal *principal;
-    enum grant_state state;
-    uint32_t generation;
-    double asked_at;
-
-    /* While checking. */
+struct share_check {
+    struct grant *grant;
     struct cache_segment *segment;
-    struct source_resolve resolve;
-    char **paths;
+    struct string_list paths;
     struct file_version *versions;
-    size_t learned;
-    struct task slice;
-    struct list waiters;
+    struct source_resolve resolve;
+    struct sliced_loop answers;
 };
 
-static struct grant *find(const struct cache_segment *segment, const struct principal *principal)
+static bool all_were_readable(const struct share_check *check)
 {
-    list_for_each (grant, &segment->grants, struct grant, link)
-        if (grant->principal == principal)
-            return grant;
-    return NULL;
-}
-
-bool share_allows(const struct cache_segment *segment, const struct principal *principal)
-{
-    if (segment->owner == principal)
-        return true;
-
-    const struct grant *grant = find(segment, principal);
-    return grant && grant->state == GRANT_GIVEN && grant->generation == principal->generation;
-}
-
-static void publish_all(const struct cache_segment *segment)
-{
-    list_for_each (file, &segment->files, struct file, in_segment)
-        names_publish(file);
-}
-
-/* One that is being checked is left to find out for itself. */
-static void withdraw(struct cache_segment *segment, struct grant *grant)
-{
-    if (!grant || grant->state == GRANT_CHECKING)
-        return;
-    list_remove(&grant->link);
-    if (grant->state == GRANT_GIVEN)
-        publish_all(segment);
-    principal_unref(grant->principal);
-    free(grant);
-}
-
-void share_revoke(struct cache_segment *segment, const struct principal *principal)
-{
-    withdraw(segment, find(segment, principal));
-}
-
-void share_revoke_all(struct cache_segment *segment)
-{
-    list_for_each (grant, &segment->grants, struct grant, link)
-        withdraw(segment, grant);
-}
-
-static bool all_were_readable(const struct grant *grant)
-{
-    for (size_t i = 0; i < grant->resolve.count; i++) {
-        const struct source_entry *entry = &grant->resolve.entries[i];
+    for (size_t i = 0; i < check->resolve.count; i++) {
+        const struct source_entry *entry = &check->resolve.entries[i];
 
         if (entry->status < 0 || entry->is_unlisted ||
-            !file_version_equal(&entry->file.version, &grant->versions[i]))
+            !file_version_equal(&entry->file.version, &check->versions[i]))
             return false;
     }
     return true;
 }
 
-static void decide(struct grant *grant)
+static void decide(struct sliced_loop *loop)
 {
-    struct cache_segment *segment = grant->segment;
-    struct cache *cache = grant->principal->cache;
-    bool is_outdated = segment->dead_count || grant->asked_at < cache->refreshed_at;
+    struct share_check *check = container_of(loop, struct share_check, answers);
+    struct cache_segment *segment = check->segment;
+    struct principal *principal = check->grant->principal;
+    bool is_outdated =
+        segment->dead_count || check->grant->asked_at < principal->catalog->refreshed_at;
 
-    grant->state = !is_outdated && all_were_readable(grant) ? GRANT_GIVEN : GRANT_DENIED;
-    for (size_t i = 0; i < grant->resolve.count; i++)
-        free(grant->paths[i]);
-    free(grant->paths);
-    free(grant->versions);
-    source_entries_free(grant->resolve.entries, grant->resolve.count);
-    waiters_wake(cache->inbox, &grant->waiters, 0);
-    if (grant->state == GRANT_GIVEN)
-        publish_all(segment);
+    grant_decide(segment, check->grant, !is_outdated && all_were_readable(check));
+    /* An outdated check must not count as a denial. */
     if (is_outdated)
-        withdraw(segment, grant);
+        grant_revoke(segment, principal);
+    source_entries_free(check->resolve.entries, check->resolve.count);
+    string_list_clear(&check->paths);
+    free(check->versions);
+    free(check);
     cache_segment_unref(segment);
 }
 
-/* Each record becomes a name of the principal's, so that the sweep notices access being lost. */
-static void learn_slice(struct task *task)
+/* The principal gets a name for each file, so that a sweep notices if it loses access to one. */
+static void learn_name(struct sliced_loop *loop, size_t index)
 {
-    struct grant *grant = container_of(task, struct grant, slice);
-    size_t end = MIN(grant->learned + SLICE, grant->resolve.count);
+    struct share_check *check = container_of(loop, struct share_check, answers);
 
-    for (size_t i = grant->learned; i < end; i++)
-        name_learn(grant->principal, grant->paths[i], &grant->resolve.entries[i], grant->asked_at,
-                   NULL);
-    grant->learned = end;
-    if (end < grant->resolve.count)
-        inbox_post(grant->principal->cache->inbox, task);
-    else
-        decide(grant);
+    name_learn(check->grant->principal, check->paths.items[index], &check->resolve.entries[index],
+               check->grant->asked_at, NULL);
 }
 
 static void on_resolved(struct source_resolve *resolve)
 {
-    learn_slice(&container_of(resolve, struct grant, resolve)->slice);
+    struct share_check *check = container_of(resolve, struct share_check, resolve);
+
+    sliced_loop_start(&check->answers, check->grant->principal->catalog->inbox, resolve->count,
+                      learn_name, decide);
 }
 
 static struct grant *begin_check(struct cache_segment *segment, struct principal *principal)
 {
-    struct grant *grant = alloc_one(struct grant);
-    size_t count = 0;
+    struct share_check *check = alloc_one(struct share_check);
 
-    grant->principal = principal_ref(principal);
-    grant->generation = principal->generation;
-    grant->asked_at = clock_now();
-    grant->segment = cache_segment_ref(segment);
-    grant->slice.done = learn_slice;
-    grant->paths = alloc_zeroed(segment->record_count, sizeof(char *));
-    grant->versions = alloc_zeroed(segment->record_count, sizeof *grant->versions);
+    check->grant = grant_new(segment, principal);
+    check->segment = cache_segment_ref(segment);
+    check->versions = alloc_zeroed(segment->record_count, sizeof *check->versions);
     list_for_each (file, &segment->files, struct file, in_segment) {
-        grant->versions[count] = file->at.version;
-        grant->paths[count++] = alloc_string(file->path);
+        check->versions[check->paths.count] = file->at.version;
+        string_list_add(&check->paths, file->path);
     }
-    list_init(&grant->waiters);
-    list_append(&segment->grants, &grant->link);
-    grant->resolve = (struct source_resolve){
+    check->resolve = (struct source_resolve){
         .as = &principal->identity,
-        .paths = (const char *const *)grant->paths,
-        .count = count,
-        .check_names = true, /* a record holds its path */
+        .paths = string_list_items(&check->paths),
+        .count = check->paths.count,
+        .check_names = true, /* each record reveals its file's path */
         .timeout = TIMEOUT_SHORT,
         .done = on_resolved,
     };
-    sources_resolve(principal->cache->sources, &grant->resolve);
-    return grant;
+    sources_resolve(principal->catalog->sources, &check->resolve);
+    return check->grant;
 }
 
-static bool is_quiet(const struct cache_segment *segment)
+static bool may_close(const struct cache_segment *segment)
 {
     return !segment->fills &&
-           (!segment->is_open || segment->dataset->segment_count < FEW_SEGMENTS ||
+           (!segment->is_open || segment->dataset->segment_count < MANY_SEGMENTS ||
             clock_now() - segment->filled_at > QUIET_SECONDS);
 }
 
-bool share_request(struct cache_segment *segment, struct principal *principal,
-                   struct waiter *waiter)
+static bool is_recent_denial(const struct grant *grant)
 {
-    struct grant *grant = find(segment, principal);
+    return grant->state == GRANT_DENIED && grant->generation == grant->principal->generation &&
+           clock_now() - grant->asked_at < DENIAL_SECONDS;
+}
 
-    if (grant && grant->state == GRANT_DENIED && grant->generation == principal->generation &&
-        clock_now() - grant->asked_at < DENIAL_SECONDS)
+bool share_request(struct fill_scheduler *scheduler, struct cache_segment *segment,
+                   struct principal *principal, struct waiter *waiter)
+{
+    struct grant *grant = grant_find(segment, principal);
+
+    if (grant && is_recent_denial(grant))
         return false;
     if (!grant || grant->state != GRANT_CHECKING) {
-        withdraw(segment, grant);
-        if (!is_quiet(segment))
+        grant_revoke(segment, principal);
+        if (!may_close(segment))
             return false;
         cache_segment_close(segment);
         if (segment->dead_count) {
-            repack_request(segment);
-            repack_wait(principal->cache, waiter);
+            repack_queue_add(scheduler->room->repacks, segment);
+            repack_wait(scheduler, waiter);
             return true;
         }
         grant = begin_check(segment, principal);

@@ -1,21 +1,17 @@
 /*
- * Who may map a segment. An fd gives the whole segment, later appends too, so an open segment goes
- * only to its owner. Another principal is granted it once it is closed and has no dead record, and
- * the source has let them read every file on it. Until then they get their rows by copy.
+ * Gets a principal a grant (catalog/grant.h) for another principal's segment.
+ *
+ * The segment is first closed, because its fd would also expose files that are added later. If it
+ * has dead records, it is repacked. Then the source must confirm that the principal can find and
+ * read every file in it. Without a grant, the principal's clients get copies of what they read.
  */
 #pragma once
 
-#include "daemon/base/waiter.h"
-#include "daemon/cache/catalog/cache_segment.h"
-
-bool share_allows(const struct cache_segment *segment, const struct principal *principal);
+#include "daemon/cache/fill/scheduler.h"
 
 /*
- * Takes the next step towards a grant. Returns false if there is none to take for now; otherwise
- * `waiter` is woken after it, and should look at its file again.
+ * Takes the next step towards a grant. Returns false if none can be taken now. Otherwise `waiter`
+ * is woken after the step, and should then look again at where its file is.
  */
-bool share_request(struct cache_segment *segment, struct principal *principal,
-                   struct waiter *waiter);
-
-void share_revoke(struct cache_segment *segment, const struct principal *principal);
-void share_revoke_all(struct cache_segment *segment);
+bool share_request(struct fill_scheduler *scheduler, struct cache_segment *segment,
+                   struct principal *principal, struct waiter *waiter);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/cache/freshness/recheck.h"
 #include "daemon/cache/io/fetch.h"
 #include "daemon/common/alloc.h"
 
@@ -15,9 +14,10 @@ enum {
 
 struct spill {
     struct list link;
+    struct spills *spills;
     struct file_access access;
     struct list waiters;
-    bool needs_ram; /* it follows a fill, and is not worth a second fetch */
+    bool needs_ram; /* nobody waits for it, so it stops if the file leaves RAM */
 
     struct disk_copy *copy;
     void *buffer;
@@ -26,21 +26,24 @@ struct spill {
     struct disk_write write;
 };
 
-static void start_more(struct cache *cache);
+static void start_more(struct spills *spills);
 
-static struct cache *cache_of(const struct spill *spill)
+void spills_init(struct spills *spills, struct io *io, struct rechecks *rechecks,
+                 struct rate_limit *rate_limit)
 {
-    return spill->access.as->cache;
+    *spills = (struct spills){.io = io, .rechecks = rechecks, .rate_limit = rate_limit};
+    list_init(&spills->queue);
+    list_init(&spills->paused);
 }
 
 static void finish(struct spill *spill, int status)
 {
-    struct cache *cache = cache_of(spill);
+    struct spills *spills = spill->spills;
 
-    cache->spill_count--;
+    spills->running--;
     spill->access.file->spill = NULL;
     disk_copy_end(spill->copy);
-    waiters_wake(cache->inbox, &spill->waiters, status);
+    waiters_wake(spills->io->catalog->inbox, &spill->waiters, status);
     file_access_clear(&spill->access);
     free(spill->buffer);
     free(spill);
@@ -48,10 +51,10 @@ static void finish(struct spill *spill, int status)
 
 static void finish_and_go_on(struct spill *spill, int status)
 {
-    struct cache *cache = cache_of(spill);
+    struct spills *spills = spill->spills;
 
     finish(spill, status);
-    start_more(cache);
+    start_more(spills);
 }
 
 static struct fill_waiter *waiter_of(const struct spill *spill)
@@ -89,7 +92,7 @@ static void on_fetched(struct fetch *fetch)
     struct fill_waiter *waiter = waiter_of(spill);
 
     if (fetch->status == -EHOSTDOWN) {
-        list_append(&cache_of(spill)->paused_spills, &spill->link);
+        list_append(&spill->spills->paused, &spill->link);
     } else if (fetch->status < 0) {
         finish_and_go_on(spill, fetch->status);
     } else {
@@ -102,16 +105,16 @@ static void on_fetched(struct fetch *fetch)
 
 static void next_piece(struct spill *spill)
 {
-    struct cache *cache = cache_of(spill);
+    struct spills *spills = spill->spills;
     const struct file *file = spill->access.file;
-    struct rate_limits limits = {&cache->rate_limit,
+    struct rate_limits limits = {spills->rate_limit,
                                  waiter_of(spill) ? waiter_of(spill)->rate_limit : NULL};
     uint64_t length = MIN(file_size(file) - spill->written, PIECE_SIZE);
 
     if (file->segment)
         limits = (struct rate_limits){0};
     if (reason_to_stop(spill) || !rate_limits_are_ready(limits)) {
-        list_append(&cache->paused_spills, &spill->link);
+        list_append(&spills->paused, &spill->link);
         return;
     }
     rate_limits_spend(limits, length);
@@ -122,7 +125,7 @@ static void next_piece(struct spill *spill)
         .buffer = spill->buffer,
         .done = on_fetched,
     };
-    fetch_start(&spill->fetch);
+    fetch_start(spills->io, &spill->fetch);
 }
 
 static int begin(struct spill *spill)
@@ -132,25 +135,24 @@ static int begin(struct spill *spill)
 
     if (reason_to_stop(spill))
         return reason_to_stop(spill);
-    spill->copy = disk_copy_begin(cache_of(spill)->disk, &access->file->at.version, access->path,
-                                  access->as->identity.uid);
+    spill->copy = disk_copy_begin(access->file->catalog->disk, &access->file->at.version,
+                                  access->path, access->as->identity.uid);
     if (!spill->copy)
         return -ENOSPC;
     if (!access->file->segment)
-        recheck_if_recent(access, clock_wall_ns());
+        recheck_if_recent(spill->spills->rechecks, access, clock_wall_ns());
     spill->buffer = aligned_alloc(BUFFER_ALIGNMENT, roundup(size, BUFFER_ALIGNMENT));
     return spill->buffer ? 0 : -ENOMEM;
 }
 
-static void start_more(struct cache *cache)
+static void start_more(struct spills *spills)
 {
     struct spill *spill;
 
-    while (cache->spill_count < MAX_SPILLS &&
-           (spill = list_pop(&cache->spill_queue, struct spill, link))) {
+    while (spills->running < MAX_SPILLS && (spill = list_pop(&spills->queue, struct spill, link))) {
         int status = begin(spill);
 
-        cache->spill_count++;
+        spills->running++;
         if (status < 0)
             finish(spill, status);
         else
@@ -158,41 +160,43 @@ static void start_more(struct cache *cache)
     }
 }
 
-void spill_request(const struct file_access *access, struct fill_waiter *waiter)
+void spill_request(struct spills *spills, const struct file_access *access,
+                   struct fill_waiter *waiter)
 {
     struct file *file = access->file;
-    struct cache *cache = file->cache;
+    struct catalog *catalog = file->catalog;
 
-    if (!cache->disk || disk_has(cache->disk, &file->at.version)) {
+    if (!catalog->disk || disk_has(catalog->disk, &file->at.version)) {
         if (waiter)
-            waiter_wake(cache->inbox, &waiter->waiter, cache->disk ? 0 : -ENOSPC);
+            waiter_wake(catalog->inbox, &waiter->waiter, catalog->disk ? 0 : -ENOSPC);
         return;
     }
     if (!file->spill) {
         file->spill = alloc_one(struct spill);
+        file->spill->spills = spills;
         file->spill->access = file_access_copy(access);
         file->spill->needs_ram = file->segment;
         list_init(&file->spill->waiters);
-        list_append(&cache->spill_queue, &file->spill->link);
+        list_append(&spills->queue, &file->spill->link);
     }
     if (waiter) {
         file->spill->needs_ram = false;
         list_append(&file->spill->waiters, &waiter->waiter.task.link);
     }
-    start_more(cache);
+    start_more(spills);
 }
 
-void spills_tick(struct cache *cache)
+void spills_tick(struct spills *spills)
 {
     struct list paused;
 
     list_init(&paused);
-    list_splice(&paused, &cache->paused_spills);
+    list_splice(&paused, &spills->paused);
     for (struct spill *spill; (spill = list_pop(&paused, struct spill, link));) {
         if (reason_to_stop(spill))
             finish(spill, reason_to_stop(spill));
         else
             next_piece(spill);
     }
-    start_more(cache);
+    start_more(spills);
 }

@@ -3,8 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/cache/catalog/name.h"
-#include "daemon/cache/freshness/sweep.h"
+#include "daemon/cache/catalog/publish.h"
 #include "daemon/common/alloc.h"
 
 int lookup_failure(const struct source_entry *entry, const char **reason)
@@ -60,10 +59,10 @@ static void on_answered(struct task *task)
     lookup->done(lookup);
 }
 
-void lookup_start(struct lookup *lookup)
+void lookup_start(struct sweeps *sweeps, struct lookup *lookup)
 {
-    struct cache *cache = lookup->as->cache;
-    double patience = TIMEOUT_SHORT;
+    struct catalog *catalog = lookup->as->catalog;
+    double timeout = TIMEOUT_SHORT;
     size_t asked = 0;
 
     lookup->results = alloc_zeroed(lookup->count, sizeof *lookup->results);
@@ -75,20 +74,20 @@ void lookup_start(struct lookup *lookup)
         if (lookup->resident_only && !is_resident(name)) {
             lookup->results[i].status = -ENODATA;
         } else if (name && name_is_trusted(name) && !lookup->check) {
-            name_publish(name);
+            publish_name(name);
             lookup->results[i].access = name_access(name);
         } else {
             if (name && !name_is_trusted(name))
-                sweep_folder_if_large(name->folder);
+                sweep_folder_if_large(sweeps, name->folder);
             if (!is_resident(name))
-                patience = TIMEOUT_LONG;
+                timeout = TIMEOUT_LONG;
             lookup->positions[asked] = i;
             lookup->asked[asked++] = lookup->paths[i];
         }
     }
     if (!asked) {
         lookup->task.done = on_answered;
-        inbox_post(cache->inbox, &lookup->task);
+        inbox_post(catalog->inbox, &lookup->task);
         return;
     }
     lookup->asked_at = clock_now();
@@ -96,10 +95,10 @@ void lookup_start(struct lookup *lookup)
         .as = &lookup->as->identity,
         .paths = lookup->asked,
         .count = asked,
-        .timeout = patience,
+        .timeout = timeout,
         .done = on_resolved,
     };
-    sources_resolve(cache->sources, &lookup->resolve);
+    sources_resolve(catalog->sources, &lookup->resolve);
 }
 
 void lookup_clear(struct lookup *lookup)

@@ -1,9 +1,10 @@
-/* From paths to accesses: at once for names that are trusted, and by way of the source for the
- * rest.
+/*
+ * Finds the files that some paths lead to, and that a principal may read. A trusted name is
+ * answered from the catalog. The source is asked about the other paths.
  */
 #pragma once
 
-#include "daemon/cache/catalog/file.h"
+#include "daemon/cache/freshness/sweep.h"
 
 struct lookup_result {
     struct file_access access; /* if `status` is 0 */
@@ -15,7 +16,7 @@ struct lookup {
     struct principal *as;
     const char *const *paths;
     size_t count;
-    bool check;                          /* trust nothing */
+    bool check;                          /* ask the source about trusted names too */
     bool resident_only;                  /* a name that is not known to be resident is -ENODATA */
     void (*done)(struct lookup *lookup); /* never inside the call */
 
@@ -29,8 +30,8 @@ struct lookup {
     double asked_at;
 };
 
-void lookup_start(struct lookup *lookup);
+void lookup_start(struct sweeps *sweeps, struct lookup *lookup);
 void lookup_clear(struct lookup *lookup);
 
-/* Why an entry is not a readable file. */
+/* Returns the error for an entry that is not a readable file. `reason` may be set to NULL. */
 int lookup_failure(const struct source_entry *entry, const char **reason);

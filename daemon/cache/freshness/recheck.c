@@ -12,33 +12,43 @@ enum {
 };
 
 struct recheck {
+    struct rechecks *rechecks;
     struct list link;
     double due_at; /* 0 when someone is waiting */
     int64_t compared_ns;
     struct compare compare;
 };
 
-static void enqueue(const struct file_access *access)
+void rechecks_init(struct rechecks *rechecks, struct io *io)
 {
-    struct cache *cache = access->as->cache;
+    *rechecks = (struct rechecks){.io = io};
+    list_init(&rechecks->queue);
+    list_init(&rechecks->waiters);
+}
+
+static void enqueue(struct rechecks *rechecks, const struct file_access *access)
+{
+    double revalidate = rechecks->io->catalog->settings->revalidate;
 
     if (access->file->awaits_recheck)
         return;
 
     struct recheck *recheck = alloc_one(struct recheck);
     access->file->awaits_recheck = true;
+    recheck->rechecks = rechecks;
     recheck->compare.access = file_access_copy(access);
-    recheck->due_at = clock_now() + MAX(cache->settings->revalidate / 2, FRESH_SECONDS);
-    list_append(&cache->rechecks, &recheck->link);
+    recheck->due_at = clock_now() + MAX(revalidate / 2, FRESH_SECONDS);
+    list_append(&rechecks->queue, &recheck->link);
 }
 
-void recheck_if_recent(const struct file_access *access, int64_t fetched_ns)
+void recheck_if_recent(struct rechecks *rechecks, const struct file_access *access,
+                       int64_t fetched_ns)
 {
-    /* Either way round, because the server has a clock of its own. */
+    /* The age can be negative, because the server's clock may be ahead of ours. */
     int64_t age = fetched_ns / 1000000 - access->file->at.version.mtime_ns / 1000000;
 
     if (llabs(age) < FRESH_SECONDS * 1000LL)
-        enqueue(access);
+        enqueue(rechecks, access);
 }
 
 static void release(struct recheck *recheck)
@@ -50,31 +60,33 @@ static void release(struct recheck *recheck)
 static void on_compared(struct compare *compare)
 {
     struct recheck *recheck = container_of(compare, struct recheck, compare);
-    struct cache *cache = compare->access.as->cache;
+    struct rechecks *rechecks = recheck->rechecks;
 
-    cache->rechecks_in_flight--;
+    rechecks->running--;
     compare->access.file->awaits_recheck = false;
     if (compare->status < 0 && compare_is_possible(compare->access.file))
-        enqueue(&compare->access);
+        enqueue(rechecks, &compare->access);
     else if (compare->status == 0)
-        recheck_if_recent(&compare->access, recheck->compared_ns);
+        recheck_if_recent(rechecks, &compare->access, recheck->compared_ns);
     release(recheck);
-    rechecks_tick(cache);
+    rechecks_tick(rechecks);
 }
 
-static bool is_due(const struct cache *cache, const struct recheck *recheck)
+static bool is_due(const struct catalog *catalog, const struct recheck *recheck)
 {
-    return recheck->due_at == 0 || cache->stopping ||
-           (cache->settings->revalidate > 0 && recheck->due_at <= clock_now());
+    return recheck->due_at == 0 || catalog->stopping ||
+           (catalog->settings->revalidate > 0 && recheck->due_at <= clock_now());
 }
 
-void rechecks_tick(struct cache *cache)
+void rechecks_tick(struct rechecks *rechecks)
 {
-    list_for_each (recheck, &cache->rechecks, struct recheck, link) {
+    const struct catalog *catalog = rechecks->io->catalog;
+
+    list_for_each (recheck, &rechecks->queue, struct recheck, link) {
         struct file *file = recheck->compare.access.file;
 
-        if (cache->rechecks_in_flight == MAX_IN_FLIGHT ||
-            (!is_due(cache, recheck) && (!file_is_dropped(file) || compare_is_possible(file))))
+        if (rechecks->running == MAX_IN_FLIGHT ||
+            (!is_due(catalog, recheck) && (!file_is_dropped(file) || compare_is_possible(file))))
             break;
         list_remove(&recheck->link);
         if (!compare_is_possible(file)) {
@@ -82,19 +94,19 @@ void rechecks_tick(struct cache *cache)
             release(recheck);
             continue;
         }
-        cache->rechecks_in_flight++;
+        rechecks->running++;
         recheck->compared_ns = clock_wall_ns();
         recheck->compare.done = on_compared;
-        compare_start(&recheck->compare);
+        compare_start(rechecks->io, &recheck->compare);
     }
-    if (!cache->rechecks_in_flight)
-        waiters_wake(cache->inbox, &cache->recheck_waiters, 0);
+    if (!rechecks->running)
+        waiters_wake(catalog->inbox, &rechecks->waiters, 0);
 }
 
-void rechecks_run_all(struct cache *cache, struct waiter *waiter)
+void rechecks_run_all(struct rechecks *rechecks, struct waiter *waiter)
 {
-    list_for_each (recheck, &cache->rechecks, struct recheck, link)
+    list_for_each (recheck, &rechecks->queue, struct recheck, link)
         recheck->due_at = 0;
-    list_append(&cache->recheck_waiters, &waiter->task.link);
-    rechecks_tick(cache);
+    list_append(&rechecks->waiters, &waiter->task.link);
+    rechecks_tick(rechecks);
 }

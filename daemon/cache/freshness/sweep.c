@@ -3,67 +3,83 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/base/sliced_loop.h"
 #include "daemon/common/alloc.h"
 
 enum {
     MAX_SWEEPS = 32,
-    LISTING_THRESHOLD = 64, /* fewer names are quicker looked up than listed */
+    LISTING_THRESHOLD = 64, /* for fewer names, lookups are quicker than a listing */
     LOOKUP_BATCH = 1024,
 };
 
 static const double IDLE_SECONDS = 600;
 
 struct sweep {
+    struct sweeps *sweeps;
     struct folder *folder;
     struct sweep_check *check;
     double asked_at;
-    double patience;
-    struct task slice;
+    double timeout;
+    struct sliced_loop listed;
     struct source_list list;
-    size_t position;
+
     struct source_resolve resolve;
     char *paths[LOOKUP_BATCH];
 };
 
-static struct cache *cache_of(const struct folder *folder)
+void sweeps_init(struct sweeps *sweeps, struct catalog *catalog)
 {
-    return folder->principal->cache;
+    *sweeps = (struct sweeps){.catalog = catalog};
+    list_init(&sweeps->schedule);
 }
 
-static void schedule(struct folder *folder)
+static double next_due_at(const struct sweeps *sweeps)
 {
-    folder->due_at = clock_now() + cache_of(folder)->settings->revalidate / 2;
+    return clock_now() + sweeps->catalog->settings->revalidate / 2;
+}
+
+void sweeps_reschedule(struct sweeps *sweeps)
+{
+    double latest = next_due_at(sweeps);
+
+    list_for_each (folder, &sweeps->schedule, struct folder, in_sweep)
+        folder->due_at = MIN(folder->due_at, latest);
+}
+
+static void schedule(struct sweeps *sweeps, struct folder *folder)
+{
+    folder->due_at = next_due_at(sweeps);
     list_remove(&folder->in_sweep);
-    list_append(&cache_of(folder)->sweep_queue, &folder->in_sweep);
+    list_append(&sweeps->schedule, &folder->in_sweep);
 }
 
-void sweep_add_folder(struct folder *folder, double checked_at)
+void sweep_add_folder(struct sweeps *sweeps, struct folder *folder, double checked_at)
 {
     if (!list_is_empty(&folder->in_sweep))
         return;
     folder->checked_at = checked_at;
-    schedule(folder);
+    schedule(sweeps, folder);
 }
 
 static void finish(struct sweep *sweep, int status)
 {
     struct folder *folder = sweep->folder;
-    struct cache *cache = cache_of(folder);
+    struct sweeps *sweeps = sweep->sweeps;
 
     if (status == 0)
         folder->checked_at = MAX(folder->checked_at, sweep->asked_at);
     folder->checks--;
-    cache->sweep_count--;
+    sweeps->running--;
     if (sweep->check) {
         sweep->check->status = status;
         sweep->check->done(sweep->check);
     }
     folder_unref(folder);
     free(sweep);
-    sweep_tick(cache);
+    sweeps_tick(sweeps);
 }
 
-static void look_up_unconfirmed(struct task *task);
+static void look_up_unconfirmed(struct sweep *sweep);
 
 static void on_resolved(struct source_resolve *resolve)
 {
@@ -74,7 +90,7 @@ static void on_resolved(struct source_resolve *resolve)
     for (size_t i = 0; i < resolve->count; i++) {
         struct source_entry *entry = &resolve->entries[i];
 
-        /* A name that was evicted meanwhile stays away. */
+        /* Do not bring back a name that was evicted during the lookup. */
         if (name_find(principal, sweep->paths[i]))
             name_learn(principal, sweep->paths[i], entry, sweep->asked_at, NULL);
         if (entry->status == -EHOSTDOWN || entry->status == -ECANCELED)
@@ -85,13 +101,13 @@ static void on_resolved(struct source_resolve *resolve)
     if (status < 0)
         finish(sweep, status);
     else
-        look_up_unconfirmed(&sweep->slice);
+        look_up_unconfirmed(sweep);
 }
 
-/* Each answer removes its name or moves it to the back, so the front is what is left to do. */
-static void look_up_unconfirmed(struct task *task)
+/* Each answer removes its name or moves it to the back. So the unchecked names are in front. */
+static void look_up_unconfirmed(struct sweep *sweep)
 {
-    struct sweep *sweep = container_of(task, struct sweep, slice);
+
     size_t count = 0;
 
     list_for_each (name, &sweep->folder->names, struct name, in_folder) {
@@ -107,72 +123,75 @@ static void look_up_unconfirmed(struct task *task)
         .as = &sweep->folder->principal->identity,
         .paths = (const char *const *)sweep->paths,
         .count = count,
-        .timeout = sweep->patience,
+        .timeout = sweep->timeout,
         .done = on_resolved,
     };
-    sources_resolve(cache_of(sweep->folder)->sources, &sweep->resolve);
+    sources_resolve(sweep->sweeps->catalog->sources, &sweep->resolve);
 }
 
-static void confirm_listed(struct task *task)
+static void confirm_listed(struct sliced_loop *loop, size_t index)
 {
-    struct sweep *sweep = container_of(task, struct sweep, slice);
-    struct folder *folder = sweep->folder;
-    size_t end = MIN(sweep->position + SLICE, sweep->list.count);
+    struct sweep *sweep = container_of(loop, struct sweep, listed);
+    struct source_entry *entry = &sweep->list.entries[index];
 
-    for (; sweep->position < end; sweep->position++) {
-        struct source_entry *entry = &sweep->list.entries[sweep->position];
-
-        name_confirm_listed(folder->principal, folder->path, entry, sweep->asked_at);
-        source_entry_clear(entry);
-    }
-    if (end == sweep->list.count) {
-        free(sweep->list.entries);
-        task->done = look_up_unconfirmed;
-    }
-    inbox_post(cache_of(folder)->inbox, task);
+    name_confirm_listed(sweep->folder->principal, sweep->folder->path, entry, sweep->asked_at);
+    source_entry_clear(entry);
 }
 
-/* A directory that may be searched but not listed simply confirms nothing. */
+static void on_confirmed(struct sliced_loop *loop)
+{
+    struct sweep *sweep = container_of(loop, struct sweep, listed);
+
+    free(sweep->list.entries);
+    look_up_unconfirmed(sweep);
+}
+
+static void confirm_listing(struct sweep *sweep)
+{
+    sliced_loop_start(&sweep->listed, sweep->sweeps->catalog->inbox, sweep->list.count,
+                      confirm_listed, on_confirmed);
+}
+
+/* If the listing failed it has no entries, and every name is looked up instead. */
 static void on_listed(struct source_list *list)
 {
     struct sweep *sweep = container_of(list, struct sweep, list);
 
     if (list->error.code == 0)
         sweep->folder->listed_count = list->count;
-    sweep->slice.done = confirm_listed;
-    confirm_listed(&sweep->slice);
+    confirm_listing(sweep);
 }
 
-void sweep_folder(struct folder *folder, double patience, struct sweep_check *check)
+void sweep_folder(struct sweeps *sweeps, struct folder *folder, double timeout,
+                  struct sweep_check *check)
 {
     struct sweep *sweep = alloc_one(struct sweep);
-    struct cache *cache = cache_of(folder);
 
+    sweep->sweeps = sweeps;
     sweep->folder = folder_ref(folder);
     sweep->check = check;
-    sweep->patience = patience;
+    sweep->timeout = timeout;
     sweep->asked_at = clock_now();
     folder->checks++;
-    cache->sweep_count++;
+    sweeps->running++;
     if (folder->name_count < LISTING_THRESHOLD) {
-        sweep->slice.done = look_up_unconfirmed;
-        inbox_post(cache->inbox, &sweep->slice);
+        confirm_listing(sweep); /* the listing is empty, so every name is looked up */
         return;
     }
     sweep->list = (struct source_list){
         .as = &folder->principal->identity,
         .path = folder->path,
-        .timeout = patience,
+        .timeout = timeout,
         .done = on_listed,
     };
-    sources_list(cache->sources, &sweep->list);
+    sources_list(sweeps->catalog->sources, &sweep->list);
 }
 
-void sweep_folder_if_large(struct folder *folder)
+void sweep_folder_if_large(struct sweeps *sweeps, struct folder *folder)
 {
     if (folder->name_count >= LISTING_THRESHOLD && !folder->checks &&
         principal_is_swept(folder->principal))
-        sweep_folder(folder, TIMEOUT_SHORT, NULL);
+        sweep_folder(sweeps, folder, TIMEOUT_SHORT, NULL);
 }
 
 static bool is_being_read(const struct folder *folder)
@@ -182,12 +201,12 @@ static bool is_being_read(const struct folder *folder)
     return name && dataset_idle_seconds(name->file->dataset) < IDLE_SECONDS;
 }
 
-void sweep_tick(struct cache *cache)
+void sweeps_tick(struct sweeps *sweeps)
 {
     double now = clock_now();
 
-    while (cache->settings->revalidate > 0 && cache->sweep_count < MAX_SWEEPS) {
-        struct folder *folder = list_first(&cache->sweep_queue, struct folder, in_sweep);
+    while (sweeps->catalog->settings->revalidate > 0 && sweeps->running < MAX_SWEEPS) {
+        struct folder *folder = list_first(&sweeps->schedule, struct folder, in_sweep);
 
         if (!folder || folder->due_at >= now)
             return;
@@ -195,9 +214,9 @@ void sweep_tick(struct cache *cache)
         if (!folder->principal->sessions)
             continue;
         if (is_being_read(folder)) {
-            schedule(folder);
+            schedule(sweeps, folder);
             if (!folder->checks)
-                sweep_folder(folder, TIMEOUT_SHORT, NULL);
+                sweep_folder(sweeps, folder, TIMEOUT_SHORT, NULL);
         } else {
             list_for_each (name, &folder->names, struct name, in_folder)
                 name_distrust(name);
@@ -205,12 +224,12 @@ void sweep_tick(struct cache *cache)
     }
 }
 
-double sweep_age(const struct cache *cache)
+double sweeps_age(const struct sweeps *sweeps)
 {
     double now = clock_now();
     double oldest = now;
 
-    list_for_each (folder, &cache->sweep_queue, struct folder, in_sweep)
+    list_for_each (folder, &sweeps->schedule, struct folder, in_sweep)
         if (folder->principal->sessions)
             oldest = MIN(oldest, folder->checked_at);
     return now - oldest;

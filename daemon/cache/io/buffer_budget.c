@@ -2,27 +2,33 @@
 
 enum { BUDGET_BYTES = 512 << 20 };
 
-static void admit(struct cache *cache)
+void buffer_budget_init(struct buffer_budget *budget, struct inbox *inbox)
 {
-    list_for_each (claim, &cache->buffer_claims, struct buffer_claim, task.link) {
-        if (cache->buffer_bytes && cache->buffer_bytes + claim->bytes > BUDGET_BYTES)
+    *budget = (struct buffer_budget){.inbox = inbox};
+    list_init(&budget->waiting);
+}
+
+static void grant_waiting(struct buffer_budget *budget)
+{
+    list_for_each (claim, &budget->waiting, struct buffer_claim, task.link) {
+        if (budget->used && budget->used + claim->bytes > BUDGET_BYTES)
             return;
-        cache->buffer_bytes += claim->bytes;
+        budget->used += claim->bytes;
         list_remove(&claim->task.link);
-        inbox_post(cache->inbox, &claim->task);
+        inbox_post(budget->inbox, &claim->task);
     }
 }
 
-void buffer_budget_claim(struct cache *cache, struct buffer_claim *claim, uint64_t bytes)
+void buffer_budget_claim(struct buffer_budget *budget, struct buffer_claim *claim, uint64_t bytes)
 {
     claim->bytes = bytes;
-    list_append(&cache->buffer_claims, &claim->task.link);
-    admit(cache);
+    list_append(&budget->waiting, &claim->task.link);
+    grant_waiting(budget);
 }
 
-void buffer_budget_release(struct cache *cache, struct buffer_claim *claim)
+void buffer_budget_release(struct buffer_budget *budget, struct buffer_claim *claim)
 {
-    cache->buffer_bytes -= claim->bytes;
+    budget->used -= claim->bytes;
     claim->bytes = 0;
-    admit(cache);
+    grant_waiting(budget);
 }

@@ -1,22 +1,31 @@
 /*
- * Heap memory that file bytes pass through on their way to a client or a parser. It has a fixed
- * budget, and whoever does not fit waits in turn. One claim may exceed the budget, alone.
+ * A fixed budget for the heap buffers that hold file bytes on their way to a client or a parser.
+ * Claims are granted in order. One that is larger than the budget is granted when no other is held.
  */
 #pragma once
 
-#include "daemon/cache/cache.h"
+#include <stdint.h>
+
+#include "daemon/base/inbox.h"
+
+struct buffer_budget {
+    struct inbox *inbox;
+    uint64_t used;
+    struct list waiting;
+};
 
 struct buffer_claim {
-    struct task task; /* the owner sets `done`, which runs once the bytes are its own */
+    struct task task; /* the owner sets `done`, which runs when the claim is granted */
     uint64_t bytes;
 };
 
-void buffer_budget_claim(struct cache *cache, struct buffer_claim *claim, uint64_t bytes);
+void buffer_budget_init(struct buffer_budget *budget, struct inbox *inbox);
+void buffer_budget_claim(struct buffer_budget *budget, struct buffer_claim *claim, uint64_t bytes);
 
-/* Takes a zeroed claim too. */
-void buffer_budget_release(struct cache *cache, struct buffer_claim *claim);
+/* Takes a granted claim, or a zeroed one. */
+void buffer_budget_release(struct buffer_budget *budget, struct buffer_claim *claim);
 
-static inline bool buffer_budget_has_waiters(const struct cache *cache)
+static inline bool buffer_budget_has_waiters(const struct buffer_budget *budget)
 {
-    return !list_is_empty(&cache->buffer_claims);
+    return !list_is_empty(&budget->waiting);
 }

@@ -11,7 +11,7 @@ enum { PIECE_SIZE = 1 << 20 };
 bool compare_is_possible(const struct file *file)
 {
     return file->segment ||
-           (!file->cache->stopping && disk_has(file->cache->disk, &file->at.version));
+           (!file->catalog->stopping && disk_has(file->catalog->disk, &file->at.version));
 }
 
 static void finish(struct compare *compare, int status)
@@ -23,14 +23,14 @@ static void finish(struct compare *compare, int status)
 
 static void next_piece(struct compare *compare, uint64_t offset);
 
-static void on_ours(struct fetch *ours)
+static void on_cached_read(struct fetch *cached)
 {
-    struct compare *compare = container_of(ours, struct compare, ours);
-    uint64_t end = ours->offset + ours->length;
+    struct compare *compare = container_of(cached, struct compare, cached);
+    uint64_t end = cached->offset + cached->length;
 
-    if (ours->status < 0) {
-        finish(compare, ours->status);
-    } else if (memcmp(ours->buffer, compare->theirs.buffer, ours->length) != 0) {
+    if (cached->status < 0) {
+        finish(compare, cached->status);
+    } else if (memcmp(cached->buffer, compare->source.buffer, cached->length) != 0) {
         file_outdate(compare->access.file);
         finish(compare, -ESTALE);
     } else if (end == file_size(compare->access.file) ||
@@ -41,39 +41,40 @@ static void on_ours(struct fetch *ours)
     }
 }
 
-static void on_theirs(struct fetch *theirs)
+static void on_source_read(struct fetch *source)
 {
-    struct compare *compare = container_of(theirs, struct compare, theirs);
+    struct compare *compare = container_of(source, struct compare, source);
 
-    if (theirs->status < 0) {
-        finish(compare, theirs->status);
+    if (source->status < 0) {
+        finish(compare, source->status);
         return;
     }
-    compare->ours = (struct fetch){
+    compare->cached = (struct fetch){
         .access = &compare->access,
-        .offset = theirs->offset,
-        .length = theirs->length,
-        .buffer = compare->buffers + theirs->length,
-        .done = on_ours,
+        .offset = source->offset,
+        .length = source->length,
+        .buffer = compare->buffers + source->length,
+        .done = on_cached_read,
     };
-    fetch_start(&compare->ours);
+    fetch_start(compare->io, &compare->cached);
 }
 
 static void next_piece(struct compare *compare, uint64_t offset)
 {
-    compare->theirs = (struct fetch){
+    compare->source = (struct fetch){
         .access = &compare->access,
         .offset = offset,
         .length = MIN(file_size(compare->access.file) - offset, PIECE_SIZE),
         .buffer = compare->buffers,
         .source_only = true,
-        .done = on_theirs,
+        .done = on_source_read,
     };
-    fetch_start(&compare->theirs);
+    fetch_start(compare->io, &compare->source);
 }
 
-void compare_start(struct compare *compare)
+void compare_start(struct io *io, struct compare *compare)
 {
+    compare->io = io;
     compare->buffers =
         alloc_check(malloc(2 * MIN(file_size(compare->access.file), PIECE_SIZE) + 1));
     next_piece(compare, 0);

@@ -4,18 +4,19 @@
 #include "daemon/cache/io/fetch.h"
 
 struct compare {
-    struct file_access access;             /* the caller's */
+    struct file_access access;             /* owned by the caller */
     void (*done)(struct compare *compare); /* never inside the call */
 
     int status; /* -ESTALE if they differ, and then the file has been dropped */
 
     /* Private. */
-    struct fetch ours;
-    struct fetch theirs;
+    struct io *io;
+    struct fetch cached;
+    struct fetch source;
     char *buffers;
 };
 
-/* Whether there is anything to compare. */
+/* Whether the cache has the file's bytes, in RAM or on disk. */
 bool compare_is_possible(const struct file *file);
 
-void compare_start(struct compare *compare);
+void compare_start(struct io *io, struct compare *compare);

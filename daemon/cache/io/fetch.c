@@ -6,19 +6,19 @@
 #include "daemon/base/pool.h"
 #include "daemon/cache/catalog/cache_segment.h"
 
-static struct cache *cache_of(const struct fetch *fetch)
+static struct catalog *catalog_of(const struct fetch *fetch)
 {
-    return fetch->access->as->cache;
+    return fetch->io->catalog;
 }
 
-static void count_latency(struct counters *counters, double seconds)
+static void count_latency(struct latency_histogram *histogram, double seconds)
 {
     int bucket = 0;
 
     while (bucket < LATENCY_BUCKETS && seconds > LATENCY_BASE * (1 << bucket))
         bucket++;
-    counters->latency[bucket]++;
-    counters->latency_sum += seconds;
+    histogram->buckets[bucket]++;
+    histogram->sum += seconds;
 }
 
 static void on_source_read(struct source_read *request)
@@ -27,13 +27,13 @@ static void on_source_read(struct source_read *request)
 
     fetch->status = request->status;
     fetch->came_from_source = true;
-    /* The name was good when it was checked, so its going is a change like any other. */
+    /* The path existed when it was checked, so a missing file is a changed file. */
     if (fetch->status == -ENOENT)
         fetch->status = -ESTALE;
     if (fetch->status == -ESTALE)
         file_outdate(fetch->access->file);
     if (fetch->status == 0)
-        count_latency(&cache_of(fetch)->counters, clock_now() - fetch->asked_at);
+        count_latency(&fetch->io->source_latency, clock_now() - fetch->asked_at);
     fetch->done(fetch);
 }
 
@@ -50,12 +50,12 @@ static void end_now(struct fetch *fetch, int status)
     fetch->status = status;
     fetch->ram.task.done = on_copied;
     fetch->ram.segment = NULL;
-    inbox_post(cache_of(fetch)->inbox, &fetch->ram.task);
+    inbox_post(catalog_of(fetch)->inbox, &fetch->ram.task);
 }
 
 static void read_source(struct fetch *fetch)
 {
-    /* Inherited, and never checked: so far only an outage can have brought us here. */
+    /* The file is from the last daemon, and its source has been down ever since. */
     if (!fetch->at.source) {
         end_now(fetch, -EHOSTDOWN);
         return;
@@ -72,7 +72,7 @@ static void read_source(struct fetch *fetch)
         .timeout = TIMEOUT_LONG,
         .done = on_source_read,
     };
-    sources_read(cache_of(fetch)->sources, &fetch->source);
+    sources_read(catalog_of(fetch)->sources, &fetch->source);
 }
 
 static void on_disk_read(struct disk_read *request)
@@ -95,7 +95,7 @@ static void read_disk(struct fetch *fetch)
         .done = on_disk_read,
         .priority = fetch->priority,
     };
-    disk_read(cache_of(fetch)->disk, &fetch->disk);
+    disk_read(catalog_of(fetch)->disk, &fetch->disk);
 }
 
 static void run_copy(struct task *task)
@@ -108,18 +108,19 @@ static void run_copy(struct task *task)
 static void read_ram(struct fetch *fetch)
 {
     const struct file *file = fetch->access->file;
-    struct segment *segment = segment_ref(file->segment->storage);
+    struct segment *storage = segment_ref(file->segment->storage);
 
     fetch->ram.task = (struct task){.run = run_copy, .done = on_copied};
-    fetch->ram.segment = segment;
-    fetch->ram.from = segment_at(segment, file_record(file)->bytes_offset + fetch->offset);
-    pool_submit(cache_of(fetch)->arena.pages, &fetch->ram.task, fetch->priority);
+    fetch->ram.segment = storage;
+    fetch->ram.from = segment_at(storage, file_record(file)->bytes_offset + fetch->offset);
+    pool_submit(catalog_of(fetch)->arena->pages, &fetch->ram.task, fetch->priority);
 }
 
-void fetch_start(struct fetch *fetch)
+void fetch_start(struct io *io, struct fetch *fetch)
 {
     const struct file *file = fetch->access->file;
 
+    fetch->io = io;
     fetch->status = 0;
     fetch->came_from_source = false;
     fetch->at = file->at;
@@ -127,7 +128,7 @@ void fetch_start(struct fetch *fetch)
         end_now(fetch, 0);
     else if (!fetch->source_only && file->segment)
         read_ram(fetch);
-    else if (!fetch->source_only && disk_has(file->cache->disk, &file->at.version))
+    else if (!fetch->source_only && disk_has(file->catalog->disk, &file->at.version))
         read_disk(fetch);
     else
         read_source(fetch);

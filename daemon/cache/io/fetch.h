@@ -1,8 +1,8 @@
-/* Copies a range of a file from the nearest place that has it: RAM, the disk tier, or its source.
- */
+/* Copies a range of a file from the nearest place that has it: RAM, disk or the source. */
 #pragma once
 
-#include "daemon/cache/catalog/file.h"
+#include "daemon/cache/catalog/file_access.h"
+#include "daemon/cache/io/io.h"
 #include "daemon/disk/disk.h"
 
 struct fetch {
@@ -18,6 +18,7 @@ struct fetch {
     bool came_from_source;
 
     /* Private. */
+    struct io *io;
     union {
         struct {
             struct task task;
@@ -27,8 +28,8 @@ struct fetch {
         struct disk_read disk;
         struct source_read source;
     };
-    struct source_file at; /* a copy, which the source's threads can read in peace */
+    struct source_file at; /* a copy, because the loop may change the file's while a thread reads */
     double asked_at;
 };
 
-void fetch_start(struct fetch *fetch);
+void fetch_start(struct io *io, struct fetch *fetch);

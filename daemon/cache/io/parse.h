@@ -1,14 +1,12 @@
 /* Runs a format's parser on a worker. */
 #pragma once
 
-#include "daemon/cache/cache.h"
+#include "daemon/base/priority.h"
+#include "daemon/cache/io/io.h"
 #include "daemon/format/format.h"
 
-/* Enough that a few files which are slow to parse leave a thread for everyone else. */
-enum { PARSE_THREADS = 8 };
-
 struct parse {
-    struct format_input input; /* but for `max_table_size`, which is set here */
+    struct format_input input; /* the caller sets all but `max_table_size` */
     void (*done)(struct parse *parse);
     enum priority priority;
 
@@ -20,10 +18,7 @@ struct parse {
     struct format_range whole;
 };
 
-void parse_start(struct cache *cache, struct parse *parse);
+void parse_start(struct io *io, struct parse *parse);
 
-/* The same, for a file that is all there. */
-void parse_whole(struct cache *cache, struct parse *parse, const void *bytes, uint64_t size);
-
-/* The most heap that parsing one file may take, for its bytes or for its table. */
-uint64_t parse_memory_limit(const struct cache *cache);
+/* The same, for a file whose bytes are all in memory. It sets `input`. */
+void parse_whole(struct io *io, struct parse *parse, const void *bytes, uint64_t size);

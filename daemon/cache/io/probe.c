@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "daemon/cache/io/buffer_budget.h"
 #include "daemon/cache/io/fetch.h"
 #include "daemon/cache/io/parse.h"
 #include "daemon/common/alloc.h"
@@ -21,6 +20,7 @@ struct probe_piece {
 };
 
 struct probe_attempt {
+    struct io *io;
     struct probe *probe;
     int status;
     unsigned rounds;
@@ -51,7 +51,7 @@ static void finish(struct probe_attempt *attempt, int status, struct table *tabl
         file_keep_table(file, table);
     if (attempt->bytes != attempt->head)
         munmap(attempt->bytes, file_size(file));
-    buffer_budget_release(file->cache, &attempt->claim);
+    buffer_budget_release(&attempt->io->buffers, &attempt->claim);
     free(attempt->present);
     free(attempt->pieces);
     free(attempt);
@@ -60,7 +60,9 @@ static void finish(struct probe_attempt *attempt, int status, struct table *tabl
     probe->done(probe);
 }
 
-/* The file can still be read as bytes, so this is a table and not an error. */
+/*
+ * Ends with a table that holds the reason, not with an error: the file's bytes can still be read.
+ */
 static void refuse(struct probe_attempt *attempt, const char *why)
 {
     size_t size = sizeof(struct table) + strlen(why) + 1;
@@ -94,7 +96,7 @@ static void on_fetched(struct fetch *fetch)
         .present = attempt->present,
         .present_count = attempt->present_count,
     };
-    parse_start(file_of(attempt)->cache, &attempt->parse);
+    parse_start(attempt->io, &attempt->parse);
 }
 
 static void fetch_pieces(struct task *task)
@@ -103,7 +105,7 @@ static void fetch_pieces(struct task *task)
 
     attempt->in_flight = attempt->piece_count;
     for (size_t i = 0; i < attempt->piece_count; i++)
-        fetch_start(&attempt->pieces[i].fetch);
+        fetch_start(attempt->io, &attempt->pieces[i].fetch);
 }
 
 static void add_piece(struct probe_attempt *attempt, uint64_t from, uint64_t to)
@@ -148,7 +150,10 @@ static size_t coalesce(struct format_range *ranges, size_t count)
     return last + 1;
 }
 
-/* Adds the missing ranges to the present ones, with a piece for each part that is new. */
+/*
+ * Adds the missing ranges to the present ones, and a piece to fetch for each part that is new.
+ * Returns the number of bytes in all the ranges.
+ */
 static uint64_t plan(struct probe_attempt *attempt, const struct format_result *result)
 {
     const struct format_range *old = attempt->present;
@@ -179,7 +184,7 @@ static uint64_t plan(struct probe_attempt *attempt, const struct format_result *
     return bytes;
 }
 
-static bool outgrow_head(struct probe_attempt *attempt)
+static bool map_whole_file(struct probe_attempt *attempt)
 {
     uint64_t size = file_size(file_of(attempt));
 
@@ -205,27 +210,28 @@ static void on_parsed(struct parse *parse)
         return;
     }
 
-    uint64_t bytes = outgrow_head(attempt) ? plan(attempt, &parse->result) : UINT64_MAX;
+    uint64_t bytes = map_whole_file(attempt) ? plan(attempt, &parse->result) : UINT64_MAX;
     free(parse->result.missing);
     file->needs_whole_parse = bytes > file_size(file) / 2;
     if (file->needs_whole_parse && !attempt->probe->may_fetch_all) {
         finish(attempt, -EFBIG, NULL);
-    } else if (bytes > parse_memory_limit(file->cache)) {
+    } else if (bytes > attempt->io->parse_limit) {
         refuse(attempt, "it has to be parsed whole, and fits neither the cache nor free memory");
     } else if (!attempt->piece_count || ++attempt->rounds > MAX_ROUNDS) {
         refuse(attempt, "its structure is too scattered to read unless the file is cached");
     } else {
-        /* Given up and claimed afresh, since holding some while waiting for more could deadlock. */
-        buffer_budget_release(file->cache, &attempt->claim);
-        buffer_budget_claim(file->cache, &attempt->claim, bytes);
+        /* Release first: probes that hold one claim while they wait for more could deadlock. */
+        buffer_budget_release(&attempt->io->buffers, &attempt->claim);
+        buffer_budget_claim(&attempt->io->buffers, &attempt->claim, bytes);
     }
 }
 
-void probe_start(struct probe *probe)
+void probe_start(struct io *io, struct probe *probe)
 {
     struct probe_attempt *attempt = alloc_one(struct probe_attempt);
     uint64_t length = MIN(file_size(probe->access->file), HEAD_SIZE);
 
+    attempt->io = io;
     attempt->probe = probe;
     attempt->bytes = attempt->head;
     attempt->present = alloc_one(struct format_range);

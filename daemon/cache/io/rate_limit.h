@@ -1,4 +1,7 @@
-/* A limit on bytes a second. It allows a little more than one tick's worth at once. */
+/*
+ * A limit on bytes a second. After a pause it allows a burst of 0.15 seconds' worth, which is a
+ * little more than the time between two ticks of the cache.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -13,31 +16,30 @@ struct rate_limit {
     double ready_at;
 };
 
-static inline bool rate_limit_is_limited(const struct rate_limit *rate_limit)
+static inline bool rate_limit_is_set(const struct rate_limit *limit)
 {
-    return rate_limit && rate_limit->rate;
+    return limit && limit->rate;
 }
 
-static inline bool rate_limit_is_ready(const struct rate_limit *rate_limit)
+static inline bool rate_limit_is_ready(const struct rate_limit *limit)
 {
-    return !rate_limit || !rate_limit->rate || rate_limit->ready_at <= clock_now();
+    return !limit || !limit->rate || limit->ready_at <= clock_now();
 }
 
 /* Cuts `bytes` down to about a tenth of a second's worth. */
-static inline uint64_t rate_limit_trim(const struct rate_limit *rate_limit, uint64_t bytes)
+static inline uint64_t rate_limit_trim(const struct rate_limit *limit, uint64_t bytes)
 {
-    return rate_limit && rate_limit->rate ? MIN(bytes, roundup(rate_limit->rate / 10 + 1, 4096))
-                                          : bytes;
+    return limit && limit->rate ? MIN(bytes, roundup(limit->rate / 10 + 1, 4096)) : bytes;
 }
 
-static inline void rate_limit_spend(struct rate_limit *rate_limit, uint64_t bytes)
+static inline void rate_limit_spend(struct rate_limit *limit, uint64_t bytes)
 {
-    if (rate_limit && rate_limit->rate)
-        rate_limit->ready_at = MAX(rate_limit->ready_at, clock_now() - 0.15) +
-                               (double)bytes / (double)rate_limit->rate;
+    if (limit && limit->rate)
+        limit->ready_at =
+            MAX(limit->ready_at, clock_now() - 0.15) + (double)bytes / (double)limit->rate;
 }
 
-/* Background work obeys the daemon's rate_limit and its warm's. Either may be NULL. */
+/* Background work obeys both the daemon's limit and its warm's. Either may be NULL. */
 struct rate_limits {
     struct rate_limit *daemon;
     struct rate_limit *warm;

@@ -18,9 +18,9 @@ struct transfer_piece {
     struct fetch fetch;
 };
 
-static struct cache *cache_of(const struct transfer *transfer)
+static struct catalog *catalog_of(const struct transfer *transfer)
 {
-    return transfer->access->as->cache;
+    return transfer->io->catalog;
 }
 
 static uint64_t size_of(const struct transfer *transfer)
@@ -28,16 +28,17 @@ static uint64_t size_of(const struct transfer *transfer)
     return file_size(transfer->access->file);
 }
 
-void transfer_begin(struct transfer *transfer)
+void transfer_begin(struct io *io, struct transfer *transfer)
 {
+    transfer->io = io;
     list_init(&transfer->stalled);
     transfer->unpopulated_bytes = size_of(transfer);
-    cache_of(transfer)->unpopulated_bytes += transfer->unpopulated_bytes;
+    transfer->io->unpopulated_bytes += transfer->unpopulated_bytes;
 }
 
 void transfer_end(struct transfer *transfer)
 {
-    cache_of(transfer)->unpopulated_bytes -= transfer->unpopulated_bytes;
+    transfer->io->unpopulated_bytes -= transfer->unpopulated_bytes;
 }
 
 static void on_fetched(struct fetch *fetch)
@@ -75,12 +76,12 @@ static void on_populated(struct task *task)
     struct transfer *transfer = piece->transfer;
 
     transfer->unpopulated_bytes -= piece->fetch.length;
-    cache_of(transfer)->unpopulated_bytes -= piece->fetch.length;
+    transfer->io->unpopulated_bytes -= piece->fetch.length;
     piece->fetch.priority = *transfer->priority;
     if (transfer->is_abandoned || transfer->memory || piece->fetch.status < 0)
         on_fetched(&piece->fetch);
     else
-        fetch_start(&piece->fetch);
+        fetch_start(transfer->io, &piece->fetch);
 }
 
 static void ask_for_piece(struct transfer *transfer, uint64_t length)
@@ -99,9 +100,9 @@ static void ask_for_piece(struct transfer *transfer, uint64_t length)
     transfer->asked += length;
     transfer->in_flight += length;
     if (!transfer->memory && segment_is_prefaulted(transfer->offset, size_of(transfer)))
-        inbox_post(cache_of(transfer)->inbox, &piece->task);
+        inbox_post(catalog_of(transfer)->inbox, &piece->task);
     else
-        pool_submit(cache_of(transfer)->arena.pages, &piece->task, *transfer->priority);
+        pool_submit(catalog_of(transfer)->arena->pages, &piece->task, *transfer->priority);
 }
 
 bool transfer_is_all_asked(const struct transfer *transfer)
@@ -115,7 +116,7 @@ bool transfer_request_pieces(struct transfer *transfer, struct rate_limits limit
         return false;
     for (struct transfer_piece *piece;
          (piece = list_pop(&transfer->stalled, struct transfer_piece, task.link));)
-        fetch_start(&piece->fetch);
+        fetch_start(transfer->io, &piece->fetch);
     while (!transfer_is_all_asked(transfer)) {
         if (transfer->in_flight >= TRANSFER_WINDOW || !rate_limits_are_ready(limits))
             return false;

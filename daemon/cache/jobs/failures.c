@@ -1,29 +1,27 @@
 #include "daemon/cache/jobs/failures.h"
 
-#include "daemon/common/json.h"
+#include <stdlib.h>
+
+#include "daemon/common/alloc.h"
 #include "proto/error.h"
 
-enum { MAX_NAMED = 1000 };
+enum { MAX_LISTED = 1000 };
 
 void failures_add(struct failures *failures, const char *path, int status, const char *reason)
 {
-    if (failures->count++ >= MAX_NAMED)
+    if (failures->count++ >= MAX_LISTED)
         return;
-    if (!failures->named)
-        failures->named = json_build("[]");
-    json_push(failures->named,
-              json_build("{so si so}", "path", json_text(path), "errno", -status, "error",
-                         json_text(reason ? reason : error_meaning(status))));
-}
-
-void failures_report(const struct failures *failures, json_t *reply)
-{
-    json_put(reply, "failed", json_integer(failures->count));
-    json_put(reply, "failures", failures->named ? json_incref(failures->named) : json_array());
+    failures->listed = alloc_grow(failures->listed, failures->listed_count, sizeof(struct failure));
+    failures->listed[failures->listed_count++] = (struct failure){
+        alloc_string(path), status, alloc_string(reason ? reason : error_meaning(status))};
 }
 
 void failures_clear(struct failures *failures)
 {
-    json_decref(failures->named);
+    for (size_t i = 0; i < failures->listed_count; i++) {
+        free(failures->listed[i].path);
+        free(failures->listed[i].reason);
+    }
+    free(failures->listed);
     *failures = (struct failures){0};
 }

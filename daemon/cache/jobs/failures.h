@@ -1,18 +1,23 @@
-/* The files that a control request could not handle: all are counted, and the first are named. */
+/* The files that a request could not handle. All are counted, and the first 1,000 are listed. */
 #pragma once
 
-#include <jansson.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct failure {
+    char *path;
+    int status;
+    char *reason;
+};
 
 /* Empty when zeroed. */
 struct failures {
-    json_t *named;
-    json_int_t count;
+    uint64_t count;
+    struct failure *listed;
+    size_t listed_count;
 };
 
-/* `reason` may be NULL, if the status says it all. */
+/* Copies the strings. If `reason` is NULL, the status's usual meaning is used. */
 void failures_add(struct failures *failures, const char *path, int status, const char *reason);
-
-/* Sets the reply's `failed` and `failures`. */
-void failures_report(const struct failures *failures, json_t *reply);
 
 void failures_clear(struct failures *failures);

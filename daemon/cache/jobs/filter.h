@@ -1,26 +1,28 @@
-/* Which of the files under a warm's targets it takes. */
+/* Chooses among the files under a warm's targets. */
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "proto/error.h"
+#include "daemon/base/string_list.h"
 #include "proto/path.h"
 
-/* Borrows from the request. */
 struct filter {
-    const json_t *include;
-    const json_t *exclude;
+    struct string_list include; /* globs; none means every file */
+    struct string_list exclude;
     uint32_t shard;
     uint32_t shard_count;
     enum shard_rule shard_rule;
 };
 
-int filter_init(struct filter *filter, const json_t *request, struct error *error);
+#define FILTER_ALL ((struct filter){.shard_count = 1, .shard_rule = SHARD_BY_PREFIX})
+
+struct filter filter_copy(const struct filter *filter);
+void filter_clear(struct filter *filter);
+bool filter_equal(const struct filter *a, const struct filter *b);
 
 bool filter_takes_all(const struct filter *filter);
 
-/* A glob may match the name, the whole path, or `relative`: the part of it beneath the target. */
-bool filter_takes_file(const struct filter *filter, const char *path, const char *relative);
-bool filter_takes_directory(const struct filter *filter, const char *path, const char *relative);
+/*
+ * `path` is the target `root` or lies under it. A glob may match the last component, the whole
+ * path, or the part of the path after the root.
+ */
+bool filter_takes_file(const struct filter *filter, const char *root, const char *path);
+bool filter_takes_directory(const struct filter *filter, const char *root, const char *path);

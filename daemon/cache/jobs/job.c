@@ -5,34 +5,40 @@
 #include <string.h>
 
 #include "daemon/common/alloc.h"
-#include "daemon/common/json.h"
 
 enum { MAX_RUNNING_PER_USER = 1024 };
 
 static const double REMEMBER_SECONDS = 60;
 static const double STALL_SECONDS = 1;
 
-int job_begin(const struct selection *targets, const char *name, struct job **job,
-              struct error *error)
+void jobs_init(struct jobs *jobs)
 {
-    struct cache *cache = targets->as->cache;
+    list_init(&jobs->all);
+    /* Start from the time, so that no job has the number of one from before a restart. */
+    jobs->last_id = (uint64_t)clock_wall_ns() / 1000000;
+}
+
+int job_begin(struct jobs *jobs, const struct selection *targets, const char *name,
+              struct job **job, struct error *error)
+{
+
     uid_t owner = targets->as->identity.uid;
     unsigned running = 0;
 
-    list_for_each (other, &cache->jobs, struct job, link)
+    list_for_each (other, &jobs->all, struct job, link)
         running += other->owner == owner && job_is_running(other);
     if (running >= MAX_RUNNING_PER_USER)
         return error_set(error, -EBUSY, "you have %u jobs running, which is the limit", running);
 
     struct job *new = alloc_one(struct job);
-    new->cache = cache;
-    new->id = ++cache->last_job_id;
+    new->jobs = jobs;
+    new->id = ++jobs->last_id;
     new->owner = owner;
     new->name = alloc_string(name ? name : target_label(targets->targets));
     new->targets = targets;
     new->started_at = new->progressed_at = clock_now();
     list_init(&new->waiters);
-    list_append(&cache->jobs, &new->link);
+    list_append(&jobs->all, &new->link);
     *job = new;
     return 0;
 }
@@ -42,7 +48,7 @@ void job_end(struct job *job)
     job->state = job->is_cancelled ? JOB_CANCELLED : JOB_DONE;
     job->ended_at = clock_now();
     job->targets = NULL;
-    waiters_wake(job->cache->inbox, &job->waiters, 0);
+    waiters_wake(job->jobs->catalog->inbox, &job->waiters, 0);
 }
 
 void job_cancel(struct job *job)
@@ -54,56 +60,17 @@ void job_cancel(struct job *job)
         job->tick(job->work);
 }
 
-struct job *job_find(const struct cache *cache, uint64_t id)
+struct job *job_find(const struct jobs *jobs, uint64_t id)
 {
-    list_for_each (job, &cache->jobs, struct job, link)
+    list_for_each (job, &jobs->all, struct job, link)
         if (job->id == id)
             return job;
     return NULL;
 }
 
-static json_t *describe_stall(const struct job *job)
+bool job_is_stalled(const struct job *job)
 {
-    struct source_report source;
-
-    if (!job_is_running(job) || clock_now() - job->progressed_at < STALL_SECONDS)
-        return json_null();
-    for (size_t i = 0; sources_report(job->cache->sources, i, &source); i++) {
-        if (source.up)
-            continue;
-
-        char *text = alloc_printf("%s is not answering%s%s", source.prefix, source.note ? ": " : "",
-                                  source.note ? source.note : "");
-        json_t *stall = json_text(text);
-        free(text);
-        return stall;
-    }
-    return json_null();
-}
-
-json_t *job_describe(const struct job *job)
-{
-    static const char *const states[] = {"listing", "working", "done", "cancelled"};
-    const struct progress *progress = &job->progress;
-    bool is_running = job_is_running(job);
-    json_t *reply =
-        json_build("{sI so ss sf}", "job", (json_int_t)job->id, "name", json_text(job->name),
-                   "state", states[job->is_cancelled ? JOB_CANCELLED : job->state], "seconds",
-                   (is_running ? clock_now() : job->ended_at) - job->started_at);
-
-    json_put_count(reply, "files", progress->files);
-    json_put_count(reply, "bytes", progress->bytes);
-    json_put_count(reply, "done_files", progress->done_files);
-    json_put_count(reply, "done_bytes", progress->done_bytes + progress->partial_bytes);
-    json_put_count(reply, "fetched_bytes", progress->fetched_bytes);
-    json_put_count(reply, "unfit_files", progress->unfit_files);
-    json_put_count(reply, "unfit_bytes", progress->unfit_bytes);
-    json_put(reply, "waiting", describe_stall(job));
-    json_put(reply, "refusal", json_text(job->refusal));
-    failures_report(&job->failures, reply);
-    if (is_running && !job->is_cancelled)
-        json_put(reply, "failures", json_array());
-    return reply;
+    return job_is_running(job) && clock_now() - job->progressed_at >= STALL_SECONDS;
 }
 
 void job_wait(struct job *job, struct job_waiter *waiter)
@@ -111,7 +78,7 @@ void job_wait(struct job *job, struct job_waiter *waiter)
     if (job_is_running(job) && waiter->deadline > clock_now())
         list_append(&job->waiters, &waiter->waiter.task.link);
     else
-        waiter_wake(job->cache->inbox, &waiter->waiter, 0);
+        waiter_wake(job->jobs->catalog->inbox, &waiter->waiter, 0);
 }
 
 static void tick(struct job *job, double now)
@@ -124,20 +91,20 @@ static void tick(struct job *job, double now)
     list_for_each (waiter, &job->waiters, struct job_waiter, waiter.task.link) {
         if (waiter->deadline <= now) {
             list_remove(&waiter->waiter.task.link);
-            waiter_wake(job->cache->inbox, &waiter->waiter, 0);
+            waiter_wake(job->jobs->catalog->inbox, &waiter->waiter, 0);
         }
     }
 }
 
-void jobs_tick(struct cache *cache)
+void jobs_tick(struct jobs *jobs)
 {
     double now = clock_now();
 
-    list_for_each (job, &cache->jobs, struct job, link) {
-        job->is_cancelled |= cache->stopping && job_is_running(job);
+    list_for_each (job, &jobs->all, struct job, link) {
+        job->is_cancelled |= jobs->catalog->stopping && job_is_running(job);
         if (job_is_running(job)) {
             tick(job, now);
-        } else if (cache->stopping || now - job->ended_at > REMEMBER_SECONDS) {
+        } else if (jobs->catalog->stopping || now - job->ended_at > REMEMBER_SECONDS) {
             list_remove(&job->link);
             failures_clear(&job->failures);
             free(job->refusal);
@@ -145,4 +112,44 @@ void jobs_tick(struct cache *cache)
             free(job);
         }
     }
+}
+
+bool jobs_any_running(const struct jobs *jobs)
+{
+    list_for_each (job, &jobs->all, struct job, link)
+        if (job_is_running(job))
+            return true;
+    return false;
+}
+
+/* A target selects a job by the job's name, or by covering one of the job's own targets. */
+static struct target *match_job(const struct selection *selection, const struct job *job)
+{
+    struct target *target = NULL;
+
+    for (size_t i = 0; i < selection->count; i++)
+        if (strcmp(selection->targets[i].typed, job->name) == 0)
+            return &selection->targets[i];
+    for (size_t i = 0; i < job->targets->count && !target; i++)
+        target = selection_match_path(selection, job->targets->targets[i].path);
+    return target;
+}
+
+unsigned jobs_cancel(struct jobs *jobs, const struct selection *selection,
+                     struct failures *failures)
+{
+    unsigned cancelled = 0;
+
+    list_for_each (job, &jobs->all, struct job, link) {
+        struct target *target = job_is_running(job) ? match_job(selection, job) : NULL;
+
+        if (target && principal_may_manage(selection->as, job->owner)) {
+            target->matched++;
+            cancelled += !job->is_cancelled;
+            job_cancel(job);
+        } else if (target && target->status == 0) {
+            failures_add(failures, target_label(target), -EPERM, "another user is warming it");
+        }
+    }
+    return cancelled;
 }

@@ -1,20 +1,39 @@
 /*
- * A pin keeps files from being evicted to make room. It remembers the request that made it, and
- * warms that again whenever one of its files has changed, or has been shed.
+ * A pin keeps files from being evicted to make room. It remembers what it was asked for, so that
+ * it can be warmed again when its files change (pin_renewal.h).
  */
 #pragma once
 
+#include "daemon/base/set.h"
+#include "daemon/cache/catalog/client.h"
+#include "daemon/cache/fill/room.h"
+#include "daemon/cache/jobs/filter.h"
 #include "daemon/cache/jobs/selection.h"
+
+struct pins {
+    struct room *room;
+    struct list all; /* oldest first */
+    uint64_t last_id;
+    uint64_t revision; /* grows with each change that the saved state must record */
+    bool need_check;   /* some pinned file may need fetching again */
+    double checked_at;
+};
 
 struct pin {
     struct list link;
+    struct pins *pins;
     uint64_t id;
     struct principal *owner;
-    json_t *request;    /* a warm's, with absolute targets */
-    json_t *except;     /* an object whose keys are the paths that were unpinned since */
-    int64_t expires_ns; /* wall clock, or 0 */
-    const void *holder; /* it ends with this connection; or NULL */
-    bool is_configured; /* by the daemon's settings */
+
+    /* What it was asked for. */
+    struct string_list targets; /* absolute paths */
+    char *name;                 /* of its dataset, or NULL */
+    struct filter filter;
+    struct set unpinned; /* resolved paths that were unpinned since, escaped as for JSON */
+
+    int64_t expires_ns;          /* by the wall clock, or 0 */
+    const struct client *holder; /* if not NULL, the pin ends with this connection */
+    bool is_configured;          /* it comes from the daemon's settings */
 
     struct file **files;
     size_t file_count;
@@ -22,30 +41,39 @@ struct pin {
     double renew_at; /* at the earliest */
 };
 
-/* Takes the request. The pin holds nothing yet. */
-struct pin *pin_new(struct principal *owner, json_t *request);
-void pin_free(struct pin *pin);
-struct pin *pin_find(const struct cache *cache, uint64_t id);
+void pins_init(struct pins *pins, struct room *room);
+
+/* Takes `targets`, and copies `name` and `filter`. The pin holds no file yet. */
+struct pin *pin_new(struct pins *pins, struct principal *owner, struct string_list targets,
+                    const char *name, const struct filter *filter);
+struct pin *pin_find(const struct pins *pins, uint64_t id);
+
+void pin_end(struct pin *pin);
+void pins_end_with(struct pins *pins, const struct client *holder);
+void pins_end_all(struct pins *pins);
+
+/* Whether it outlives this daemon, in the saved state. */
+static inline bool pin_is_saved(const struct pin *pin)
+{
+    return !pin->holder && !pin->is_configured;
+}
 
 /*
- * Takes `files`, a malloc()ed array of references, in place of what it held. If all that is pinned
- * would then not fit, it changes nothing and says so.
+ * Takes `files`, a malloc()ed array of references, in place of the files that it holds. Fails, and
+ * keeps the old ones, if all the pinned files together would then not fit.
  */
 int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *error);
 
-/* Holds the selected files that are in RAM, with no word to their source. */
+/* Holds the selected files that are resident, without asking their source. */
 void pin_hold_resident(struct pin *pin, const struct selection *selection);
 
-/* Whether the file at this resolved path was taken out of the pin. */
+/* Whether the file at this resolved path was unpinned from it. */
 bool pin_excludes(const struct pin *pin, const char *path);
 
-/* Unpins the selected files, wherever the caller may. Counts in `matched` and `foreign`. */
-void pins_release(const struct selection *selection);
-void pins_end_with(struct cache *cache, const void *holder);
+/* Unpins the selected files in the pins that the caller may manage. Counts them in the targets. */
+void pins_release(struct pins *pins, const struct selection *selection);
 
-/* Warms again each pin that has a selected file, to take in what was changed or added. */
-void pins_renew(const struct selection *selection);
-
-/* Makes the pins of the daemon's settings, and ends those that it no longer has. */
-void pins_configure(struct cache *cache);
-void pins_tick(struct cache *cache);
+static inline void pins_request_check(struct pins *pins)
+{
+    pins->need_check = true;
+}

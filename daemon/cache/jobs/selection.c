@@ -1,13 +1,13 @@
 #include "daemon/cache/jobs/selection.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/cache/catalog/name.h"
 #include "daemon/common/alloc.h"
-#include "daemon/common/json.h"
 
 static void add_key(struct selection *selection, struct target *target, const char *text)
 {
@@ -36,8 +36,8 @@ static struct dataset *find_dataset(const struct principal *as, const char *name
 {
     struct dataset *found = NULL;
 
-    list_for_each (dataset, &as->cache->datasets, struct dataset, link)
-        if (strcmp(dataset->name, name) == 0 && dataset->root_count &&
+    list_for_each (dataset, &as->catalog->datasets, struct dataset, link)
+        if (strcmp(dataset->name, name) == 0 && dataset->roots.count &&
             (!found || dataset->owner == as->identity.uid))
             found = dataset;
     return found;
@@ -46,7 +46,7 @@ static struct dataset *find_dataset(const struct principal *as, const char *name
 static int add_target(struct selection *selection, const char *typed, const char *cwd,
                       struct error *error)
 {
-    if (!typed || !*typed)
+    if (!*typed)
         return error_set(error, -EINVAL, "a target must be a path or a dataset's name");
 
     struct dataset *dataset = typed[0] == '/' ? NULL : find_dataset(selection->as, typed);
@@ -58,7 +58,7 @@ static int add_target(struct selection *selection, const char *typed, const char
     if (dataset) {
         selection->has_datasets = true;
         target->dataset = dataset_ref(dataset);
-        target->path = alloc_string(dataset->roots[0]);
+        target->path = alloc_string(dataset->roots.items[0]);
     } else {
         target->path = typed[0] == '/' ? alloc_string(typed) : name_join(cwd, typed);
     }
@@ -70,21 +70,15 @@ static int add_target(struct selection *selection, const char *typed, const char
     return 0;
 }
 
-int selection_init(struct selection *selection, struct principal *as, const json_t *request,
-                   struct error *error)
+int selection_init(struct selection *selection, struct principal *as,
+                   const struct string_list *targets, const char *cwd, struct error *error)
 {
-    const json_t *targets = json_object_get(request, "targets");
-    const char *cwd = json_string_value(json_object_get(request, "cwd"));
-    size_t count = json_array_size(targets);
-
-    *selection = (struct selection){.as = principal_ref(as), .is_everything = !count};
-    selection->targets = alloc_zeroed(count, sizeof *selection->targets);
-    if (targets && !json_is_array(targets) && !json_is_null(targets))
-        return error_set(error, -EINVAL, "targets must be a list");
-    if (!count)
+    *selection = (struct selection){.as = principal_ref(as), .is_everything = !targets->count};
+    selection->targets = alloc_zeroed(MAX(targets->count, 1), sizeof *selection->targets);
+    if (selection->is_everything)
         return add_target(selection, "/", NULL, error);
-    for (size_t i = 0; i < count; i++)
-        if (add_target(selection, json_string_value(json_array_get(targets, i)), cwd, error) < 0)
+    for (size_t i = 0; i < targets->count; i++)
+        if (add_target(selection, targets->items[i], cwd, error) < 0)
             return error->code;
     return 0;
 }
@@ -117,7 +111,7 @@ static void take_answer(struct selection *selection, struct target *target,
         if (target->resolved)
             add_key(selection, target, target->resolved);
     } else if (entry->status < 0 && !principal_may_manage(selection->as, target->dataset->owner)) {
-        /* To someone who may not read it, the dataset does not exist. */
+        /* Tell someone who may not read the dataset that it does not exist. */
         target->status = -ENOENT;
         map_remove(&selection->keys, &target->keys[0].link);
         target->keys[0].text = NULL;
@@ -148,7 +142,7 @@ void selection_resolve(struct selection *selection, void (*done)(struct selectio
         .timeout = TIMEOUT_SHORT,
         .done = on_resolved,
     };
-    sources_resolve(selection->as->cache->sources, &selection->resolve);
+    sources_resolve(selection->as->catalog->sources, &selection->resolve);
 }
 
 struct target *selection_match_path(const struct selection *selection, const char *path)
@@ -188,12 +182,24 @@ const char *target_label(const struct target *target)
     return target->dataset ? target->typed : target->path;
 }
 
+void target_report_files(const struct target *target, uint64_t count, int status, const char *what,
+                         struct failures *failures)
+{
+    if (!count)
+        return;
+
+    char *reason =
+        alloc_printf("%" PRIu64 " %s %s", count, count == 1 ? "file is" : "files are", what);
+    failures_add(failures, target_label(target), status, reason);
+    free(reason);
+}
+
 void selection_report_missing(const struct selection *selection, struct failures *failures)
 {
     for (size_t i = 0; i < selection->count; i++) {
         const struct target *target = &selection->targets[i];
 
-        /* A file that has left its source is still a fair thing to evict. */
+        /* A path that is gone from its source is no error if it matched cached files. */
         if (target->status < 0 && !target->matched && !target->pinned)
             failures_add(failures, target_label(target), target->status,
                          target->status == -ENOENT ? "no such file, directory or dataset"
@@ -201,24 +207,24 @@ void selection_report_missing(const struct selection *selection, struct failures
     }
 }
 
-json_t *selection_paths(const struct selection *selection)
+struct string_list selection_paths(const struct selection *selection)
 {
-    json_t *paths = json_build("[]");
+    struct string_list paths = {0};
 
     for (size_t i = 0; i < selection->count; i++) {
         const struct target *target = &selection->targets[i];
-        size_t before = json_array_size(paths);
+        size_t before = paths.count;
 
         if (target->dataset && principal_may_manage(selection->as, target->dataset->owner)) {
             list_for_each (file, &target->dataset->files, struct file, in_dataset) {
                 const struct name *name = list_first(&file->names, struct name, in_file);
 
                 if (name)
-                    json_push(paths, json_text(name->path));
+                    string_list_add(&paths, name->path);
             }
         }
-        if (json_array_size(paths) == before)
-            json_push(paths, json_text(target->path));
+        if (paths.count == before)
+            string_list_add(&paths, target->path);
     }
     return paths;
 }

@@ -1,4 +1,4 @@
-/* The targets of a control request (files, directories and datasets), and what falls under them. */
+/* A selection is the targets of a request: files, directories and datasets. It matches files. */
 #pragma once
 
 #include "daemon/cache/catalog/file.h"
@@ -14,10 +14,10 @@ struct target {
     char *reason;
     char *resolved;
 
-    /* For the caller. */
+    /* Counts of the files under it, kept by the request that uses the selection. */
     uint64_t matched;
-    uint64_t pinned;
-    uint64_t foreign;
+    uint64_t pinned;  /* and so left alone */
+    uint64_t foreign; /* another user's, and so left alone */
 
     struct target_key {
         struct map_link link;
@@ -30,7 +30,7 @@ struct selection {
     struct principal *as;
     struct target *targets;
     size_t count;
-    bool is_everything; /* then its one target stands for all */
+    bool is_everything; /* no target was given; its one target, "/", matches all */
     bool has_datasets;
 
     /* Private. */
@@ -40,12 +40,15 @@ struct selection {
     void (*done)(struct selection *selection);
 };
 
-/* From a request's `targets` and `cwd`; none means everything. Clear it even after a failure. */
-int selection_init(struct selection *selection, struct principal *as, const json_t *request,
-                   struct error *error);
+/*
+ * Copies `targets`. With none, it selects everything. `cwd` may be NULL. The caller clears the
+ * selection, even after a failure.
+ */
+int selection_init(struct selection *selection, struct principal *as,
+                   const struct string_list *targets, const char *cwd, struct error *error);
 void selection_clear(struct selection *selection);
 
-/* Follows links in the targets, so that they also match what was cached under another spelling. */
+/* Resolves links in the targets, so that they also match files cached under the resolved path. */
 void selection_resolve(struct selection *selection, void (*done)(struct selection *selection));
 
 /* Each returns the target that covers its argument, or NULL. */
@@ -55,8 +58,15 @@ struct target *selection_match_file(const struct selection *selection, const str
 /* What to call a target in a message. */
 const char *target_label(const struct target *target);
 
+/* Adds one failure that says that `count` files under the target are `what`, unless that is 0. */
+void target_report_files(const struct target *target, uint64_t count, int status, const char *what,
+                         struct failures *failures);
+
 /* Adds a failure for each target that could not be resolved, and that matched nothing. */
 void selection_report_missing(const struct selection *selection, struct failures *failures);
 
-/* A new array. A dataset stands for the files that it has; or, to someone else, its first root. */
-json_t *selection_paths(const struct selection *selection);
+/*
+ * The paths that a warm of the selection starts from. A dataset gives the paths of its files; or
+ * only its first root, if it is another user's. The caller clears the list.
+ */
+struct string_list selection_paths(const struct selection *selection);

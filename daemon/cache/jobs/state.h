@@ -1,18 +1,28 @@
 /*
- * What a restart needs and the segments do not say: whose they are, their datasets, their dead
- * records, and the pins. It is one JSON document, which the segment store holds.
+ * The saved state is what a restart needs and the segments do not record: their owners, datasets
+ * and dead records, and the pins. It is one JSON document, which the segment store keeps.
  */
 #pragma once
 
-#include "daemon/cache/cache.h"
+#include "daemon/cache/jobs/job.h"
+#include "daemon/cache/jobs/pin.h"
 
 enum { STATE_FORMAT = 1 };
 
+struct saved_state {
+    const struct catalog *catalog;
+    const struct pins *pins;
+    uint64_t revision; /* the catalog's plus the pins', at the last save */
+    double next_save_at;
+};
+
+void state_init(struct saved_state *state, const struct catalog *catalog, const struct pins *pins);
+
 /* Saves it now, if it has changed. */
-void state_save(struct cache *cache);
+void state_save(struct saved_state *state);
 
-/* The same, unless that would spend more than a small share of the time on saving. */
-void state_save_soon(struct cache *cache);
+/* The same, unless saving would then take more than a small share of the loop's time. */
+void state_save_if_due(struct saved_state *state);
 
-/* Takes over what an earlier daemon left. Fails, and changes nothing kept, if that is too new. */
-int state_recover(struct cache *cache, struct stored_fds *stored, struct error *error);
+/* Takes over what an earlier daemon left. If its format is newer, fails and leaves it unchanged. */
+int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *error);

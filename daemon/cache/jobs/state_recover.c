@@ -1,16 +1,18 @@
 /*
- * Inherited files come back on closed segments, with an untrusted name each, so the first touch
- * checks them. A segment that the state does not mention was begun or retired as the last daemon
- * died.
+ * Recovered files are in closed segments, and each has one untrusted name. So each is checked
+ * against its source when it is first used. A segment that the saved state does not list was made
+ * or retired just as the last daemon died, and is retired now.
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
 #include "daemon/cache/catalog/cache_segment.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/freshness/recheck.h"
+#include "daemon/cache/jobs/filter_json.h"
 #include "daemon/cache/jobs/state.h"
 #include "daemon/cache/jobs/warm.h"
 #include "daemon/common/alloc.h"
@@ -18,9 +20,10 @@
 #include "proto/units.h"
 
 struct state_recovery {
-    struct cache *cache;
+    struct jobs *jobs;
+    struct catalog *catalog;
     struct stored_fds *stored; /* its segments sorted by id */
-    struct segment **segments; /* in that order; NULL if damaged, or once it is on a segment */
+    struct segment **segments; /* in the same order; NULL if damaged or already taken */
 };
 
 static int by_id(const void *a, const void *b)
@@ -45,7 +48,7 @@ static json_int_t integer(const json_t *object, const char *key)
 }
 
 /* Returns a new reference, or NULL. */
-static struct principal *read_principal(struct cache *cache, json_t *description)
+static struct principal *read_principal(struct catalog *catalog, json_t *description)
 {
     json_int_t uid;
     json_int_t gid;
@@ -61,22 +64,23 @@ static struct principal *read_principal(struct cache *cache, json_t *description
     for (size_t i = 0; i < count; i++)
         identity.groups[i] = (gid_t)json_integer_value(json_array_get(groups, i));
 
-    struct principal *principal = principal_get(cache, &identity, (uint64_t)view);
+    struct principal *principal = principal_get(catalog, &identity, (uint64_t)view);
     free(identity.groups);
     return principal;
 }
 
-static void recover_file(struct cache_segment *segment, uint64_t offset)
+static void recover_file(struct state_recovery *recovery, struct cache_segment *segment,
+                         uint64_t offset)
 {
-    struct cache *cache = segment->owner->cache;
+    struct catalog *catalog = segment->owner->catalog;
     const struct record *record = segment_at(segment->storage, offset);
     const struct table *table = segment_at(segment->storage, record->table_offset);
     struct name *name = name_find(segment->owner, record->path);
-    struct file *other = name ? name->file : file_find(cache, &record->version.id);
+    struct file *other = name ? name->file : file_find(catalog, &record->version.id);
 
-    /* A crash can leave two records of a file, before the state has called one of them dead. */
+    /* After a crash there can be two records of a file, and neither marked dead. Keep the newer. */
     if ((other && other->fetched_ns >= record->fetched_ns) ||
-        (name && file_find(cache, &record->version.id))) {
+        (name && file_find(catalog, &record->version.id))) {
         cache_segment_mark_dead(segment, offset, record->block.length);
         return;
     }
@@ -89,16 +93,17 @@ static void recover_file(struct cache_segment *segment, uint64_t offset)
     file_load(file, segment, offset);
     name = name_new(segment->owner, record->path, file);
 
-    /* Unless the last daemon had the time to look at it again. */
-    if ((double)(clock_wall_ns() - record->fetched_ns) / 1e9 < cache->settings->revalidate) {
+    /* If it was fetched longer ago than this, the last daemon has already rechecked it. */
+    if ((double)(clock_wall_ns() - record->fetched_ns) / 1e9 < catalog->settings->revalidate) {
         struct file_access access = name_access(name);
 
-        recheck_if_recent(&access, record->fetched_ns);
+        recheck_if_recent(recovery->jobs->scheduler->rechecks, &access, record->fetched_ns);
         file_access_clear(&access);
     }
 }
 
-static void recover_files(struct cache_segment *segment, const json_t *dead_list)
+static void recover_files(struct state_recovery *recovery, struct cache_segment *segment,
+                          const json_t *dead_list)
 {
     size_t dead_count = json_array_size(dead_list);
     uint64_t *dead = alloc_zeroed(dead_count, sizeof *dead);
@@ -114,7 +119,7 @@ static void recover_files(struct cache_segment *segment, const json_t *dead_list
             bsearch(&offset, dead, dead_count, sizeof *dead, by_value))
             cache_segment_mark_dead(segment, offset, block->length);
         else
-            recover_file(segment, offset);
+            recover_file(recovery, segment, offset);
     }
     free(dead);
 }
@@ -128,12 +133,12 @@ static void recover_segment(struct state_recovery *recovery, struct dataset *dat
         bsearch(&key, stored->segments, stored->segment_count, sizeof key, by_id);
     struct segment **storage = found ? &recovery->segments[found - stored->segments] : NULL;
     struct principal *owner =
-        read_principal(recovery->cache, json_object_get(description, "owner"));
+        read_principal(recovery->catalog, json_object_get(description, "owner"));
 
     if (owner && storage && *storage) {
         struct cache_segment *segment = cache_segment_new(*storage, dataset, owner);
 
-        recover_files(segment, json_object_get(description, "dead"));
+        recover_files(recovery, segment, json_object_get(description, "dead"));
         segment_finish_writing(*storage);
         cache_segment_unref(segment);
         *storage = NULL;
@@ -151,7 +156,7 @@ static void recover_dataset(struct state_recovery *recovery, const json_t *descr
         return;
 
     struct dataset *dataset =
-        dataset_named(recovery->cache, name, (uid_t)integer(description, "uid"));
+        dataset_named(recovery->catalog, name, (uid_t)integer(description, "uid"));
     dataset->is_partial = json_is_true(json_object_get(description, "partial"));
     for (size_t i = 0; i < json_array_size(roots); i++) {
         const char *root = json_string_value(json_array_get(roots, i));
@@ -164,19 +169,49 @@ static void recover_dataset(struct state_recovery *recovery, const json_t *descr
     dataset_unref(dataset);
 }
 
-static void recover_pin(struct cache *cache, const json_t *description)
+static int read_targets(const json_t *request, struct string_list *targets, struct error *error)
 {
-    struct principal *owner = read_principal(cache, json_object_get(description, "owner"));
-    json_int_t expires_ns = integer(description, "expires_ns");
-    json_t *request = json_object_get(description, "request");
+    const json_t *list = json_object_get(request, "targets");
 
-    if (owner && request && (!expires_ns || expires_ns > clock_wall_ns())) {
-        struct pin *pin = pin_new(owner, json_incref(request));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *path = json_string_value(json_array_get(list, i));
 
-        pin->expires_ns = expires_ns;
-        json_object_update(pin->except, json_object_get(description, "except"));
-        warm_resume(pin);
+        if (path)
+            string_list_add(targets, path);
     }
+    return targets->count ? 0 : error_set(error, -EBADMSG, "it has no targets");
+}
+
+static void resume_pin(struct jobs *jobs, struct principal *owner, const json_t *description)
+{
+    const json_t *request = json_object_get(description, "request");
+    json_t *unpinned = json_object_get(description, "except");
+    struct string_list targets = {0};
+    struct filter filter;
+    struct error error;
+
+    if (filter_from_json(request, &filter, &error) < 0 ||
+        read_targets(request, &targets, &error) < 0) {
+        log_warning("cannot resume a pin: %s", error.text);
+    } else {
+        const char *name = json_string_value(json_object_get(request, "name"));
+        struct pin *pin = pin_new(jobs->pins, owner, targets, name, &filter);
+
+        pin->expires_ns = integer(description, "expires_ns");
+        for (void *at = json_object_iter(unpinned); at; at = json_object_iter_next(unpinned, at))
+            set_add(&pin->unpinned, json_object_iter_key(at), strlen(json_object_iter_key(at)));
+        warm_resume(jobs, pin);
+    }
+    filter_clear(&filter);
+}
+
+static void recover_pin(struct jobs *jobs, const json_t *description)
+{
+    struct principal *owner = read_principal(jobs->catalog, json_object_get(description, "owner"));
+    json_int_t expires_ns = integer(description, "expires_ns");
+
+    if (owner && (!expires_ns || expires_ns > clock_wall_ns()))
+        resume_pin(jobs, owner, description);
     principal_unref(owner);
 }
 
@@ -206,7 +241,7 @@ static int read_state(int fd, json_t **state, struct error *error)
 static int adopt_segments(struct state_recovery *recovery, struct error *error)
 {
     struct stored_fds *stored = recovery->stored;
-    struct arena *arena = &recovery->cache->arena;
+    struct arena *arena = recovery->catalog->arena;
 
     if (stored->segment_count)
         qsort(stored->segments, stored->segment_count, sizeof *stored->segments, by_id);
@@ -224,16 +259,17 @@ static int adopt_segments(struct state_recovery *recovery, struct error *error)
     return 0;
 }
 
-int state_recover(struct cache *cache, struct stored_fds *stored, struct error *error)
+int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *error)
 {
-    struct state_recovery recovery = {cache, stored,
+    struct catalog *catalog = jobs->catalog;
+    struct state_recovery recovery = {jobs, catalog, stored,
                                       alloc_zeroed(stored->segment_count, sizeof(void *))};
     json_t *state = NULL;
     int status = read_state(stored->state_fd, &state, error);
 
     if (status == 0)
         status = adopt_segments(&recovery, error);
-    cache->arena.shutting_down = status < 0;
+    catalog->arena->shutting_down = status < 0;
 
     const json_t *datasets = status == 0 ? json_object_get(state, "datasets") : NULL;
     const json_t *pins = status == 0 ? json_object_get(state, "pins") : NULL;
@@ -243,10 +279,10 @@ int state_recover(struct cache *cache, struct stored_fds *stored, struct error *
         if (recovery.segments[i])
             segment_retire(recovery.segments[i]);
     for (size_t i = 0; i < json_array_size(pins); i++)
-        recover_pin(cache, json_array_get(pins, i));
-    if (cache->totals.files)
-        log_info("took over %lld files, %s", (long long)cache->totals.files,
-                 units_size((uint64_t)cache->totals.bytes).text);
+        recover_pin(jobs, json_array_get(pins, i));
+    if (catalog->totals.files)
+        log_info("took over %lld files, %s", (long long)catalog->totals.files,
+                 units_size((uint64_t)catalog->totals.bytes).text);
 
     json_decref(state);
     free(recovery.segments);

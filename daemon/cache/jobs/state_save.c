@@ -3,7 +3,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/cache/catalog/cache_segment.h"
-#include "daemon/cache/jobs/pin.h"
+#include "daemon/cache/jobs/filter_json.h"
 #include "daemon/cache/jobs/state.h"
 #include "daemon/common/alloc.h"
 #include "daemon/common/json.h"
@@ -34,59 +34,87 @@ static json_t *describe_segment(const struct cache_segment *segment)
                       describe_principal(segment->owner), "dead", dead);
 }
 
+static json_t *describe_paths(const struct string_list *paths)
+{
+    json_t *list = json_build("[]");
+
+    for (size_t i = 0; i < paths->count; i++)
+        json_push(list, json_text(paths->items[i]));
+    return list;
+}
+
 static json_t *describe_dataset(const struct dataset *dataset)
 {
-    json_t *roots = json_build("[]");
+
     json_t *segments = json_build("[]");
 
-    for (size_t i = 0; i < dataset->root_count; i++)
-        json_push(roots, json_text(dataset->roots[i]));
     list_for_each (segment, &dataset->segments, struct cache_segment, in_dataset)
         json_push(segments, describe_segment(segment));
     return json_build("{so sI sb sb so so}", "name", json_text(dataset->name), "uid",
                       (json_int_t)dataset->owner, "warmed", dataset->warmed, "partial",
-                      dataset->is_partial, "roots", roots, "segments", segments);
+                      dataset->is_partial, "roots", describe_paths(&dataset->roots), "segments",
+                      segments);
 }
 
-static json_t *describe(const struct cache *cache)
+static json_t *describe_pin(const struct pin *pin)
+{
+    json_t *request = json_build("{so}", "targets", describe_paths(&pin->targets));
+    json_t *unpinned = json_build("{}");
+
+    if (pin->name)
+        json_put(request, "name", json_text(pin->name));
+    filter_to_json(&pin->filter, request);
+    for (const struct set_key *key = pin->unpinned.newest; key; key = key->older)
+        json_put(unpinned, key->bytes, json_true());
+    return json_build("{so so so sI}", "owner", describe_principal(pin->owner), "request", request,
+                      "except", unpinned, "expires_ns", (json_int_t)pin->expires_ns);
+}
+
+static json_t *describe(const struct saved_state *state)
 {
     json_t *datasets = json_build("[]");
     json_t *pins = json_build("[]");
 
-    list_for_each (dataset, &cache->datasets, struct dataset, link)
+    list_for_each (dataset, &state->catalog->datasets, struct dataset, link)
         if (dataset->segment_count)
             json_push(datasets, describe_dataset(dataset));
-    list_for_each (pin, &cache->pins, struct pin, link)
-        if (!pin->holder && !pin->is_configured)
-            json_push(pins, json_build("{so sO sO sI}", "owner", describe_principal(pin->owner),
-                                       "request", pin->request, "except", pin->except, "expires_ns",
-                                       (json_int_t)pin->expires_ns));
+    list_for_each (pin, &state->pins->all, struct pin, link)
+        if (pin_is_saved(pin))
+            json_push(pins, describe_pin(pin));
     return json_build("{si so so}", "format", STATE_FORMAT, "datasets", datasets, "pins", pins);
 }
 
-void state_save(struct cache *cache)
+void state_init(struct saved_state *state, const struct catalog *catalog, const struct pins *pins)
 {
-    struct segment_store *store = cache->arena.store;
+    *state = (struct saved_state){.catalog = catalog, .pins = pins};
+}
+
+void state_save(struct saved_state *state)
+{
+    struct segment_store *store = state->catalog->arena->store;
+    uint64_t revision = state->catalog->revision + state->pins->revision;
     double started_at = clock_now();
     struct error error;
 
-    if (!cache->state_changed || cache->stopping || !store->save)
+    if (revision == state->revision || state->catalog->stopping || !store->save)
         return;
 
-    json_t *state = describe(cache);
-    char *text = alloc_check(json_dumps(state, JSON_COMPACT));
-    cache->state_changed = store->save(store, text, strlen(text), &error) < 0;
+    json_t *document = describe(state);
+    char *text = alloc_check(json_dumps(document, JSON_COMPACT));
+    int status = store->save(store, text, strlen(text), &error);
     free(text);
-    json_decref(state);
-    cache->state_next_save = started_at + (clock_now() - started_at) * SAVE_SPACING;
-    if (cache->state_changed) {
+    json_decref(document);
+    state->next_save_at = started_at + (clock_now() - started_at) * SAVE_SPACING;
+    if (status < 0) {
         log_warning("%s", error.text);
-        cache->state_next_save += RETRY_SECONDS;
+        state->next_save_at += RETRY_SECONDS;
+    } else {
+        state->revision = revision;
     }
 }
 
-void state_save_soon(struct cache *cache)
+void state_save_if_due(struct saved_state *state)
 {
-    if (cache->state_changed && clock_now() >= cache->state_next_save)
-        state_save(cache);
+    if (clock_now() >= state->next_save_at)
+        state_save(state);
 }

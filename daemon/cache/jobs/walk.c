@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/sliced_loop.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/freshness/lookup.h"
 #include "daemon/common/alloc.h"
@@ -17,30 +18,20 @@ enum {
 struct walk_step {
     struct list link;
     struct walk *walk;
-    char **paths;
-    size_t path_count;
+    struct string_list paths;
     char *root; /* for a directory */
 
     double asked_at;
     struct source_resolve resolve;
     struct source_list list;
     struct source_entry *entries;
-    size_t entry_count;
-    size_t position;
-    struct task slice;
-};
-
-struct entered {
-    struct map_link by_path;
-    struct list link;
-    char path[];
+    struct sliced_loop visits;
 };
 
 void walk_init(struct walk *walk)
 {
     list_init(&walk->queue);
     list_init(&walk->stalled);
-    list_init(&walk->directories);
 }
 
 static struct walk_step *step_new(struct walk *walk, struct list *queue)
@@ -52,21 +43,15 @@ static struct walk_step *step_new(struct walk *walk, struct list *queue)
     return step;
 }
 
-static void step_add(struct walk_step *step, const char *path)
-{
-    step->paths = alloc_grow(step->paths, step->path_count, sizeof(char *));
-    step->paths[step->path_count++] = alloc_string(path);
-}
-
 static void add_root(struct walk *walk, struct list *queue, const char *path)
 {
     struct walk_step *last = list_is_empty(queue)
                                  ? step_new(walk, queue)
                                  : container_of(queue->previous, struct walk_step, link);
 
-    if (last->root || last->path_count == ROOT_BATCH)
+    if (last->root || last->paths.count == ROOT_BATCH)
         last = step_new(walk, queue);
-    step_add(last, path);
+    string_list_add(&last->paths, path);
 }
 
 static void add_directory(struct walk *walk, struct list *queue, const char *root, const char *path)
@@ -74,7 +59,7 @@ static void add_directory(struct walk *walk, struct list *queue, const char *roo
     struct walk_step *step = step_new(walk, queue);
 
     step->root = alloc_string(root);
-    step_add(step, path);
+    string_list_add(&step->paths, path);
 }
 
 void walk_add(struct walk *walk, const char *path)
@@ -82,28 +67,10 @@ void walk_add(struct walk *walk, const char *path)
     add_root(walk, &walk->queue, path);
 }
 
-static bool enter_once(struct walk *walk, const char *resolved)
-{
-    size_t size = strlen(resolved) + 1;
-    uint64_t hash = map_hash(resolved, size, 0);
-
-    for (struct map_link *at = map_first(&walk->entered, hash); at; at = map_next(at))
-        if (strcmp(container_of(at, struct entered, by_path)->path, resolved) == 0)
-            return false;
-
-    struct entered *entered = alloc_zeroed(1, sizeof *entered + size);
-    memcpy(entered->path, resolved, size);
-    map_insert(&walk->entered, &entered->by_path, hash);
-    list_append(&walk->directories, &entered->link);
-    return true;
-}
-
 static void visit(struct walk *walk, const struct walk_find *find)
 {
     const struct source_entry *entry = find->entry;
     bool is_root = find->path == find->root;
-    const char *relative = is_root ? strrchr(find->path, '/') + 1
-                                   : find->path + strlen(find->root) + (find->root[1] != '\0');
     const char *reason;
 
     principal_check_mounts(walk->as, find->path, find->entry);
@@ -114,15 +81,19 @@ static void visit(struct walk *walk, const struct walk_find *find)
 
     bool is_directory = entry->kind == SOURCE_DIRECTORY;
     bool is_taken = is_directory
-                        ? is_root || filter_takes_directory(walk->filter, find->path, relative)
-                        : filter_takes_file(walk->filter, find->path, relative);
-    /* A socket in a tree is nobody's concern, but a target that is missing is, filter or no. */
+                        ? is_root || filter_takes_directory(walk->filter, find->root, find->path)
+                        : filter_takes_file(walk->filter, find->root, find->path);
+    /*
+     * A target that cannot be read is always an error. Below a target, only what the filter takes
+     * is, and special files such as sockets are skipped.
+     */
     if (is_root ? entry->status < 0 || entry->kind == SOURCE_OTHER
                 : is_taken && entry->status < 0) {
         int status = lookup_failure(entry, &reason);
 
         walk->failed(walk, find->path, status, reason);
-    } else if (is_taken && is_directory && enter_once(walk, entry->path)) {
+    } else if (is_taken && is_directory &&
+               set_add(&walk->entered, entry->path, strlen(entry->path))) {
         add_directory(walk, &walk->queue, find->root, find->path);
     } else if (is_taken && entry->kind == SOURCE_FILE) {
         walk->found(walk, find);
@@ -131,13 +102,14 @@ static void visit(struct walk *walk, const struct walk_find *find)
 
 static void start_more(struct walk *walk);
 
-static void end_step(struct walk_step *step)
+static void end_step(struct sliced_loop *loop)
 {
+    struct walk_step *step = container_of(loop, struct walk_step, visits);
     struct walk *walk = step->walk;
 
-    for (size_t i = 0; i < step->path_count; i++)
-        free(step->paths[i]);
-    free(step->paths);
+    if (step->root && loop->count)
+        folder_note_listing(walk->as, step->paths.items[0], loop->count);
+    string_list_clear(&step->paths);
     free(step->root);
     free(step->entries);
     free(step);
@@ -145,45 +117,34 @@ static void end_step(struct walk_step *step)
     start_more(walk);
     if (!walk_is_idle(walk))
         return;
-    for (struct entered *entered; (entered = list_pop(&walk->directories, struct entered, link));) {
-        map_remove(&walk->entered, &entered->by_path);
-        free(entered);
-    }
+    set_clear(&walk->entered);
     walk->done(walk);
 }
 
-static void visit_slice(struct task *task)
+static void visit_entry(struct sliced_loop *loop, size_t index)
 {
-    struct walk_step *step = container_of(task, struct walk_step, slice);
-    size_t end = MIN(step->position + SLICE, step->entry_count);
+    struct walk_step *step = container_of(loop, struct walk_step, visits);
+    struct source_entry *entry = &step->entries[index];
+    char *joined = step->root ? name_join(step->paths.items[0], entry->name) : NULL;
+    const char *path = joined ? joined : step->paths.items[index];
 
-    for (; step->position < end; step->position++) {
-        struct source_entry *entry = &step->entries[step->position];
-        char *joined = step->root ? name_join(step->paths[0], entry->name) : NULL;
-        const char *path = joined ? joined : step->paths[step->position];
+    if (!step->walk->is_cancelled)
+        visit(step->walk,
+              &(struct walk_find){joined ? step->root : path, path, entry, step->asked_at});
+    source_entry_clear(entry);
+    free(joined);
+}
 
-        if (!step->walk->is_cancelled)
-            visit(step->walk,
-                  &(struct walk_find){joined ? step->root : path, path, entry, step->asked_at});
-        source_entry_clear(entry);
-        free(joined);
-    }
-    if (end < step->entry_count) {
-        inbox_post(step->walk->as->cache->inbox, task);
-        return;
-    }
-    if (step->root && step->entry_count)
-        folder_note_listing(step->walk->as, step->paths[0], step->entry_count);
-    end_step(step);
+static void visit_entries(struct walk_step *step, struct source_entry *entries, size_t count)
+{
+    step->entries = entries;
+    sliced_loop_start(&step->visits, step->walk->as->catalog->inbox, count, visit_entry, end_step);
 }
 
 static void on_resolved(struct source_resolve *resolve)
 {
-    struct walk_step *step = container_of(resolve, struct walk_step, resolve);
-
-    step->entries = resolve->entries;
-    step->entry_count = resolve->count;
-    visit_slice(&step->slice);
+    visit_entries(container_of(resolve, struct walk_step, resolve), resolve->entries,
+                  resolve->count);
 }
 
 static void on_listed(struct source_list *list)
@@ -192,12 +153,10 @@ static void on_listed(struct source_list *list)
     struct walk *walk = step->walk;
 
     if (list->error.code == -EHOSTDOWN)
-        add_directory(walk, &walk->stalled, step->root, step->paths[0]);
+        add_directory(walk, &walk->stalled, step->root, step->paths.items[0]);
     else if (list->error.code < 0)
-        walk->failed(walk, step->paths[0], list->error.code, list->error.text);
-    step->entries = list->entries;
-    step->entry_count = list->count;
-    visit_slice(&step->slice);
+        walk->failed(walk, step->paths.items[0], list->error.code, list->error.text);
+    visit_entries(step, list->entries, list->count);
 }
 
 static void start_step(struct walk_step *step)
@@ -205,27 +164,27 @@ static void start_step(struct walk_step *step)
     const struct principal *as = step->walk->as;
 
     step->asked_at = clock_now();
-    step->slice.done = visit_slice;
+
     if (step->walk->is_cancelled) {
-        inbox_post(as->cache->inbox, &step->slice);
+        visit_entries(step, NULL, 0);
     } else if (step->root) {
         step->list = (struct source_list){
             .as = &as->identity,
-            .path = step->paths[0],
+            .path = step->paths.items[0],
             .check_access = true,
             .timeout = TIMEOUT_LONG,
             .done = on_listed,
         };
-        sources_list(as->cache->sources, &step->list);
+        sources_list(as->catalog->sources, &step->list);
     } else {
         step->resolve = (struct source_resolve){
             .as = &as->identity,
-            .paths = (const char *const *)step->paths,
-            .count = step->path_count,
+            .paths = string_list_items(&step->paths),
+            .count = step->paths.count,
             .timeout = TIMEOUT_LONG,
             .done = on_resolved,
         };
-        sources_resolve(as->cache->sources, &step->resolve);
+        sources_resolve(as->catalog->sources, &step->resolve);
     }
 }
 

@@ -1,9 +1,10 @@
 /*
- * Finds the readable files under some paths, as one principal, several directories at a time. It
- * follows links, enters no directory twice, and waits out an outage.
+ * A walk finds the readable files under some paths, as one principal. It lists several directories
+ * at a time, follows links, and enters no directory twice. If a source is down, it waits for it.
  */
 #pragma once
 
+#include "daemon/base/set.h"
 #include "daemon/cache/catalog/principal.h"
 #include "daemon/cache/jobs/filter.h"
 
@@ -19,14 +20,13 @@ struct walk {
     const struct filter *filter;
     void (*found)(struct walk *walk, const struct walk_find *find);
     void (*failed)(struct walk *walk, const char *path, int status, const char *reason);
-    void (*done)(struct walk *walk); /* never inside a call; more can then be added */
+    void (*done)(struct walk *walk); /* never inside a call; more paths may then be added */
 
     /* Private. */
     bool is_cancelled;
     struct list queue;
     struct list stalled;
-    struct list directories; /* that were entered */
-    struct map entered;
+    struct set entered; /* the resolved paths of directories */
     unsigned active;
 };
 
@@ -35,10 +35,10 @@ void walk_init(struct walk *walk);
 /* Copies the path. */
 void walk_add(struct walk *walk, const char *path);
 
-/* Starts on what was added, and tries again whatever met an outage. */
+/* Starts on the paths that were added, and tries again those whose source was down. */
 void walk_go(struct walk *walk);
 
-/* Finds no more. `done` follows the next walk_go(). */
+/* Stops reporting files. `done` is called after the next walk_go(). */
 void walk_cancel(struct walk *walk);
 
 bool walk_is_idle(const struct walk *walk);

@@ -5,14 +5,12 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/cache/catalog/client.h"
 #include "daemon/cache/catalog/name.h"
+#include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/spill.h"
 #include "daemon/cache/jobs/state.h"
 #include "daemon/cache/jobs/walk.h"
-#include "daemon/cache/jobs/warm_options.h"
 #include "daemon/common/alloc.h"
-#include "daemon/common/json.h"
 #include "daemon/disk/disk.h"
 
 enum {
@@ -22,20 +20,22 @@ enum {
 };
 
 struct warm {
-    struct cache *cache;
+    struct jobs *jobs;
+    struct catalog *catalog;
     struct job *job;
-    json_t *request;
+    char *name;
+    struct filter filter;
     struct warm_options options;
     struct selection selection;
     struct rate_limit rate_limit;
     uint64_t pin_id;
-    bool is_renewal; /* nobody is watching, so its troubles go to the log */
+    bool is_renewal; /* no user sees its job, so its failures are logged */
 
     struct walk walk;
     unsigned round;
-    struct dataset **datasets; /* kept from eviction while it runs */
+    struct dataset **datasets; /* that it protects from eviction */
     size_t dataset_count;
-    uint64_t dry_room;
+    uint64_t dry_room; /* in a dry run, the bytes that would still be free */
 
     struct file_access *accesses;
     size_t access_count;
@@ -47,7 +47,7 @@ struct warm {
     bool is_advancing;
 };
 
-/* A file in the window. It waits for its fill, and then for its copy on disk. */
+/* A file that is being warmed. It waits for its fill, and then for its copy on disk. */
 struct warm_item {
     struct fill_waiter waiter;
     struct list link;
@@ -59,49 +59,46 @@ struct warm_item {
 
 static void protect_dataset(struct warm *warm, struct dataset *dataset)
 {
-    /* Its files are pinned, and nobody has asked for their neighbours. */
+    /* A renewal's own files are pinned. It must not protect the rest of their dataset. */
     if (warm->is_renewal)
         return;
     for (size_t i = warm->dataset_count; i--;)
         if (warm->datasets[i] == dataset)
             return;
     warm->datasets = alloc_grow(warm->datasets, warm->dataset_count, sizeof(struct dataset *));
-    warm->datasets[warm->dataset_count++] = dataset_ref(dataset);
-    dataset->jobs++;
-    dataset->warm_began_at = warm->job->started_at;
+    warm->datasets[warm->dataset_count++] = dataset;
+    dataset_begin_warm(dataset, warm->job->started_at);
 }
 
 static void warm_free(struct warm *warm)
 {
     for (size_t i = 0; i < warm->access_count; i++)
         file_access_clear(&warm->accesses[i]);
-    for (size_t i = 0; i < warm->dataset_count; i++) {
-        warm->datasets[i]->jobs--;
-        dataset_touch(warm->datasets[i]);
-        dataset_unref(warm->datasets[i]);
-    }
+    for (size_t i = 0; i < warm->dataset_count; i++)
+        dataset_end_warm(warm->datasets[i]);
     free(warm->accesses);
     free(warm->datasets);
     selection_clear(&warm->selection);
-    json_decref(warm->request);
+    filter_clear(&warm->filter);
+    free(warm->name);
     free(warm);
 }
 
 static void finish(struct warm *warm)
 {
-    struct pin *pin = pin_find(warm->cache, warm->pin_id);
+    struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
     struct job *job = warm->job;
 
     if (pin && !warm->is_renewal && (job->is_cancelled || !pin->file_count))
-        pin_free(pin);
-    warm->cache->pins_need_check = true;
-    /* Whoever is told that it is warm may kill the daemon next. */
-    state_save(warm->cache);
+        pin_end(pin);
+    pins_request_check(warm->jobs->pins);
+    /* Save first, so that a warm that is reported as done survives a crash. */
+    state_save(warm->jobs->state);
     job_end(job);
     warm_free(warm);
 }
 
-/* Someone who cannot read another's dataset is not told where it is. */
+/* A failure must not reveal the path of another user's dataset. It gets the name instead. */
 static bool is_foreign_root(const struct selection *selection, const char *path, const char **label)
 {
     for (size_t i = 0; selection->has_datasets && i < selection->count; i++) {
@@ -137,10 +134,10 @@ static void count_file(uint64_t *files, uint64_t *bytes, uint64_t size)
 
 static bool is_in_place(const struct warm *warm, const struct file_version *version)
 {
-    const struct file *file = file_find(warm->cache, &version->id);
+    const struct file *file = file_find(warm->catalog, &version->id);
 
     if (warm->options.to_disk)
-        return disk_has(warm->cache->disk, version);
+        return disk_has(warm->catalog->disk, version);
     return file && file->segment && file_version_equal(&file->at.version, version);
 }
 
@@ -161,11 +158,11 @@ static struct dataset *dataset_of_root(const struct warm *warm, const struct wal
 {
     uid_t uid = warm->job->owner;
     struct dataset *dataset =
-        warm->options.name ? dataset_named(warm->cache, warm->options.name, uid)
-                           : dataset_for(warm->cache, find->root, find->path != find->root, uid);
+        warm->name ? dataset_named(warm->catalog, warm->name, uid)
+                   : dataset_for(warm->catalog, find->root, find->path != find->root, uid);
 
     dataset_add_root(dataset, find->root);
-    dataset->is_partial |= !filter_takes_all(&warm->options.filter);
+    dataset->is_partial |= !filter_takes_all(&warm->filter);
     return dataset;
 }
 
@@ -173,9 +170,9 @@ static void on_found(struct walk *walk, const struct walk_find *find)
 {
     struct warm *warm = container_of(walk, struct warm, walk);
     struct progress *progress = &warm->job->progress;
-    const struct pin *pin = pin_find(warm->cache, warm->pin_id);
+    const struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
 
-    /* A renewal can outlive its pin, and must not bring back what was evicted with it. */
+    /* If a renewal's pin has ended, it must not bring back files that were evicted since. */
     if (pin ? pin_excludes(pin, find->entry->path) : warm->is_renewal)
         return;
     count_file(&progress->files, &progress->bytes, find->entry->file.version.size);
@@ -193,9 +190,8 @@ static void on_found(struct walk *walk, const struct walk_find *find)
         const struct dataset *old = name->file->dataset;
 
         name->file->found_by = warm->job->id;
-        /* A file stays in a dataset that was warmed, unless that one's owner gives a new name. */
-        if (old != dataset &&
-            (!old->warmed || (warm->options.name && old->owner == dataset->owner)))
+        /* A file leaves a warmed dataset only if that dataset's owner warms it under a name. */
+        if (old != dataset && (!old->warmed || (warm->name && old->owner == dataset->owner)))
             file_move(name->file, dataset);
         protect_dataset(warm, name->file->dataset);
         warm->accesses = alloc_grow(warm->accesses, warm->access_count, sizeof *warm->accesses);
@@ -209,7 +205,7 @@ static void on_found(struct walk *walk, const struct walk_find *find)
 static void advance_soon(struct warm *warm)
 {
     if (!warm->is_advancing)
-        inbox_post(warm->cache->inbox, &warm->advance);
+        inbox_post(warm->catalog->inbox, &warm->advance);
     warm->is_advancing = true;
 }
 
@@ -254,21 +250,22 @@ static void on_spilled(struct task *task)
 {
     struct warm_item *item = container_of(task, struct warm_item, waiter.waiter.task);
 
-    /* A file that was wanted in RAM is there, whatever became of its copy. */
+    /* A warm to RAM has succeeded, even if the copy to disk failed. */
     end_item(item, item->warm->options.to_disk ? item->waiter.waiter.status : 0);
 }
 
 static void spill(struct warm_item *item)
 {
     item->waiter.waiter.task.done = on_spilled;
-    spill_request(&item->warm->accesses[item->access], &item->waiter);
+    spill_request(item->warm->jobs->scheduler->spills, &item->warm->accesses[item->access],
+                  &item->waiter);
 }
 
 static void on_filled(struct task *task)
 {
     struct warm_item *item = container_of(task, struct warm_item, waiter.waiter.task);
 
-    if (item->waiter.waiter.status == 0 && item->warm->cache->disk)
+    if (item->waiter.waiter.status == 0 && item->warm->catalog->disk)
         spill(item);
     else
         end_item(item, item->waiter.waiter.status);
@@ -283,7 +280,7 @@ static void begin_item(struct warm *warm)
     item->access = warm->next++;
     item->waiter = (struct fill_waiter){
         .waiter.task.done = on_filled,
-        .claim = ROOM_FOR_WARM,
+        .reason = FILL_FOR_WARM,
         .rate_limit = &warm->rate_limit,
         .fetched = &item->fetched,
     };
@@ -293,13 +290,13 @@ static void begin_item(struct warm *warm)
     if (warm->options.to_disk)
         spill(item);
     else
-        fill_request(access, &item->waiter);
+        fill_request(warm->jobs->scheduler, access, &item->waiter);
 }
 
 static void advance(struct task *task)
 {
     struct warm *warm = container_of(task, struct warm, advance);
-    /* A slow warm keeps a small window, so that it does not sit on the slots of other warms. */
+    /* A rate-limited warm starts few fills, or they would hold slots that other warms need. */
     uint64_t window = rate_limit_trim(&warm->rate_limit, WINDOW_BYTES);
 
     warm->is_advancing = false;
@@ -334,7 +331,7 @@ static void hold(struct warm *warm, struct pin *pin)
     if (warm->is_renewal)
         log_error("%s: %s", warm->job->name, error.text);
     warm->job->refusal = alloc_string(error.text);
-    /* It leaves no trace in the catalog, unless another warm is at work there. */
+    /* Drop the files that this warm only catalogued, unless another warm may need them. */
     unsigned own_jobs = warm->is_renewal ? 0 : 1;
     for (; warm->next < warm->access_count; warm->next++) {
         struct file *file = warm->accesses[warm->next].file;
@@ -348,7 +345,7 @@ static void hold(struct warm *warm, struct pin *pin)
 static void on_walked(struct walk *walk)
 {
     struct warm *warm = container_of(walk, struct warm, walk);
-    struct pin *pin = pin_find(warm->cache, warm->pin_id);
+    struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
 
     if (pin && !warm->job->is_cancelled)
         hold(warm, pin);
@@ -379,17 +376,12 @@ static void tick(void *work)
     }
 }
 
-static struct pin *make_pin(const struct warm *warm, json_t *paths, const void *holder)
+static struct pin *make_pin(const struct warm *warm, struct string_list paths)
 {
-    static const char *const kept[] = {"name", "include", "exclude", "shard"};
-    json_t *request = json_build("{sO}", "targets", paths);
+    struct pin *pin =
+        pin_new(warm->jobs->pins, warm->selection.as, paths, warm->name, &warm->filter);
 
-    for (size_t i = 0; i < sizeof kept / sizeof *kept; i++)
-        if (json_object_get(warm->request, kept[i]))
-            json_put(request, kept[i], json_incref(json_object_get(warm->request, kept[i])));
-
-    struct pin *pin = pin_new(warm->selection.as, request);
-    pin->holder = warm->options.while_connected ? holder : NULL;
+    pin->holder = warm->options.holder;
     if (warm->options.ttl > 0)
         pin->expires_ns = clock_wall_ns() + (int64_t)(warm->options.ttl * 1e9);
     return pin;
@@ -397,100 +389,118 @@ static struct pin *make_pin(const struct warm *warm, json_t *paths, const void *
 
 static uint64_t room_for(const struct warm *warm)
 {
-    const struct cache *cache = warm->cache;
-    uint64_t pinned = (uint64_t)cache->totals.pinned_footprint;
+    const struct catalog *catalog = warm->catalog;
+    uint64_t pinned = (uint64_t)catalog->totals.pinned_footprint;
 
     if (warm->options.to_disk)
-        return disk_report(cache->disk).capacity;
-    return MAX(room_limit(cache), pinned) - pinned;
+        return disk_report(catalog->disk).capacity;
+    return MAX(room_limit(warm->jobs->scheduler->room), pinned) - pinned;
 }
 
-static int begin(struct principal *as, json_t *request, struct warm **result, struct error *error)
+/* Returns NULL after a failure. */
+static struct warm *warm_new(struct jobs *jobs, const struct warm_request *request,
+                             struct error *error)
 {
-    struct warm *warm = alloc_one(struct warm);
-
-    /* So that reads from before the warm are not taken for reads during it. */
-    clients_scan(as->cache, 0);
-    warm->cache = as->cache;
-    warm->request = json_incref(request);
-    int status = warm_options_read(request, &warm->options, error);
-    if (status == 0 && warm->options.to_disk && !as->cache->disk)
-        status =
-            error_set(error, -ENOTSUP, "the daemon has no disk tier: start it with --disk DIR");
-    if (status == 0)
-        status = selection_init(&warm->selection, as, request, error);
-    if (status == 0)
-        status = job_begin(&warm->selection, warm->options.name, &warm->job, error);
-    if (status < 0) {
-        warm_free(warm);
-        return status;
+    if (request->options.to_disk && !jobs->catalog->disk) {
+        error_set(error, -ENOTSUP, "the daemon has no disk tier: start it with --disk DIR");
+        return NULL;
     }
 
+    struct warm *warm = alloc_one(struct warm);
+    /* Collect the reports now, or earlier reads would count as reads during the warm. */
+    clients_scan(jobs->catalog, 0);
+    if (selection_init(&warm->selection, request->as, request->targets, request->cwd, error) < 0 ||
+        job_begin(jobs, &warm->selection, request->name, &warm->job, error) < 0) {
+        warm_free(warm);
+        return NULL;
+    }
+
+    warm->jobs = jobs;
+    warm->catalog = jobs->catalog;
+    warm->name = request->name ? alloc_string(request->name) : NULL;
+    warm->filter = filter_copy(request->filter);
+    warm->options = request->options;
     warm->job->work = warm;
     warm->job->tick = tick;
     warm->rate_limit.rate = warm->options.rate;
     warm->dry_room = room_for(warm);
     warm->advance.done = advance;
-    warm->walk = (struct walk){.as = as,
-                               .filter = &warm->options.filter,
-                               .found = on_found,
-                               .failed = on_failed,
-                               .done = on_walked};
+    warm->walk = (struct walk){
+        .as = request->as,
+        .filter = &warm->filter,
+        .found = on_found,
+        .failed = on_failed,
+        .done = on_walked,
+    };
     walk_init(&warm->walk);
     list_init(&warm->items);
-    *result = warm;
-    return 0;
+    return warm;
 }
 
-static void go(struct warm *warm, const json_t *paths, struct pin *pin)
+static void walk_paths(struct warm *warm, const struct string_list *paths)
 {
-    if (pin) {
-        warm->pin_id = pin->id;
-        pin->job_id = warm->job->id;
-    }
-    for (size_t i = 0; i < json_array_size(paths); i++)
-        walk_add(&warm->walk, json_string_value(json_array_get(paths, i)));
+    for (size_t i = 0; i < paths->count; i++)
+        walk_add(&warm->walk, paths->items[i]);
     walk_go(&warm->walk);
 }
 
-int warm_start(struct principal *as, json_t *request, const void *holder, struct job **job,
+static void walk_pin(struct warm *warm, struct pin *pin)
+{
+    warm->pin_id = pin->id;
+    pin->job_id = warm->job->id;
+    walk_paths(warm, &pin->targets);
+}
+
+int warm_start(struct jobs *jobs, const struct warm_request *request, struct job **job,
                struct error *error)
 {
-    struct warm *warm;
+    struct warm *warm = warm_new(jobs, request, error);
 
-    if (begin(as, request, &warm, error) < 0)
+    if (!warm)
         return error->code;
 
-    json_t *paths = selection_paths(&warm->selection);
-    bool pins = warm->options.pin && !warm->options.dry_run;
-    go(warm, paths, pins ? make_pin(warm, paths, holder) : NULL);
-    json_decref(paths);
+    struct string_list paths = selection_paths(&warm->selection);
+    if (warm->options.pin && !warm->options.dry_run) {
+        walk_pin(warm, make_pin(warm, paths));
+    } else {
+        walk_paths(warm, &paths);
+        string_list_clear(&paths);
+    }
     *job = warm->job;
     return 0;
 }
 
-static int renew(struct pin *pin, bool holds_at_once, struct error *error)
+/* Returns NULL after a failure. */
+static struct warm *begin_renewal(struct jobs *jobs, const struct pin *pin, struct error *error)
 {
-    struct warm *warm;
+    const struct warm_request request = {
+        .as = pin->owner, .targets = &pin->targets, .name = pin->name, .filter = &pin->filter};
+    struct warm *warm = warm_new(jobs, &request, error);
 
-    if (begin(pin->owner, pin->request, &warm, error) < 0)
+    if (warm)
+        warm->is_renewal = true;
+    return warm;
+}
+
+int warm_renew(struct jobs *jobs, struct pin *pin, struct error *error)
+{
+    struct warm *warm = begin_renewal(jobs, pin, error);
+
+    if (!warm)
         return error->code;
-    warm->is_renewal = true;
-    if (holds_at_once)
-        pin_hold_resident(pin, &warm->selection);
-    go(warm, json_object_get(pin->request, "targets"), pin);
+    walk_pin(warm, pin);
     return 0;
 }
 
-int warm_renew(struct pin *pin, struct error *error)
-{
-    return renew(pin, false, error);
-}
-
-void warm_resume(struct pin *pin)
+void warm_resume(struct jobs *jobs, struct pin *pin)
 {
     struct error error;
+    struct warm *warm = begin_renewal(jobs, pin, &error);
 
-    if (renew(pin, true, &error) < 0)
+    if (!warm) {
         log_warning("cannot resume a pin: %s", error.text);
+        return;
+    }
+    pin_hold_resident(pin, &warm->selection);
+    walk_pin(warm, pin);
 }

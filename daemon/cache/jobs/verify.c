@@ -1,11 +1,12 @@
-/* A job that compares the caller's cached files with their source, as the caller. */
+#include "daemon/cache/jobs/verify.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/base/sliced_loop.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/io/compare.h"
 #include "daemon/common/alloc.h"
-#include "daemon/server/command.h"
 
 enum { MAX_IN_FLIGHT = 32 };
 
@@ -13,12 +14,11 @@ struct verify {
     struct job *job;
     struct selection selection;
     struct file **files;
-    size_t count;
-    size_t listed;
+
     size_t chosen; /* at the front of `files` */
     size_t next;
     size_t in_flight;
-    struct task slice;
+    struct sliced_loop loop;
 };
 
 struct verify_item {
@@ -28,7 +28,7 @@ struct verify_item {
     struct compare compare;
 };
 
-/* A name that the caller has for the file; for root, failing that, anybody's. */
+/* The caller's name for the file. If there is none, any name that the caller may manage. */
 static const struct name *name_for(const struct principal *as, const struct file *file)
 {
     const struct name *found = NULL;
@@ -75,7 +75,7 @@ static void on_resolved(struct source_resolve *resolve)
 
     if (entry->status == 0 && file_version_equal(&entry->file.version, &file->at.version)) {
         file->at = entry->file;
-        compare_start(&item->compare);
+        compare_start(item->verify->job->jobs->scheduler->io, &item->compare);
     } else if (entry->status == 0 || entry->status == -ENOENT) {
         file_outdate(file);
         end_item(item, -ESTALE, "it has changed or gone at the source, and has been dropped");
@@ -101,7 +101,7 @@ static void begin_item(struct verify *verify, const struct name *name)
         .done = on_resolved,
     };
     verify->in_flight++;
-    sources_resolve(verify->job->cache->sources, &item->resolve);
+    sources_resolve(verify->job->jobs->catalog->sources, &item->resolve);
 }
 
 static void go_on(struct verify *verify)
@@ -122,48 +122,45 @@ static void go_on(struct verify *verify)
     free(verify);
 }
 
-static void choose_slice(struct task *task)
+static void choose(struct sliced_loop *loop, size_t index)
 {
-    struct verify *verify = container_of(task, struct verify, slice);
-    size_t end = MIN(verify->listed + SLICE, verify->count);
+    struct verify *verify = container_of(loop, struct verify, loop);
+    struct file *file = verify->files[index];
+    struct target *target = selection_match_file(&verify->selection, file);
 
-    for (; verify->listed < end; verify->listed++) {
-        struct file *file = verify->files[verify->listed];
-        struct target *target = selection_match_file(&verify->selection, file);
+    if (target && compare_is_possible(file) && name_for(verify->selection.as, file)) {
+        target->matched++;
+        verify->job->progress.files++;
+        verify->job->progress.bytes += file_size(file);
+        verify->files[verify->chosen++] = file;
+    } else {
+        file_unref(file);
+    }
+}
 
-        if (target && compare_is_possible(file) && name_for(verify->selection.as, file)) {
-            target->matched++;
-            verify->job->progress.files++;
-            verify->job->progress.bytes += file_size(file);
-            verify->files[verify->chosen++] = file;
-        } else {
-            file_unref(file);
-        }
-    }
-    if (end < verify->count) {
-        inbox_post(verify->job->cache->inbox, task);
-        return;
-    }
+static void on_chosen(struct sliced_loop *loop)
+{
+    struct verify *verify = container_of(loop, struct verify, loop);
+
     selection_report_missing(&verify->selection, &verify->job->failures);
     verify->job->state = JOB_WORKING;
     go_on(verify);
 }
 
-void verb_verify(struct command *command)
+int verify_start(struct jobs *jobs, struct selection *selection, struct job **job,
+                 struct error *error)
 {
-    struct verify *verify = alloc_one(struct verify);
-    struct error error;
+    size_t count;
 
-    if (job_begin(&command->selection, NULL, &verify->job, &error) < 0) {
-        free(verify);
-        command_fail(command, &error);
-        return;
-    }
-    verify->selection = command->selection;
-    command->selection = (struct selection){0};
+    if (job_begin(jobs, selection, NULL, job, error) < 0)
+        return error->code;
+
+    struct verify *verify = alloc_one(struct verify);
+    verify->job = *job;
+    verify->selection = *selection;
+    *selection = (struct selection){0};
     verify->job->targets = &verify->selection;
-    verify->files = files_snapshot(command->cache, &verify->count);
-    verify->slice.done = choose_slice;
-    inbox_post(command->cache->inbox, &verify->slice);
-    command_reply(command, job_describe(verify->job));
+    verify->files = files_snapshot(jobs->catalog, &count);
+    sliced_loop_start(&verify->loop, jobs->catalog->inbox, count, choose, on_chosen);
+    return 0;
 }

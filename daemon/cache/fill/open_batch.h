@@ -1,0 +1,52 @@
+/*
+ * What happens on a miss. For each path that a client opens:
+ *
+ * - A resident file is answered with its location, after getting a grant if one is needed.
+ * - Another file is filled while the client waits, if it is small, cannot be read by rows, or is
+ *   wanted whole.
+ * - Any file that the client still cannot map is answered with its table. The client then asks for
+ *   the rows that it needs (read_batch.h).
+ */
+#pragma once
+
+#include "daemon/cache/catalog/client.h"
+#include "daemon/cache/fill/scheduler.h"
+#include "daemon/cache/freshness/lookup.h"
+
+struct open_result {
+    int status;
+    const char *reason; /* for a failure; NULL if the status says it all */
+    struct file_version version;
+    uint64_t location; /* or 0, and then there is a table */
+
+    /*
+     * The caller takes the table. If it lies in a segment, the caller releases `table_segment`.
+     * Otherwise that is NULL, and the caller frees the table.
+     */
+    struct table *table;
+    struct segment *table_segment;
+};
+
+struct open_batch {
+    struct client *client;
+    const char *const *paths;
+    size_t count;
+    bool wants_whole; /* most of each file will be read */
+    bool wants_table; /* even for a file that could be mapped */
+    bool must_check;  /* ask the source about trusted names too */
+    bool mapped_only; /* fetch nothing: a file that cannot be mapped is -ENODATA */
+    void (*done)(struct open_batch *batch); /* never inside the call */
+
+    struct open_result *results; /* one for each path, until open_batch_clear() */
+
+    /* Private. */
+    struct fill_scheduler *scheduler;
+    struct lookup lookup;
+    struct open_item *items;
+    size_t unfinished;
+    uint64_t parsed_bytes;
+};
+
+void open_batch_start(struct fill_scheduler *scheduler, struct sweeps *sweeps,
+                      struct open_batch *batch);
+void open_batch_clear(struct open_batch *batch);

@@ -1,0 +1,16 @@
+/*
+ * Keeps pins complete. A pin is renewed by warming its targets again, when one of its files has
+ * changed, or was evicted because the host ran out of memory.
+ */
+#pragma once
+
+#include "daemon/cache/jobs/job.h"
+
+/* Ends the pins that have expired, and renews those that lack a file. */
+void pin_renewal_tick(struct jobs *jobs);
+
+/* Renews each pin that has a selected file, so that it takes in what was changed or added. */
+void pin_renewal_refresh(struct jobs *jobs, const struct selection *selection);
+
+/* Makes the pins that the daemon's settings list, in place of those that they listed before. */
+void pin_renewal_configure(struct jobs *jobs);

@@ -1,0 +1,28 @@
+/*
+ * Checks the selected files against their source now. It sweeps every principal's folders that have
+ * a name for one of them, runs the pending rechecks, and then renews the pins that are concerned.
+ */
+#pragma once
+
+#include "daemon/cache/jobs/job.h"
+
+struct refresh {
+    const struct selection *selection;
+    struct failures *failures;
+    void (*done)(struct refresh *refresh); /* never inside the call */
+
+    uint64_t checked; /* names, of the principals that the caller may manage */
+    uint64_t changed; /* files */
+
+    /* Private. */
+    struct jobs *jobs;
+    struct folder_check *folders;
+    size_t folder_count;
+    size_t next;
+    size_t in_flight;
+    bool met_outage;
+    uint64_t changes_before;
+    struct waiter rechecks;
+};
+
+void refresh_start(struct jobs *jobs, struct refresh *refresh);

@@ -1,0 +1,158 @@
+#include "daemon/server/describe.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/cache/catalog/client.h"
+#include "daemon/common/alloc.h"
+#include "daemon/disk/disk.h"
+
+static json_t *describe_memory(const struct cache *cache)
+{
+    const struct catalog *catalog = &cache->catalog;
+    json_t *memory = json_build("{}");
+
+    json_put_count(memory, "capacity", catalog->settings->capacity);
+    json_put_count(memory, "used", cache->arena.used);
+    json_put_count(memory, "pinned", (uint64_t)catalog->totals.pinned_bytes);
+    json_put_count(memory, "held", cache->arena.held);
+    json_put_count(memory, "reserve", catalog->settings->reserve);
+    json_put_count(memory, "available", cache->room.available);
+    return memory;
+}
+
+static json_t *describe_disk(const struct disk *disk)
+{
+    if (!disk)
+        return json_null();
+
+    struct disk_report report = disk_report(disk);
+    json_t *description = json_build("{so}", "fault", json_text(report.fault));
+    json_put_count(description, "capacity", report.capacity);
+    json_put_count(description, "used", report.used);
+    json_put_count(description, "files", report.files);
+    json_put_count(description, "read_bytes", report.read_bytes);
+    json_put_count(description, "damaged", report.damaged);
+    return description;
+}
+
+static void describe_sources(const struct sources *sources, json_t *status)
+{
+    json_t *list = json_build("[]");
+    struct source_report report;
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; sources_report(sources, i, &report); i++) {
+        json_t *source = json_build("{so ss sb so}", "prefix", json_text(report.prefix), "method",
+                                    report.method, "up", report.up, "note", json_text(report.note));
+
+        json_put_count(source, "bytes", report.bytes);
+        json_put_count(source, "errors", report.errors);
+        json_push(list, source);
+        bytes += report.bytes;
+    }
+    json_put_count(status, "source_bytes", bytes);
+    json_put(status, "sources", list);
+}
+
+json_t *describe_daemon(struct cache *cache)
+{
+    struct catalog *catalog = &cache->catalog;
+    json_t *status =
+        json_build("{ss si sI sf so}", "version", FEATURECACHE_VERSION, "pid", getpid(), "uid",
+                   (json_int_t)geteuid(), "uptime_seconds", clock_now() - catalog->started_at,
+                   "memory", describe_memory(cache));
+
+    clients_scan(catalog, 0);
+    json_put_count(status, "files", (uint64_t)catalog->totals.resident_files);
+    json_put_count(status, "clients", clients_count_sessions(catalog));
+    json_put_count(status, "hits", catalog->counters.hits);
+    json_put_count(status, "misses", catalog->counters.misses);
+    json_put_count(status, "evictions", catalog->counters.evictions);
+    json_put_count(status, "changes", catalog->counters.changes);
+    json_put(status, "revalidate_seconds", json_real(catalog->settings->revalidate));
+    json_put(status, "sweep_age_seconds", json_real(sweeps_age(&cache->sweeps)));
+    describe_sources(catalog->sources, status);
+    json_put(status, "disk", describe_disk(catalog->disk));
+    return status;
+}
+
+json_t *describe_dataset(const struct dataset *dataset)
+{
+    const struct file_totals *totals = &dataset->totals;
+    json_t *roots = json_build("[]");
+
+    for (size_t i = 0; i < dataset->roots.count; i++)
+        json_push(roots, json_text(dataset->roots.items[i]));
+
+    json_t *description = json_build(
+        "{so so sI sb sb sb sf}", "name", json_text(dataset->name), "roots", roots, "uid",
+        (json_int_t)dataset->owner, "pinned", totals->pinned_files > 0, "warmed", dataset->warmed,
+        "partial", dataset->is_partial, "idle_seconds", dataset_idle_seconds(dataset));
+    json_put_count(description, "id", dataset->id);
+    json_put_count(description, "files", (uint64_t)totals->files);
+    json_put_count(description, "bytes", (uint64_t)totals->bytes);
+    json_put_count(description, "resident_files", (uint64_t)totals->resident_files);
+    json_put_count(description, "resident_bytes", (uint64_t)totals->resident_bytes);
+    json_put_count(description, "pinned_bytes", (uint64_t)totals->pinned_bytes);
+    return description;
+}
+
+void describe_failures(const struct failures *failures, json_t *reply)
+{
+    json_t *listed = json_build("[]");
+
+    for (size_t i = 0; i < failures->listed_count; i++) {
+        const struct failure *failure = &failures->listed[i];
+
+        json_push(listed, json_build("{so si so}", "path", json_text(failure->path), "errno",
+                                     -failure->status, "error", json_text(failure->reason)));
+    }
+    json_put_count(reply, "failed", failures->count);
+    json_put(reply, "failures", listed);
+}
+
+/* The first source that is down, as a sentence; or null. */
+static json_t *describe_outage(const struct sources *sources)
+{
+    struct source_report source;
+
+    for (size_t i = 0; sources_report(sources, i, &source); i++) {
+        if (source.up)
+            continue;
+
+        char *text = alloc_printf("%s is not answering%s%s", source.prefix, source.note ? ": " : "",
+                                  source.note ? source.note : "");
+        json_t *outage = json_text(text);
+        free(text);
+        return outage;
+    }
+    return json_null();
+}
+
+json_t *describe_job(const struct job *job)
+{
+    static const char *const states[] = {"listing", "working", "done", "cancelled"};
+    const struct progress *progress = &job->progress;
+    bool is_running = job_is_running(job);
+    json_t *reply =
+        json_build("{sI so ss sf}", "job", (json_int_t)job->id, "name", json_text(job->name),
+                   "state", states[job->is_cancelled ? JOB_CANCELLED : job->state], "seconds",
+                   (is_running ? clock_now() : job->ended_at) - job->started_at);
+
+    json_put_count(reply, "files", progress->files);
+    json_put_count(reply, "bytes", progress->bytes);
+    json_put_count(reply, "done_files", progress->done_files);
+    json_put_count(reply, "done_bytes", progress->done_bytes + progress->partial_bytes);
+    json_put_count(reply, "fetched_bytes", progress->fetched_bytes);
+    json_put_count(reply, "unfit_files", progress->unfit_files);
+    json_put_count(reply, "unfit_bytes", progress->unfit_bytes);
+    json_put(reply, "waiting",
+             job_is_stalled(job) ? describe_outage(job->jobs->catalog->sources) : json_null());
+    json_put(reply, "refusal", json_text(job->refusal));
+
+    /* A running job is polled often, so until it ends its failures are only counted. */
+    struct failures counted = {.count = job->failures.count};
+    describe_failures(is_running && !job->is_cancelled ? &counted : &job->failures, reply);
+    return reply;
+}
