@@ -19,6 +19,16 @@ add_check(disk daemon_disk)
 add_check(source daemon_source)
 add_check(source_names daemon_source)
 
+# The rig's objects come first on the link line, so its scripted source replaces the real one.
+add_library(cache_rig OBJECT c/cache_rig.c c/scripted_source.c)
+target_link_libraries(cache_rig PUBLIC daemon_cache PkgConfig::check)
+target_link_options(cache_rig INTERFACE
+                    LINKER:--wrap=clock_gettime,--wrap=host_memory,--wrap=pool_submit)
+add_check(admission cache_rig)
+add_check(eviction cache_rig)
+add_check(fill cache_rig)
+add_check(revalidation cache_rig)
+
 add_library(table_audit STATIC c/table_audit.c)
 target_link_libraries(table_audit PUBLIC daemon_format)
 add_check(format table_audit)
