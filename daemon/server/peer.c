@@ -12,8 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
-#include "daemon/server/requests.h"
 #include "daemon/server/server.h"
 
 /* The most to read or write at once, so that a large message does not delay other clients. */
@@ -79,9 +79,17 @@ void peer_send_last_error(int fd, uint16_t type, const struct error *error)
     sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+void peer_log_refusal(struct server *server, pid_t pid, const struct error *error)
+{
+    if (clock_now() - server->logged_at < 1)
+        return;
+    server->logged_at = clock_now();
+    log_warning("dropped a connection from pid %d: %s", pid, error->text);
+}
+
 static void drop(struct peer *peer, const struct error *error)
 {
-    server_log_refusal(peer->server, peer->client->pid, error);
+    peer_log_refusal(peer->server, peer->client->pid, error);
     peer_send_last_error(peer->fd, peer->header.type, error);
     peer_close(peer);
 }
@@ -282,7 +290,7 @@ static void read_request(struct peer *peer)
         return;
     if (peer->received == header_size + peer->header.size) {
         enter(peer, PEER_HANDLING);
-        requests_handle(peer);
+        peer->server->handle_request(peer);
     }
 }
 

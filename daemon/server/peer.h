@@ -55,6 +55,9 @@ void peer_append(struct peer *peer, const void *bytes, size_t size);
 void peer_append_borrowed(struct peer *peer, const void *bytes, size_t size,
                           evbuffer_ref_cleanup_cb release, void *context);
 
+/* Logs at most once a second, so that a client cannot flood the log. */
+void peer_log_refusal(struct server *server, pid_t pid, const struct error *error);
+
 /* Tells a peer why it is being disconnected. Sends nothing if that would block. */
 void peer_send_last_error(int fd, uint16_t type, const struct error *error);
 

@@ -12,6 +12,7 @@
 #include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/peer.h"
+#include "daemon/server/requests.h"
 #include "proto/units.h"
 
 enum {
@@ -24,14 +25,6 @@ static const struct timeval TICK = {.tv_usec = 100000};
 
 /* How long a reply may go unread while others wait for the memory that it holds. */
 static const double UNREAD_SECONDS = 0.5;
-
-void server_log_refusal(struct server *server, pid_t pid, const struct error *error)
-{
-    if (clock_now() - server->logged_at < 1)
-        return;
-    server->logged_at = clock_now();
-    log_warning("dropped a connection from pid %d: %s", pid, error->text);
-}
 
 static bool sees_every_uid(void)
 {
@@ -102,7 +95,7 @@ void server_adopt(struct server *server, int fd)
 
     if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0 ||
         read_mounts(pid, &mounts, &error) < 0) {
-        server_log_refusal(server, pid, &error);
+        peer_log_refusal(server, pid, &error);
         peer_send_last_error(fd, 0, &error);
         close(fd);
     } else {
@@ -124,7 +117,7 @@ static void on_accept_failed(struct evconnlistener *listener, void *server)
     struct error error;
 
     error_from_errno(&error, "cannot accept");
-    server_log_refusal(server, 0, &error);
+    peer_log_refusal(server, 0, &error);
     evconnlistener_disable(listener);
 }
 
@@ -159,6 +152,7 @@ struct server *server_new(struct event_base *loop, struct cache *cache, int list
 
     server->loop = loop;
     server->cache = cache;
+    server->handle_request = requests_handle;
     server->active_at = clock_now();
     server->sees_every_uid = sees_every_uid();
     list_init(&server->peers);

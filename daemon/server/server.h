@@ -5,11 +5,14 @@
 
 #include "daemon/cache/cache.h"
 
+struct peer;
+
 struct server {
     struct event_base *loop;
     struct cache *cache;
     struct evconnlistener *listener;
     struct event *ticker;
+    void (*handle_request)(struct peer *peer);
     struct list peers;
     double active_at; /* when it last had a peer, a job or a pin */
     double logged_at;
@@ -25,6 +28,3 @@ void server_adopt(struct server *server, int fd);
 /* Closes every connection. Handlers in flight still use it, so free it once the cache is quiet. */
 void server_stop(struct server *server);
 void server_free(struct server *server);
-
-/* At most once a second, so that a client cannot flood the log. */
-void server_log_refusal(struct server *server, pid_t pid, const struct error *error);

@@ -67,3 +67,9 @@ void cache_segment_move(struct cache_segment *segment, struct dataset *dataset);
 
 /* Records that a record is dead. This may retire and free the segment. */
 void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uint64_t bytes);
+
+/* Where a resident file is, in the form that the index holds (proto/index.h). */
+static inline uint64_t cache_segment_locate(const struct file *file)
+{
+    return location_make(file->segment->storage->id, file->offset);
+}

@@ -120,11 +120,6 @@ const struct record *file_record(const struct file *file)
     return segment_at(file->segment->storage, file->offset);
 }
 
-uint64_t file_location(const struct file *file)
-{
-    return location_make(file->segment->storage->id, file->offset);
-}
-
 void file_load(struct file *file, struct cache_segment *segment, uint64_t offset)
 {
     count(file, -1);

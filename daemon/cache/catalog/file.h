@@ -79,9 +79,8 @@ void file_set_table_size(struct file *file, uint64_t size);
 void file_add_pins(struct file *file, int pins);
 void file_move(struct file *file, struct dataset *dataset);
 
-/* For a resident file. Its location is what the index holds for it (proto/index.h). */
+/* For a resident file. */
 const struct record *file_record(const struct file *file);
-uint64_t file_location(const struct file *file);
 
 /* A new reference to every file, for a task that goes through them in slices. */
 struct file **files_snapshot(const struct catalog *catalog, size_t *file_count);

@@ -9,7 +9,7 @@ void publish_name(const struct name *name)
     bool is_published =
         file->segment && name_is_trusted(name) && grant_allows(file->segment, principal);
 
-    index_set(&principal->index, name->path, is_published ? file_location(file) : 0);
+    index_set(&principal->index, name->path, is_published ? cache_segment_locate(file) : 0);
 }
 
 void publish_file(const struct file *file)

@@ -95,7 +95,7 @@ static void step_resident(struct open_item *item, const struct file *file)
     struct principal *as = item->access->as;
 
     if (!batch->wants_table && grant_allows(file->segment, as)) {
-        result->location = file_location(file);
+        result->location = cache_segment_locate(file);
         answer(item, 0);
     } else if (!batch->wants_table && item->share_steps++ < MAX_SHARE_STEPS &&
                share_request(batch->scheduler, file->segment, as, &item->waiter.waiter)) {
