@@ -15,6 +15,8 @@ from featurecache._control import (
 )
 from featurecache._core import VERSION as __version__
 from featurecache._core import FormatError, NotServed, Unavailable
+from featurecache._dataset import Dataset, collate
+from featurecache._feeding.per_sample import PerSample
 from featurecache._files import keys, read_bytes
 from featurecache._load import load
 from featurecache._loader import Loader
@@ -24,14 +26,17 @@ from featurecache._window import Window
 __all__ = [
     "Array",
     "Clips",
+    "Dataset",
     "FormatError",
     "Loader",
     "NotServed",
+    "PerSample",
     "Unavailable",
     "Window",
     "__version__",
     "cancel",
     "clients",
+    "collate",
     "evict",
     "keys",
     "load",

@@ -124,6 +124,9 @@ class ClipTable:
     def paths(self, clips: slice = slice(None)) -> list[str]:
         return [self.files[file] for file in self.entries[clips, FILE].tolist()]
 
+    def per_clip(self, per_file: list[int]) -> Integers:
+        return np.array(per_file, np.int64)[self.entries[:, FILE]]
+
     @property
     def is_packed(self) -> bool:
         """Whether some clip is only a part of its array."""

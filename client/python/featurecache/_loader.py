@@ -2,134 +2,173 @@
 
 from __future__ import annotations
 
+import copy
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from featurecache._device import delivery_for
-from featurecache._feed import Feed
-from featurecache._fields import Fields
-from featurecache._ranks import Ranks, default_threads, whole_number
-from featurecache._sampling import Dealing, EachOnce, Order, Position, Sampled, WithReplacement
-
-_STATE_VERSION = 1
+from featurecache import _frameworks
+from featurecache._arguments import check_callable, check_choice, whole_number
+from featurecache._feeding.delivery import Delivery, DeliveryOptions
+from featurecache._feeding.feed import Built, Feed, FeedOptions, call_user
+from featurecache._feeding.fields import Fields
+from featurecache._frameworks import AccelerateHook
+from featurecache._sampling.options import SeededSampling, UserSampling, refuse_beside
+from featurecache._sampling.position import Identity, Position, from_state, to_state
+from featurecache._sampling.progress import Progress
+from featurecache._sampling.ranks import RankOptions, default_threads, has_process_group
+from featurecache._sampling.schedule import Schedule
 
 
 class Loader:
     """Iterates over one epoch of batches, and over the next epoch the next time.
 
-    A field is a Window; a Clips, for whole arrays padded to the batch's longest; or an array with
-    one entry per clip. A batch is a dict: each field, NAME_mask for each Window and Clips, "index"
-    and "start". It is never overwritten while it is referenced.
+    A field is a Window; a Clips, for whole arrays padded to the batch's longest; a PerSample; or an
+    array with one entry per clip. A batch is a dict: each field, NAME_mask for each Window and
+    Clips, "index" and "start". It is never overwritten while it is referenced.
 
     shuffle, seed: the order of clips and their starts follow from the seed and the epoch.
-    start: "random" among the positions where every window fits, "begin" or "end".
+    start, stride: "random" among the positions where every window fits, "begin", "end", or "all"
+        of them, `stride` apart.
+    short: "pad" or "drop" a clip in which the windows do not fit.
     weights, epoch_size: draw `epoch_size` samples over all ranks, with replacement, by one weight
         per clip or by "length".
-    sampler: this rank's own samples instead, each `index` or `(index, start)`.
-    rank, world_size: by default from torch.distributed, or else RANK and WORLD_SIZE.
-    drop_last: cut the order to whole batches on every rank, instead of wrapping it round.
-    shard: "node" draws only the clips that `featurectl warm --shard I/N` fetches on this node.
+    max_rows: batch clips of like length, so that samples times the longest is at most this.
+    groups: one label per clip. A batch never mixes labels.
+    sampler, batch_sampler: this rank's own samples or batches, of `index` or `(index, start)`.
+    rank, world_size: by default from torch.distributed, or else RANK and WORLD_SIZE, at each pass.
+    drop_last, even: ranks get as many samples, by repeating a few or with `drop_last` by leaving
+        some out. With even=False, each sample comes exactly once.
+    shard, shard_by: "node" draws only what `featurectl warm --shard I/N` fetches on this node.
     framework, device: "torch" or "numpy", and where tensors are sent.
-    transform: maps each batch, on the caller's thread.
+    prepare, workers: maps each batch on the CPU, ahead of time, on so many threads.
+    transform: maps each batch on the caller's thread, once it is on the device.
     threads, prefetch: how many threads copy a batch, and how many batches are made ahead.
     """
 
     _feed: Feed | None = None
+    _schedule: Schedule | None = None
+    _latest_pass: weakref.ref[Pass] | None = None
 
     def __init__(
         self,
         fields: Mapping[str, Any],
-        batch_size: int,
+        batch_size: int | None = None,
         *,
         shuffle: bool = True,
         seed: int = 0,
-        start: Literal["random", "begin", "end"] = "random",
+        start: Literal["random", "begin", "end", "all"] = "random",
+        stride: int = 1,
+        short: Literal["pad", "drop"] = "pad",
         weights: ArrayLike | Literal["length"] | None = None,
         epoch_size: int | None = None,
+        max_rows: int | None = None,
+        groups: Iterable[Any] | None = None,
         sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         drop_last: bool = False,
+        even: bool = True,
         shard: Literal["node"] | None = None,
+        shard_by: Literal["prefix", "stem", "folder"] = "prefix",
         framework: Literal["torch", "numpy"] = "torch",
         device: Any = None,
+        prepare: Callable[[dict[str, Any]], Any] | None = None,
+        workers: int | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
         threads: int | None = None,
         prefetch: int = 2,
     ) -> None:
-        if shard not in (None, "node"):
-            raise ValueError(f'shard must be "node" or None, not {shard!r}')
-        if transform is not None and not callable(transform):
-            raise TypeError(f"transform must be callable, not {transform!r}")
-        threads = default_threads() if threads is None else whole_number("threads", threads, 1)
-        ranks = Ranks.find(rank, world_size, by_node=shard == "node")
-        self._dealing = Dealing(ranks, whole_number("batch_size", batch_size, 1), drop_last)
+        check_choice("shard", shard, "node", None)
+        if shard is None and shard_by != "prefix":
+            raise ValueError('shard_by needs shard="node"')
+        for name, function in (("prepare", prepare), ("transform", transform)):
+            if function is not None:
+                check_callable(name, function)
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        self._threads = None if threads is None else whole_number("threads", threads, 1)
+        self._workers = 1 if workers is None else whole_number("workers", workers, 1)
         self._prefetch = whole_number("prefetch", prefetch, 0)
-        self._transform = transform
-        self._delivery = delivery_for(framework, device)
-        self._fields = Fields(fields, start, threads)
-        self._sampler = sampler
-        self._order: Order | Sampled
-        if sampler is None:
-            self._order = self._own_order(shuffle, weights, epoch_size)
-        elif weights is None and epoch_size is None and shard is None:
-            self._order = Sampled(self._dealing, sampler, self._fields.clip_count)
-        else:
-            raise ValueError("a sampler takes the place of weights, epoch_size and shard")
+        self._prepare, self._transform = prepare, transform
+        self._ranks = RankOptions(rank, world_size, by_node=shard == "node")
+        self._delivery = DeliveryOptions(framework, device, may_widen=prepare is None)
+        self._fields = Fields(fields, start, stride, short)
 
-        self._position = Position(whole_number("seed", seed), 0)
-        self._begun = False  # a pass has yielded since the position was last set
-        self._choices = 0  # how often the caller has set it
-        self._resumed: Position | None = None
+        self._sampling: SeededSampling | UserSampling
+        if sampler is None and batch_sampler is None:
+            self._sampling = SeededSampling(
+                self._fields,
+                batch_size=self.batch_size,
+                shuffle=shuffle,
+                weights=weights,
+                epoch_size=epoch_size,
+                max_rows=max_rows,
+                groups=groups,
+                shard_by=shard_by,
+                drop_last=drop_last,
+                even=even,
+            )
+        else:
+            refuse_beside(
+                "a sampler",
+                weights=weights is not None,
+                epoch_size=epoch_size is not None,
+                max_rows=max_rows is not None,
+                groups=groups is not None,
+                shard=shard is not None,
+                **{'start="all"': start == "all", 'short="drop"': short == "drop"},
+            )
+            self._sampling = UserSampling(
+                self._fields, sampler, batch_sampler, self.batch_size, drop_last
+            )
+        self._is_sequential = not shuffle
+        self._progress = Progress(whole_number("seed", seed), self._sampling.epoch_follower)
         self._batches = self._windows = self._hits = 0
         self._wait_seconds = 0.0
-
-    def _own_order(self, shuffle: bool, weights: Any, epoch_size: int | None) -> Order:
-        fields = self._fields
-        clips = fields.usable_clips()
-        if weights is None and epoch_size is None:
-            return EachOnce(self._dealing, clips, fields.shard_of, shuffle)
-        if isinstance(weights, str):
-            if weights != "length":
-                raise ValueError(f'weights must be numbers or "length", not {weights!r}')
-            weight_of = fields.lengths_of
-        else:
-            weight_of = _checked_weights(weights, fields.clip_count).__getitem__
-        size = len(clips) if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
-        return WithReplacement(self._dealing, clips, fields.shard_of, weight_of, size)
+        # This reports bad arguments now. But it must not open the files of other nodes.
+        if shard is None or self._ranks.find(needs_rank=False).shards > 1:
+            self._find_schedule()
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        samples = self._order.left(self._position.next_epoch())
-        if samples is None:
+        schedule = self._find_schedule()
+        position = self._progress.position(schedule)
+        count = schedule.batch_count(position.start_of(position.epoch))
+        if count is None:
             raise TypeError("this Loader has no len(), because its sampler has none")
-        return -(-samples // self._dealing.batch_size)
+        return count
 
     def __iter__(self) -> Iterator[Any]:
-        told = getattr(self._sampler, "epoch", None)
-        if hasattr(self._sampler, "set_epoch") and isinstance(told, int) and told != self.epoch:
-            self.set_epoch(told)
-        elif self._begun:
-            self._move_to(self._position.next_epoch())
-        return _Pass(self)
+        return Pass(self)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(_frameworks.USE_DATASET)
 
     @property
     def epoch(self) -> int:
         """That of the pass under way, or else of the next one."""
-        return self._position.epoch
+        return self._progress.position(self._find_schedule()).epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Picks the next pass's epoch. For one that was just resumed, it keeps the place."""
-        epoch = whole_number("epoch", epoch)
-        self._choices += 1
-        if self._resumed and self._resumed.epoch == epoch:
-            self._move_to(self._resumed)
-        else:
-            self._move_to(Position(self._position.seed, epoch))
+        self._progress.set_epoch(whole_number("epoch", epoch))
+
+    def peek(self) -> Any:
+        """A copy of the next batch. The loader stays where it is."""
+        schedule, delivery = self._find_schedule(), self._delivery.find()
+        under_way = self._latest_pass and self._latest_pass()
+        position = under_way.upcoming(schedule) if under_way else None
+        position = position or self._progress.next_start(schedule)
+        for candidate in (position, position.next_epoch()):
+            self._progress.prepare_sampler(candidate)
+            feed = self._feed_at(candidate, schedule, delivery)
+            if built := feed.peek(candidate):
+                return self._transformed(copy.deepcopy(feed.delivery.receive(built.sent)))
+        raise ValueError("this Loader has no batch to look at: its epochs are empty")
 
     def stats(self) -> dict[str, float]:
         """Totals over the batches consumed. `wait_seconds` is the time spent inside next()."""
@@ -141,37 +180,14 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch consumed, as plain data. It is the same on every rank."""
-        return {
-            "version": _STATE_VERSION,
-            "clips": self._fields.fingerprint(),
-            "order": type(self._order).__name__,
-            "seed": self._position.seed,
-            "epoch": self._position.epoch,
-            "parts": [
-                *map(list, self._position.earlier),
-                [self._dealing.ranks.shards, self._position.done],
-            ],
-        }
+        return to_state(self._progress.position(self._find_schedule()), self._identity())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from there, with the saved seed, on any number of ranks."""
-        if state.get("version") != _STATE_VERSION:
-            raise ValueError(
-                f"cannot read a Loader's state of version {state.get('version')!r}, "
-                f"only of version {_STATE_VERSION}"
-            )
-        if state["clips"] != self._fields.fingerprint():
-            raise ValueError("this state was saved with a different list of clips")
-        parts = [(int(shards), int(done)) for shards, done in state["parts"] if done]
-        if parts and state["order"] != type(self._order).__name__:
-            raise ValueError("this state is part of the way through an epoch drawn in another way")
-        goes_on = parts and parts[-1][0] == self._dealing.ranks.shards
-        done = parts.pop()[1] if goes_on else 0
-        position = Position(int(state["seed"]), int(state["epoch"]), done, tuple(parts))
-        is_over = (done or parts) and self._order.left(position) == 0
-        self._move_to(position.next_epoch() if is_over else position)
-        self._resumed = position
-        self._choices += 1
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Makes the next pass go on from there, with the saved seed, on any number of ranks.
+
+        With strict=False, the clips may have other paths than when it was saved.
+        """
+        self._progress.load(from_state(state, self._identity(), strict), self._find_schedule())
 
     def close(self) -> None:
         """Ends the background threads and frees their batches now. A later pass starts again."""
@@ -182,78 +198,177 @@ class Loader:
     __del__ = close
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_feed": None}
+        return {**self.__dict__, "_feed": None, "_schedule": None, "_latest_pass": None}
 
-    def _move_to(self, position: Position) -> None:
-        self._position = position
-        self._begun = False
-        if set_epoch := getattr(self._sampler, "set_epoch", None):
-            set_epoch(position.epoch)
+    # What frameworks expect of a DataLoader. _frameworks.py says who uses which.
 
-    def _take(self, position: Position) -> tuple[Any, Position] | None:
-        """The batch at `position` and the position after it, or None at the epoch's end."""
+    collate_fn = staticmethod(_frameworks.already_collated)
+    num_workers, prefetch_factor = 0, None  # it has no worker processes
+    _is_accelerate_prepared = True  # or Accelerate would divide this rank's share again
+
+    @property
+    def sampler(self) -> Any:
+        return _frameworks.sampler_of(self, self._is_sequential)
+
+    @property
+    def batch_sampler(self) -> Any:
+        return _frameworks.BatchSampler(self)
+
+    @property
+    def dataset(self) -> Any:
+        return _frameworks.BatchDataset(self)
+
+    def _follow_epoch(self, epoch: int) -> None:
+        """As set_epoch(), but also for an iterator that has been made already."""
+        self.set_epoch(epoch)
+        if latest := self._latest_pass and self._latest_pass():
+            latest.follow(epoch)
+
+    def _whole_epoch(self) -> Pass:
+        """The next pass, from its first batch even if a state was loaded."""
+        self._progress.restart_epoch(self._find_schedule())
+        return Pass(self)
+
+    def _sample_count(self) -> int:
+        count = self._sampling.sample_count(self._find_schedule().ranks)
+        if count is None:
+            raise TypeError("this Loader's sampler does not say how many samples it gives")
+        return count
+
+    def _identity(self) -> Identity:
+        return Identity(self._fields.fingerprint, self._fields.clip_count, self._sampling.name)
+
+    def _find_schedule(self, needs_rank: bool = False) -> Schedule:
+        ranks = self._ranks.find(needs_rank)
+        if self._schedule is None or self._schedule.ranks != ranks:
+            self._schedule = self._sampling.schedule(ranks)
+        return self._schedule
+
+    def _feed_at(self, position: Position, schedule: Schedule, delivery: Delivery) -> Feed:
+        feed = self._feed
+        if feed and feed.schedule is schedule and feed.delivery == delivery:
+            if self._progress.is_repeating_look(position):
+                feed.put_back(position)
+            if feed.is_at(position):
+                return feed
+        self.close()
+        # Each worker needs a batch to work on.
+        depth = self._prefetch and max(self._prefetch, self._workers)
+        threads = self._threads or default_threads()
+        options = FeedOptions(threads, depth, self._workers, self._prepare)
+        self._feed = Feed(schedule, position, self._fields, delivery, options)
+        return self._feed
+
+    def _transformed(self, batch: Any) -> Any:
+        return call_user(self._transform, batch) if self._transform else batch
+
+    def _take(
+        self, position: Position, schedule: Schedule, delivery: Delivery
+    ) -> tuple[Any, Built] | None:
+        """The batch at `position`, or None at the epoch's end."""
+        began = time.perf_counter()
+        feed = self._feed_at(position, schedule, delivery)
         try:
-            if not (self._feed and self._feed.is_at(position)):
-                self.close()
-                self._feed = Feed(
-                    self._order.spans(position),
-                    position,
-                    self._dealing,
-                    self._fields,
-                    self._delivery,
-                    self._prefetch,
-                )
-            built = self._feed.take(position)
-        except BaseException:
-            self.close()
+            if (built := feed.take(position)) is None:
+                return None
+            try:
+                batch = self._transformed(feed.delivery.receive(built.sent))
+            except BaseException:
+                feed.put_back(position)
+                raise
+        except KeyboardInterrupt:
+            self.close()  # which ends the threads' waits too
             raise
-        if built is None:
-            return None
-        batch = self._delivery.receive(built.parcel)
-        if self._transform:
-            batch = self._transform(batch)
+        finally:
+            self._wait_seconds += time.perf_counter() - began
         self._batches += 1
         self._windows += built.windows
         self._hits += built.hits
-        return batch, position.after(built.size * self._dealing.ranks.players)
+        return batch, built
 
 
-class _Pass:
+class Pass:
     """One epoch. Unlike a generator, it survives an error, and then tries that batch again."""
+
+    _hook: AccelerateHook | None = None
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._position: Position | None = loader._position
-        self._choices = loader._choices
+        self._progress = loader._progress
+        self._find_ranks()
+        self._position = self._progress.begin_pass(self._schedule)
+        self._generation = self._progress.generation
+        self._number = 0  # of the next batch
+        self._is_exhausted = self._has_ended = False
+        loader._latest_pass = weakref.ref(self)
 
-    def __iter__(self) -> _Pass:
+    def __iter__(self) -> Pass:
         return self
 
     def __next__(self) -> Any:
-        loader, position = self._loader, self._position
-        if position is None:
+        if not self._had_group and has_process_group():
+            self._find_ranks()
+            self._position = self._position.on(self._schedule.ranks.shards)
+        position = self._position
+        taken = None
+        if not self._is_exhausted:
+            taken = self._loader._take(position, self._schedule, self._delivery)
+        if taken is None:
+            self.finish()
             raise StopIteration
-        began = time.perf_counter()
-        try:
-            taken = loader._take(position)
-        finally:
-            loader._wait_seconds += time.perf_counter() - began
-        batch, self._position = taken or (None, None)
-        if self._choices == loader._choices:  # or else the caller has moved on from this pass
-            loader._resumed = None
-            if self._position:
-                loader._position, loader._begun = self._position, True
-            else:
-                loader._move_to(position.next_epoch())
-        if not taken:
-            raise StopIteration
+        batch, built = taken
+        self._position, self._is_exhausted = built.step.after, built.step.ends_epoch
+        self._number += 1
+        if self._is_current():
+            self._progress.record_batch(position, self._position, self._schedule)
+        self._tell_accelerate()
         return batch
 
+    def batches_left(self) -> int | None:
+        return self._schedule.batch_count(self._position)
 
-def _checked_weights(weights: ArrayLike | None, count: int) -> Any:
-    values = np.ones(count) if weights is None else np.asarray(weights, np.float64)
-    if values.shape != (count,):
-        raise ValueError(f"weights has shape {values.shape}, but there are {count} clips")
-    if not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError("weights must be finite, and not negative")
-    return values
+    def upcoming(self, schedule: Schedule) -> Position | None:
+        """Where the next batch is, if the loader is still in this pass."""
+        is_under_way = self._is_current() and not self._is_exhausted
+        return self._position.on(schedule.ranks.shards) if is_under_way else None
+
+    def skip_to(self, number: int) -> None:
+        if number > self._number:
+            self._position = self._schedule.after(self._position, number - self._number)
+            self._number = number
+            if self._is_current():
+                self._progress.record_skip(self._position)
+
+    def follow(self, epoch: int) -> None:
+        """The loader has been set to `epoch`. A pass that has not begun is for that epoch."""
+        if not self._number and not self._has_ended:
+            self._position = self._progress.begin_pass(self._schedule)
+        if self._position.epoch == epoch:
+            self._generation = self._progress.generation
+
+    def finish(self) -> None:
+        if self._is_current() and not self._has_ended:
+            self._progress.record_end(self._position)
+        self._is_exhausted = self._has_ended = True
+        self._leave_accelerate()
+
+    def _is_current(self) -> bool:
+        return self._generation == self._progress.generation
+
+    def _find_ranks(self) -> None:
+        self._had_group = has_process_group()
+        self._schedule = self._loader._find_schedule(needs_rank=True)
+        self._delivery = self._loader._delivery.find()
+
+    def _tell_accelerate(self) -> None:
+        if not self._hook and (state := AccelerateHook.accelerator_state()):
+            self._hook = AccelerateHook(state, self._schedule.repeats_samples(self._position))
+        if self._hook:
+            self._hook.end_of_dataloader = self._is_exhausted
+
+    def _leave_accelerate(self) -> None:
+        if self._hook:
+            self._hook.remove()
+            self._hook = None
+
+    __del__ = _leave_accelerate

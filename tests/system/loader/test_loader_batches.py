@@ -1,5 +1,7 @@
 """What is in a batch."""
 
+import contextlib
+import itertools
 import math
 import pickle
 import warnings
@@ -15,6 +17,8 @@ import featurecache as fc
 from rig.workload import MOTION_KEYS, generate
 
 pytestmark = pytest.mark.usefixtures("daemon")
+
+_UNUSED_PADS = itertools.count()
 
 
 def motion_rows(path):
@@ -243,3 +247,100 @@ def test_files_that_differ_in_dtype_share_a_batch_if_one_is_asked_for(data):
         assert_cut_from(batch, "a", arrays)
     with pytest.raises(fc.FormatError, match=r"0002\.npy"):
         list(fc.Loader({"a": fc.Window(fc.Clips(data / "a"), 3)}, 6))
+
+
+@pytest.mark.parametrize("rate", [1, 2, 0.4, Fraction(2, 3)], ids=str)
+@pytest.mark.parametrize("inside", [False, True])
+def test_short_clips_are_dropped_and_context_may_count(data, rate, inside):
+    clips, arrays = save_clips(data / "a", range(1, 25))
+    fields = {"a": fc.Window(clips, 4, before=3, after=2, rate=rate, inside=inside)}
+    before, after = (3, 2) if inside else (0, 0)
+    fitting = [
+        (i, s)
+        for i, array in enumerate(arrays)
+        for s in range(99)
+        if before <= math.floor(s * rate) <= len(array) - 4 - after
+    ]
+
+    def drawn(**options):
+        return samples_of(fc.Loader(fields, 64, shuffle=False, short="drop", **options))
+
+    assert drawn(start="all") == fitting
+    assert drawn(start="all", stride=3) == [(i, s) for i, s in fitting if s % 3 == 0]
+    assert drawn(start="end") == list(dict(fitting).items())
+    assert drawn(start="begin") == sorted(dict(fitting[::-1]).items())
+    assert set(drawn(epoch_size=20000)) == set(fitting)
+
+
+def test_groups_may_differ_in_shape(data):
+    shapes = [(4, 2 + i % 3, 5) for i in range(12)]
+    arrays = [np.full(shape, i, "f4") for i, shape in enumerate(shapes)]
+    for i, array in enumerate(arrays):
+        np.save(data / f"{i:02}.npy", array)
+    for groups in (shapes, np.array(shapes), torch.tensor(shapes), map(str, shapes)):
+        batches = list(fc.Loader({"a": fc.Clips(data)}, 3, groups=groups))
+        assert len(batches) == 6
+        for batch in batches:
+            assert_array_equal(batch["a"], np.stack([arrays[i] for i in batch["index"]]))
+
+
+def test_arguments_that_would_be_ignored_are_errors(data):
+    clips, _ = save_clips(data / "a", [5, 5, 9, 5])
+    for words, options in [
+        (r"clip 2 .*0002\.npy.* 9 rows.* 8", {"max_rows": 8}),
+        ("3 labels", {"groups": [1, 2, 3]}),
+        ("stride", {"stride": 2}),
+        ("weights", {"start": "all", "weights": "length"}),
+        ("batch_size", {"batch_sampler": [[0]]}),
+        ("groups", {"sampler": [0], "groups": range(4)}),
+        ("shard_by", {"shard_by": "stem"}),
+        ("short", {"short": "skip"}),
+        ("workers", {"workers": 0}),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            fc.Loader({"a": fc.Window(clips, 2), "b": clips}, 2, **options)
+    with pytest.raises(TypeError, match="batch_size"):
+        fc.Loader({"a": clips})
+
+
+@contextlib.contextmanager
+def torch_setting(change, value, usual):
+    change(value)
+    try:
+        yield
+    finally:
+        change(usual)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: torch_setting(torch.set_default_device, "meta", None),
+        lambda: torch_setting(torch.set_default_dtype, torch.float16, torch.float32),
+        lambda: torch_setting(torch.set_default_dtype, torch.float64, torch.float32),
+        lambda: torch_setting(torch.set_flush_denormal, True, False),
+        lambda: torch_setting(torch.use_deterministic_algorithms, True, False),
+        torch.inference_mode,
+    ],
+)
+def test_pytorchs_global_settings_change_no_result(data, setting):
+    values = torch.tensor([[1e-39, 6e-8, 1.5, -3e38]])
+    torch.save({"wide": values, "narrow": values.bfloat16(), "half": values.half()}, data / "a.pt")
+    pad = 1e5 + next(_UNUSED_PADS)  # which no earlier test has left in a cache
+
+    with setting():
+        clips = {key: fc.Clips(data, key) for key in ("wide", "narrow", "half")}
+        results = [
+            clips["wide"].gather([0], 0, 2, dtype="bfloat16", pad=pad, framework="torch")[0][0],
+            fc.open(data / "a.pt", "narrow", framework="torch")[:],
+            fc.load(data / "a.pt")["wide"],
+        ]
+        fields = {key: fc.Window(one, 1, dtype=torch.float32) for key, one in clips.items()}
+        batches = [*fc.Loader(fields, 1), fc.collate([fc.Dataset(fields)[0]])]
+
+    padded = torch.cat([values, torch.full_like(values, pad)]).bfloat16()
+    torch.testing.assert_close(results, [padded, values.bfloat16(), values], rtol=0, atol=0)
+    for batch in batches:
+        made = [batch[key][0] for key in clips]
+        expected = [values, values.bfloat16().float(), values.half().float()]
+        torch.testing.assert_close(made, expected, rtol=0, atol=0)

@@ -109,6 +109,7 @@ def test_skipped_clips_are_never_drawn(daemon, data, options):
     assert {index for _ in range(20) for index, _ in samples_of(loader)} == {0, 2}
 
 
+@pytest.mark.filterwarnings("ignore:.*list of two")
 def test_a_sampler_gives_clips_and_may_give_starts(make, saved):
     batches = list(make(2, sampler=[3, (5, 7), np.int64(3), np.array([1, 0]), 9]))
     samples = samples_of(batches)

@@ -1,0 +1,255 @@
+"""The fields of a Loader or a Dataset: where each sample's windows lie, and gathering them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featurecache import _batch, _core
+from featurecache._arguments import Integers, check_choice, whole_number
+from featurecache._batch import Cancelled, GatherJob, GatherOptions
+from featurecache._clip_reader import ClipReader
+from featurecache._clips import Clips, reader_of
+from featurecache._feeding import per_sample
+from featurecache._feeding.delivery import Delivery, Item
+from featurecache._feeding.pairing import warn_if_unpaired
+from featurecache._feeding.per_sample import PerSample
+from featurecache._feeding.positions import first_position, last_position, row_at
+from featurecache._sampling.hashing import RandomStream
+from featurecache._sampling.samples import NO_START, Draw
+from featurecache._window import Window
+
+
+@dataclass
+class Plan:
+    index: Integers
+    start: Integers
+    rows: dict[str, Integers]  # each window's first row, or each whole clip's number of rows
+
+    def part(self, samples: slice) -> Plan:
+        rows = {name: values[samples] for name, values in self.rows.items()}
+        return Plan(self.index[samples], self.start[samples], rows)
+
+
+class _Request(NamedTuple):
+    """One field of one batch."""
+
+    options: GatherOptions
+    start: Integers
+    out: Any
+    widen: bool
+    job: GatherJob
+
+
+class Fields:
+    def __init__(self, fields: Mapping[str, Any], start: str, stride: int, short: str) -> None:
+        if not isinstance(fields, Mapping):
+            raise TypeError(f"fields must be a dict of names, not {type(fields).__name__}")
+        check_choice("start", start, "random", "begin", "end", "all")
+        check_choice("short", short, "pad", "drop")
+        self.start, self.short = start, short
+        self._stride = whole_number("stride", stride, 1)
+        if stride != 1 and start != "all":
+            raise ValueError('stride needs start="all"')
+
+        self._names = list(fields)
+        self._windows: dict[str, Window] = {}
+        self._readers: dict[str, ClipReader] = {}
+        self._in_memory: dict[str, Any] = {}
+        self.per_sample: dict[str, PerSample] = {}
+        sizes = {name: self._add(name, field) for name, field in fields.items()}
+        if not self._readers:
+            raise ValueError("there must be at least one Window or Clips among the fields")
+        for name in ("index", "start", *(f"{name}_mask" for name in self._readers)):
+            if name in fields:
+                raise ValueError(f"a field cannot be called {name!r}: batches have that already")
+
+        first, self._leader = next(iter(self._readers.items()))
+        self.clip_count = len(self._leader)
+        self.windows_per_sample = len(self._readers)
+        for name, size in sizes.items():
+            if size not in (None, self.clip_count):
+                raise ValueError(
+                    f"field {name!r} has {size} entries, but {first!r} has {self.clip_count}"
+                )
+        self._distinct = list(dict.fromkeys(self._readers.values()))
+        self._tied = [window for window in self._windows.values() if not window.independent]
+        if start == "all" and not self._tied:
+            raise ValueError('start="all" needs a Window that is not independent')
+        tables = [reader.table for reader in self._distinct if reader.table.has_file_per_clip]
+        warn_if_unpaired([table.paths() for table in tables], stacklevel=3)
+
+    def _add(self, name: str, field: Any) -> int | None:
+        """Returns its number of entries, if it has one."""
+        if isinstance(field, Window):
+            self._windows[name], field = field, field.clips
+        if isinstance(field, Clips):
+            self._readers[name] = reader_of(field)
+        elif isinstance(field, PerSample):
+            self.per_sample[name] = field
+            return None
+        elif made := per_sample.of_dataset(field):
+            self.per_sample[name] = made
+        else:
+            field = self._in_memory[name] = per_sample.in_memory(name, field)
+        return len(field)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the lists of clips, whatever the fields are called and however they are cut."""
+        lists = {reader.table.digest() for reader in self._distinct}
+        return hashlib.sha256(b"".join(sorted(lists))).hexdigest()
+
+    def usable_clips(self) -> Integers:
+        """Those that were not skipped, and with short="drop" those in which the windows fit."""
+        usable = np.ones(self.clip_count, bool)
+        for reader in self._distinct:
+            usable[list(reader.table.skipped)] = False
+        clips = np.flatnonzero(usable)
+        cause = "every one was skipped" if self.clip_count else "the fields are empty"
+        if self.short == "drop" and len(clips):
+            clips, cause = clips[self._fit(clips)], "the windows fit in none of them"
+        if not len(clips):
+            raise ValueError(f"there are no clips to draw: {cause}")
+        return clips
+
+    def _fit(self, clips: Integers) -> Any:
+        fit = self._stride_positions(clips)[1] > 0 if self._tied else np.ones(len(clips), bool)
+        for window in self._windows.values():
+            if window.independent:
+                first, last = _fitting([window], lambda reader: reader.lengths_of(clips))
+                fit &= last >= first
+        return fit
+
+    def every_position(self, clips: Integers) -> tuple[Integers, Integers, int]:
+        """Each clip's first position, its count of them, and the stride. A short clip has one."""
+        first, counts = self._stride_positions(clips)
+        firsts = np.where(counts > 0, first, max(map(first_position, self._tied)))
+        return firsts, np.maximum(counts, 1), self._stride
+
+    def _stride_positions(self, clips: Integers) -> tuple[int, Integers]:
+        """The first multiple of the stride at which the windows fit, and how many there are."""
+        first, last = _fitting(self._tied, lambda reader: reader.lengths_of(clips))
+        first += -first % self._stride
+        return first, (last - first) // self._stride + 1
+
+    def shard_of(self, rule: str, count: int) -> Integers:
+        tables = [reader.table for reader in self._distinct]
+        table = max(tables, key=lambda one: (one.has_file_per_clip, len(one.files) > 1))
+        if len(table.files) == 1 and not table.has_file_per_clip:
+            raise ValueError("shard='node' goes by file names, and these clips are all in one file")
+        return table.per_clip([_core.path_shard(path, rule, count) for path in table.files])
+
+    def lengths_of(self, index: Integers) -> Integers:
+        """In the first Window or Clips."""
+        return self._leader.lengths_of(index)
+
+    def lengths_within(self, max_rows: int) -> Integers:
+        """Each clip's length in the first Clips, or 0 if it is never drawn."""
+        whole = [reader for name, reader in self._readers.items() if name not in self._windows]
+        if not whole:
+            raise ValueError("max_rows needs a field that is a Clips: windows all have one length")
+        clips, lengths = self.usable_clips(), np.zeros(self.clip_count, np.int64)
+        lengths[clips] = whole[0].lengths_of(clips)
+        if len(long := np.flatnonzero(lengths > max_rows)):
+            others = f", and {len(long) - 1} more clips are too long" if len(long) > 1 else ""
+            raise ValueError(
+                f"{whole[0].table.name(int(long[0]))} has {lengths[long[0]]} rows, but max_rows is "
+                f"{max_rows}{others}. Raise it, or select with clips[clips.lengths <= max_rows]"
+            )
+        return lengths
+
+    def plan(self, draw: Draw, random: RandomStream, cold: bool, cancelled: Cancelled) -> Plan:
+        """If the cache is `cold`, this also opens the files, so that they begin to be fetched."""
+        lengths = functools.cache(lambda reader: reader.lengths_of(draw.index, cancelled))
+
+        def choose(how: str, purpose: str, windows: list[Window]) -> Integers:
+            if how == "begin" or not windows:
+                return np.full(len(draw.index), max(map(first_position, windows), default=0))
+            first, last = _fitting(windows, lengths)
+            last = np.maximum(last, first)
+            return (
+                last if how == "end" else first + random.below(purpose, draw.keys, last - first + 1)
+            )
+
+        start = draw.starts
+        if start is None:
+            start = choose(self.start, "start", self._tied)
+        elif (missing := start == NO_START).any():
+            start = np.where(missing, choose(self.start, "start", self._tied), start)
+
+        rows = {}
+        for name, reader in self._readers.items():
+            if (window := self._windows.get(name)) is None:
+                rows[name] = lengths(reader)
+                continue
+            position = choose("random", f"field {name}", [window]) if window.independent else start
+            rows[name] = row_at(window, position) - window.before
+        for reader in self._distinct if cold else ():
+            reader.prefetch(draw.index, cancelled)
+        return Plan(draw.index, start, rows)
+
+    def gather(
+        self, plan: Plan, delivery: Delivery, threads: int, cancelled: Cancelled
+    ) -> tuple[dict[str, Item], int]:
+        """The batch, with None for each PerSample, and how many of its windows were hits."""
+        requests = {
+            name: self._request(name, plan, delivery, threads, cancelled) for name in self._readers
+        }
+        made: dict[str, tuple[Item, Item]] = {}
+        try:
+            hits = _batch.run([one.job for one in requests.values()], threads, cancelled)
+            for name, one in requests.items():
+                values = one.job.batch if one.out is None else one.out
+                made[name] = Item(values, one.job.output.element, one.widen), Item(one.job.mask)
+        except _core.FormatError:
+            # The reader knows what to do about files that differ in dtype or in shape.
+            hits = 0
+            for name, one in requests.items():
+                options = one.options._replace(dtype="float32") if one.widen else one.options
+                field = self._readers[name].gather(options, plan.index, one.start)
+                made[name] = Item(field.batch, field.element), Item(field.mask)
+                hits += field.hits
+
+        batch = {}
+        for name in self._names:
+            if name in made:
+                batch[name], batch[f"{name}_mask"] = made[name]
+            else:
+                entries = self._in_memory.get(name)
+                batch[name] = Item(None if entries is None else entries[plan.index])
+        # Copies, because the plan may be used again after the caller has changed the batch.
+        return {**batch, "index": Item(plan.index.copy()), "start": Item(plan.start.copy())}, hits
+
+    def _request(
+        self, name: str, plan: Plan, delivery: Delivery, threads: int, cancelled: Cancelled
+    ) -> _Request:
+        reader, start = self._readers[name], plan.rows[name]
+        if window := self._windows.get(name):
+            length = window.before + window.length + window.after
+            dtype, pad = window.dtype, window.pad
+        else:
+            length, start = int(start.max()), np.zeros(len(start), np.int64)
+            dtype, pad = None, 0
+        row = reader.expected_row(plan.index, cancelled)
+        widen = delivery.widens(row.dtype, dtype, pad)
+        options = GatherOptions(
+            length, None if widen else dtype, pad, delivery.for_torch, threads, cancelled
+        )
+        out = delivery.buffer(len(start), options, row)
+        return _Request(
+            options, start, out, widen, reader.job(options, row, plan.index, start, out)
+        )
+
+
+def _fitting(
+    windows: Iterable[Window], lengths: Callable[[ClipReader], Integers]
+) -> tuple[int, Integers]:
+    """The first position at which all the windows fit, and each clip's last."""
+    lasts = [last_position(window, lengths(reader_of(window.clips))) for window in windows]
+    return max(map(first_position, windows)), functools.reduce(np.minimum, lasts)
