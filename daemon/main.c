@@ -47,15 +47,13 @@ static bool same_text(const char *a, const char *b)
 
 static bool needs_restart(const struct settings *old, const struct settings *new)
 {
-    bool same = old->sources.count == new->sources.count &&same_text(old->socket, new->socket) &&
-                (old->connections == new->connections) &&
+    bool same = string_list_equal(&old->sources, &new->sources) &&
+                same_text(old->socket, new->socket) && (old->connections == new->connections) &&
                 same_text(old->arena_dir, new->arena_dir) && same_text(old->disk, new->disk) &&
                 same_text(old->metrics, new->metrics) &&
                 same_text(old->disk_capacity, new->disk_capacity) &&
                 same_text(old->disk_reserve, new->disk_reserve);
 
-    for (size_t i = 0; same && i < old->sources.count; i++)
-        same = same_text(old->sources.items[i], new->sources.items[i]);
     return !same;
 }
 
@@ -80,7 +78,7 @@ static void reload(struct daemon *daemon)
     live->revalidate = new.revalidate;
     live->idle_exit = new.idle_exit;
 
-    struct settings_list old_pins = live->pins;
+    struct string_list old_pins = live->pins;
     live->pins = new.pins;
     new.pins = old_pins;
     settings_clear(&new);

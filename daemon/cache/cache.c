@@ -126,7 +126,7 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
     const struct settings *settings = catalog->settings;
     const struct disk_options disk = {settings->disk, settings->disk_capacity,
                                       settings->disk_reserve};
-    const struct sources_options sources = {(const char *const *)settings->sources.items,
+    const struct sources_options sources = {string_list_items(&settings->sources),
                                             settings->sources.count, settings->connections};
     struct stored_fds stored;
 

@@ -70,16 +70,17 @@ static int parse_string(enum setting_kind kind, const char *text, const char *di
 }
 
 static int add_item(enum setting_kind kind, const char *text, const char *directory,
-                    struct settings_list *list, struct error *error)
+                    struct string_list *list, struct error *error)
 {
     char *item = NULL;
     int status = parse_string(kind, text, directory, &item, error);
 
     if (status)
         return status;
-    list->items = alloc_grow(list->items, list->count, sizeof *list->items);
-    list->items[list->count++] = item;
-    return kind == SETTING_SOURCES ? source_spec_check(item, error) : 0;
+    string_list_add(list, item);
+    status = kind == SETTING_SOURCES ? source_spec_check(item, error) : 0;
+    free(item);
+    return status;
 }
 
 int setting_parse(const struct setting *setting, const char *text, const char *directory,
@@ -116,12 +117,7 @@ void setting_clear(const struct setting *setting, struct settings *settings)
     void *field = (char *)settings + setting->offset;
 
     if (setting_is_list(setting)) {
-        struct settings_list *list = field;
-
-        for (size_t i = 0; i < list->count; i++)
-            free(list->items[i]);
-        free(list->items);
-        *list = (struct settings_list){0};
+        string_list_clear(field);
     } else if (setting->kind >= SETTING_SOCKET) {
         free(*(char **)field);
         *(char **)field = NULL;

@@ -12,8 +12,8 @@ enum setting_kind {
     SETTING_PATH,        /* char *; this and the next two are unset by "" */
     SETTING_DISK_SPACE,  /* char * */
     SETTING_ADDRESS,     /* char * */
-    SETTING_PATHS,       /* struct settings_list */
-    SETTING_SOURCES,     /* struct settings_list */
+    SETTING_PATHS,       /* struct string_list */
+    SETTING_SOURCES,     /* struct string_list */
 };
 
 struct setting {

@@ -8,12 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "daemon/common/string_list.h"
 #include "proto/error.h"
-
-struct settings_list {
-    char **items;
-    size_t count;
-};
 
 /* Defaults are filled in. A string that is not set is NULL, and a limit that is not set is 0. */
 struct settings {
@@ -21,11 +17,11 @@ struct settings {
     uint64_t capacity;
     bool capacity_is_default; /* a reload then keeps the value from the start */
     uint64_t reserve;
-    struct settings_list sources;
+    struct string_list sources;
     unsigned connections;
     uint64_t rate;
     double revalidate;
-    struct settings_list pins; /* absolute, in normal form */
+    struct string_list pins; /* absolute, in normal form */
     double idle_exit;
     char *arena_dir;
     char *disk;

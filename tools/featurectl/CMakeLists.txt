@@ -1,13 +1,13 @@
 add_executable(featurectl
   main.c
   cli/command.c cli/grammar.c cli/help.c
-  verbs/ls.c verbs/manage.c verbs/pathlist.c verbs/status.c verbs/warm.c
+  verbs/ls.c verbs/manage.c verbs/list_file.c verbs/status.c verbs/warm.c
   verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/temporary_daemon.c
   verbs/doctor/verdict.c
   verbs/info/file_kinds.c verbs/info/info.c
   verbs/run/child.c verbs/run/run.c verbs/run/run_summary.c
   remote/file_tree.c remote/job.c remote/remote.c
-  base/field.c base/layout.c base/output.c base/string_list.c)
+  base/field.c base/layout.c base/output.c base/path_list.c)
 target_link_libraries(featurectl PRIVATE featurecache_static daemon_common PkgConfig::jansson)
 
 set(sitecustomize ${CMAKE_CURRENT_SOURCE_DIR}/verbs/run/sitecustomize.py)

@@ -33,7 +33,7 @@ static int dispatch(const struct command *command)
     if (socket) {
         struct string_list absolute = {0};
 
-        string_list_add_path(&absolute, socket);
+        path_list_add(&absolute, socket);
         setenv("FEATURECACHE_SOCKET", absolute.items[0], 1);
         string_list_clear(&absolute);
     }

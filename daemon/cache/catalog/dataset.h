@@ -6,8 +6,8 @@
 
 #include <sys/types.h>
 
-#include "daemon/base/string_list.h"
 #include "daemon/cache/catalog/catalog.h"
+#include "daemon/common/string_list.h"
 
 struct dataset {
     struct list link;

@@ -1,7 +1,7 @@
 /* Chooses among the files under a warm's targets. */
 #pragma once
 
-#include "daemon/base/string_list.h"
+#include "daemon/common/string_list.h"
 #include "proto/path.h"
 
 struct filter {

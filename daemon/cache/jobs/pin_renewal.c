@@ -52,7 +52,7 @@ static struct principal *own_principal(struct catalog *catalog)
 
 void pin_renewal_configure(struct jobs *jobs)
 {
-    const struct settings_list *paths = &jobs->catalog->settings->pins;
+    const struct string_list *paths = &jobs->catalog->settings->pins;
     struct principal *self = own_principal(jobs->catalog);
 
     list_for_each (pin, &jobs->pins->all, struct pin, link)

@@ -42,7 +42,7 @@ static int take_option(struct command *command, enum option_id id, const char *v
         return command_misuse(command, "--%s needs a value: %s", spec->name, spec->value);
     if (spec->value && spec->times == ONCE && command_option(command, id))
         return command_misuse(command, "--%s is given twice", spec->name);
-    string_list_add(&command->options[id], alloc_string(value));
+    string_list_add(&command->options[id], value);
     return EXIT_DONE;
 }
 
@@ -81,7 +81,7 @@ static int take_options(struct command *command, int argc, char **argv, bool mix
     optind = 0;
     while (!status && (found = getopt_long(argc, argv, mixed ? "-:h" : "+:h", known, NULL)) != -1) {
         if (found == GETOPT_OPERAND)
-            string_list_add(&command->operands, alloc_string(optarg));
+            string_list_add(&command->operands, optarg);
         else if (found == 'h')
             status = take_option(command, OPTION_HELP, "");
         else if (found == ':')
@@ -150,7 +150,7 @@ static int parse(struct command *command, int argc, char **argv)
         take_options(command, argc - at, argv + at, command->verb->count != OPERANDS_COMMAND))
         return EXIT_USAGE;
     for (at += optind; at < argc; at++)
-        string_list_add(&command->operands, alloc_string(argv[at]));
+        string_list_add(&command->operands, argv[at]);
 
     if (command_option(command, OPTION_HELP) || command_option(command, OPTION_VERSION))
         return EXIT_DONE;

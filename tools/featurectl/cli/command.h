@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "tools/featurectl/base/string_list.h"
+#include "tools/featurectl/base/path_list.h"
 
 enum option_id {
     OPTION_NAME,

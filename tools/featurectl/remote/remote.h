@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "proto/error.h"
-#include "tools/featurectl/base/string_list.h"
+#include "tools/featurectl/base/path_list.h"
 
 /*
  * Lets requests start the user's own daemon and wait for it. By default they fail at once if there

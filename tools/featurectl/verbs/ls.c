@@ -107,11 +107,11 @@ static void find_roots(const json_t *datasets, const char *target, struct string
         if (target)
             json_array_append(named, dataset);
         json_array_foreach (json_object_get(dataset, "roots"), j, root)
-            string_list_add(roots, alloc_string(json_string_value(root)));
+            string_list_add(roots, json_string_value(root));
     }
     if (target && !roots->count)
-        string_list_add_path(roots, target);
-    string_list_drop_nested(roots);
+        path_list_add(roots, target);
+    path_list_drop_nested(roots);
 }
 
 int verb_ls(const struct command *command)

@@ -10,7 +10,7 @@
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/remote/job.h"
 #include "tools/featurectl/remote/remote.h"
-#include "tools/featurectl/verbs/pathlist.h"
+#include "tools/featurectl/verbs/list_file.h"
 #include "tools/featurectl/verbs/verbs.h"
 
 static int set_shard(const struct command *command, json_t *request, const char *text)
@@ -119,7 +119,7 @@ static int set_targets(const struct command *command, json_t *request)
     int status = remote_add_strings(request, "targets", &command->operands);
 
     for (size_t i = 0; !status && i < lists->count; i++)
-        if (pathlist_read(lists->items[i], &listed, &error))
+        if (list_file_read(lists->items[i], &listed, &error))
             status = output_fail(EXIT_FAILED, "--from-list: %s", error.text);
     if (!status)
         status = remote_add_strings(request, "targets", &listed);

@@ -209,8 +209,8 @@ int verb_doctor(const struct command *command)
     show_mounts(survey);
 
     for (size_t i = 0; i < command->operands.count; i++)
-        string_list_add_path(&paths, command->operands.items[i]);
-    string_list_drop_nested(&paths);
+        path_list_add(&paths, command->operands.items[i]);
+    path_list_drop_nested(&paths);
     int status = verdict_reach(survey, &paths);
     string_list_clear(&paths);
 

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "tools/featurectl/base/string_list.h"
+#include "tools/featurectl/base/path_list.h"
 
 /*
  * Adds "daemon", "data" and "verdict" to a survey of the machine, which must have "ranks". It uses

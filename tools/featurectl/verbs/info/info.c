@@ -147,7 +147,7 @@ struct inventory {
 
 static void add_path(void *context, const char *path, const struct fc_entry *entry)
 {
-    string_list_add(context, alloc_string(path));
+    string_list_add(context, path);
 }
 
 /*
@@ -274,7 +274,7 @@ int verb_info(const struct command *command)
     if (status)
         return status;
 
-    string_list_add_path(&absolute, command->operands.items[0]);
+    path_list_add(&absolute, command->operands.items[0]);
     int result = fc_open(absolute.items[0], FC_NO_START, &file, &error);
     if (result == -EISDIR)
         status = show_directory(absolute.items[0]);

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "tools/featurectl/base/string_list.h"
+#include "tools/featurectl/base/path_list.h"
 
 /* Returns its exit status as a shell would, or -SIGINT if that ended it. */
 int child_run(const struct string_list *arguments, bool *started);

@@ -156,9 +156,9 @@ int verb_run(const struct command *command)
 
     /* Pins go first, so that a warm does not take their room. */
     for (size_t i = 0; i < pins->count; i++)
-        string_list_add_path(&paths, pins->items[i]);
+        path_list_add(&paths, pins->items[i]);
     for (size_t i = 0; i < data->count; i++)
-        string_list_add_path(&paths, data->items[i]);
+        path_list_add(&paths, data->items[i]);
 
     int status = remote_add_strings(settings, "paths", &paths);
     if (!status)

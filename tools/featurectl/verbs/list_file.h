@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/error.h"
-#include "tools/featurectl/base/string_list.h"
+#include "tools/featurectl/base/path_list.h"
 
 /* Adds each path in `file`, or in stdin if that is "-", made absolute. */
-int pathlist_read(const char *file, struct string_list *paths, struct error *error);
+int list_file_read(const char *file, struct string_list *paths, struct error *error);

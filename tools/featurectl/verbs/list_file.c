@@ -1,4 +1,4 @@
-#include "tools/featurectl/verbs/pathlist.h"
+#include "tools/featurectl/verbs/list_file.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -45,7 +45,7 @@ static int split(char *text, const char *name, struct string_list *paths, struct
         if (strlen(line) >= PATH_MAX)
             return error_set(error, -ENAMETOOLONG, "%s has a line too long to be a path", name);
         if (*line)
-            string_list_add_path(paths, line);
+            path_list_add(paths, line);
     }
     return paths->count > before ? 0 : error_set(error, -ENODATA, "%s lists no path", name);
 }
@@ -76,7 +76,7 @@ static int read_stream(FILE *stream, const char *name, struct string_list *paths
     return result;
 }
 
-int pathlist_read(const char *file, struct string_list *paths, struct error *error)
+int list_file_read(const char *file, struct string_list *paths, struct error *error)
 {
     if (strcmp(file, "-") == 0)
         return read_stream(stdin, "stdin", paths, error);

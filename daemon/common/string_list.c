@@ -1,4 +1,4 @@
-#include "daemon/base/string_list.h"
+#include "daemon/common/string_list.h"
 
 #include <stdlib.h>
 #include <string.h>

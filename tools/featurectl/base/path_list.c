@@ -1,4 +1,4 @@
-#include "tools/featurectl/base/string_list.h"
+#include "tools/featurectl/base/path_list.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -8,13 +8,7 @@
 #include "daemon/common/alloc.h"
 #include "proto/path.h"
 
-void string_list_add(struct string_list *list, char *string)
-{
-    list->items = alloc_grow(list->items, list->count, sizeof *list->items);
-    list->items[list->count++] = string;
-}
-
-void string_list_add_path(struct string_list *list, const char *path)
+void path_list_add(struct string_list *list, const char *path)
 {
     static char cwd[PATH_MAX];
 
@@ -24,6 +18,7 @@ void string_list_add_path(struct string_list *list, const char *path)
 
     path_normalize(absolute);
     string_list_add(list, absolute);
+    free(absolute);
 }
 
 /* Sorts "/" before every other byte, so that the paths under a directory directly follow it. */
@@ -39,7 +34,7 @@ static int by_tree_order(const void *a, const void *b)
     return *first - *second;
 }
 
-void string_list_drop_nested(struct string_list *paths)
+void path_list_drop_nested(struct string_list *paths)
 {
     size_t kept = 0;
 
@@ -55,12 +50,4 @@ void string_list_drop_nested(struct string_list *paths)
             paths->items[kept++] = paths->items[i];
     }
     paths->count = kept;
-}
-
-void string_list_clear(struct string_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        free(list->items[i]);
-    free(list->items);
-    *list = (struct string_list){0};
 }
