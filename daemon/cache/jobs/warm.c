@@ -35,7 +35,10 @@ struct warm {
     unsigned round;
     struct dataset **datasets; /* that it protects from eviction */
     size_t dataset_count;
-    uint64_t dry_room; /* in a dry run, the bytes that would still be free */
+
+    /* For a dry run, which adds nothing to the catalog. */
+    struct set dry_files; /* the ids of the files that it has counted */
+    uint64_t dry_room;    /* the bytes that would still be free */
 
     struct file_access *accesses;
     size_t access_count;
@@ -79,6 +82,7 @@ static void warm_free(struct warm *warm)
     free(warm->accesses);
     free(warm->datasets);
     selection_clear(&warm->selection);
+    set_clear(&warm->dry_files);
     filter_clear(&warm->filter);
     free(warm->name);
     free(warm);
@@ -145,6 +149,9 @@ static void count_in_dry_run(struct warm *warm, const struct file_version *versi
 {
     struct progress *progress = &warm->job->progress;
 
+    if (!set_add(&warm->dry_files, &version->id, sizeof version->id))
+        return;
+    count_file(&progress->files, &progress->bytes, version->size);
     if (is_in_place(warm, version))
         count_file(&progress->done_files, &progress->done_bytes, version->size);
     else if (version->size > warm->dry_room)
@@ -175,11 +182,12 @@ static void on_found(struct walk *walk, const struct walk_find *find)
     /* If a renewal's pin has ended, it must not bring back files that were evicted since. */
     if (pin ? pin_excludes(pin, find->entry->path) : warm->is_renewal)
         return;
-    count_file(&progress->files, &progress->bytes, find->entry->file.version.size);
+
     if (warm->options.dry_run) {
         count_in_dry_run(warm, &find->entry->file.version);
         return;
     }
+    count_file(&progress->files, &progress->bytes, find->entry->file.version.size);
 
     struct dataset *dataset = dataset_of_root(warm, find);
     struct name *name = name_learn(walk->as, find->path, find->entry, find->asked_at, dataset);

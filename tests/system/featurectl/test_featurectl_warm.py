@@ -126,6 +126,16 @@ def test_a_dry_run_fetches_nothing(daemon, data):
     assert daemon.status()["source_bytes"] == 0
 
 
+def test_a_dry_run_counts_a_file_once_however_many_links_reach_it(start_daemon, data):
+    write_files(data, 3, MIB)
+    for file in list(data.iterdir()):
+        (data / f"soft-{file.name}").symlink_to(file)
+        (data / f"hard-{file.name}").hardlink_to(file)
+    start_daemon("--source", data, "--capacity", "4M")
+    for job in ctl_json("warm", data, "--dry-run"), ctl_json("warm", data):
+        assert (job["files"], job["bytes"], job["unfit_files"]) == (3, 3 * MIB, 0)
+
+
 def test_a_dry_run_says_what_would_not_fit(small_daemon, data):
     assert "of 24.0 MiB" in ctl("warm", data, "--dry-run", expect=1).stderr
     assert cached(data) == set()
