@@ -1,6 +1,7 @@
 #include "daemon/common/json.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/common/alloc.h"
 #include "proto/text.h"
@@ -25,6 +26,30 @@ json_t *json_text(const char *bytes)
 
     free(text);
     return value;
+}
+
+json_t *json_path(const char *path)
+{
+    json_t *value = json_text(path);
+
+    if (strcmp(json_string_value(value), path) == 0)
+        return value;
+    json_decref(value);
+    value = json_build("[]");
+    for (; *path; path++)
+        json_push(value, json_integer((unsigned char)*path));
+    return value;
+}
+
+char *json_path_value(const json_t *value)
+{
+    if (!json_is_array(value))
+        return json_is_string(value) ? alloc_string(json_string_value(value)) : NULL;
+
+    char *path = alloc_zeroed(json_array_size(value) + 1, 1);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        path[i] = (char)json_integer_value(json_array_get(value, i));
+    return path;
 }
 
 void json_push(json_t *array, json_t *value)

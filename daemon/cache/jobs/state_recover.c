@@ -16,6 +16,7 @@
 #include "daemon/cache/jobs/state.h"
 #include "daemon/cache/jobs/warm.h"
 #include "daemon/common/alloc.h"
+#include "daemon/common/json.h"
 #include "proto/table.h"
 #include "proto/units.h"
 
@@ -146,53 +147,53 @@ static void recover_segment(struct state_recovery *recovery, struct dataset *dat
     principal_unref(owner);
 }
 
+/* Skips any item that is not an absolute path. */
+static struct string_list read_paths(const json_t *list)
+{
+    struct string_list paths = {0};
+
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        char *path = json_path_value(json_array_get(list, i));
+
+        if (path && path[0] == '/')
+            string_list_add(&paths, path);
+        free(path);
+    }
+    return paths;
+}
+
 static void recover_dataset(struct state_recovery *recovery, const json_t *description)
 {
-    const char *name = json_string_value(json_object_get(description, "name"));
-    const json_t *roots = json_object_get(description, "roots");
+    char *name = json_path_value(json_object_get(description, "name"));
     const json_t *segments = json_object_get(description, "segments");
 
-    if (!name || !recovery->stored->segment_count)
+    if (!name)
         return;
 
     struct dataset *dataset =
         dataset_named(recovery->catalog, name, (uid_t)integer(description, "uid"));
+    struct string_list roots = read_paths(json_object_get(description, "roots"));
     dataset->is_partial = json_is_true(json_object_get(description, "partial"));
-    for (size_t i = 0; i < json_array_size(roots); i++) {
-        const char *root = json_string_value(json_array_get(roots, i));
-
-        if (root && root[0] == '/' && json_is_true(json_object_get(description, "warmed")))
-            dataset_add_root(dataset, root);
-    }
-    for (size_t i = 0; i < json_array_size(segments); i++)
+    for (size_t i = 0; i < roots.count && json_is_true(json_object_get(description, "warmed")); i++)
+        dataset_add_root(dataset, roots.items[i]);
+    for (size_t i = 0; i < json_array_size(segments) && recovery->stored->segment_count; i++)
         recover_segment(recovery, dataset, json_array_get(segments, i));
+    string_list_clear(&roots);
     dataset_unref(dataset);
-}
-
-static int read_targets(const json_t *request, struct string_list *targets, struct error *error)
-{
-    const json_t *list = json_object_get(request, "targets");
-
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *path = json_string_value(json_array_get(list, i));
-
-        if (path)
-            string_list_add(targets, path);
-    }
-    return targets->count ? 0 : error_set(error, -EBADMSG, "it has no targets");
+    free(name);
 }
 
 static void resume_pin(struct jobs *jobs, struct principal *owner, const json_t *description)
 {
     const json_t *request = json_object_get(description, "request");
     json_t *unpinned = json_object_get(description, "except");
-    struct string_list targets = {0};
+    struct string_list targets = read_paths(json_object_get(request, "targets"));
     struct filter filter;
     struct error error;
 
-    if (filter_from_json(request, &filter, &error) < 0 ||
-        read_targets(request, &targets, &error) < 0) {
-        log_warning("cannot resume a pin: %s", error.text);
+    if (filter_from_json(request, &filter, &error) < 0 || !targets.count) {
+        log_warning("cannot resume a pin: %s", targets.count ? error.text : "it has no targets");
+        string_list_clear(&targets);
     } else {
         const char *name = json_string_value(json_object_get(request, "name"));
         struct pin *pin = pin_new(jobs->pins, owner, targets, name, &filter);

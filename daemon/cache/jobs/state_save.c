@@ -39,7 +39,7 @@ static json_t *describe_paths(const struct string_list *paths)
     json_t *list = json_build("[]");
 
     for (size_t i = 0; i < paths->count; i++)
-        json_push(list, json_text(paths->items[i]));
+        json_push(list, json_path(paths->items[i]));
     return list;
 }
 
@@ -50,7 +50,7 @@ static json_t *describe_dataset(const struct dataset *dataset)
 
     list_for_each (segment, &dataset->segments, struct cache_segment, in_dataset)
         json_push(segments, describe_segment(segment));
-    return json_build("{so sI sb sb so so}", "name", json_text(dataset->name), "uid",
+    return json_build("{so sI sb sb so so}", "name", json_path(dataset->name), "uid",
                       (json_int_t)dataset->owner, "warmed", dataset->warmed, "partial",
                       dataset->is_partial, "roots", describe_paths(&dataset->roots), "segments",
                       segments);

@@ -90,6 +90,20 @@ def test_an_unpin_survives(kept, data):
     assert memory(kept)["pinned"] == 2 * paths[0].stat().st_size
 
 
+def test_a_dataset_whose_names_are_not_utf8_is_warmed_and_pinned_by_name(kept, data):
+    latin = os.fsdecode(b"caf\xe9")
+    # The last name is what the first looks like once it is escaped.
+    paths = [data / f"{latin}.npy", data / latin / "0.npy", data / "caf\\xe9.npy"]
+    for seed, path in enumerate(paths):
+        save(path, seed)
+    kept.ctl("warm", "--name", "clips", data)
+    assert kept.json("warm", "clips")["done_files"] == 3
+    assert kept.json("pin", "clips")["done_files"] == 3
+    restart(kept)
+    eventually(lambda: not kept.status()["jobs"])
+    assert memory(kept)["pinned"] == sum(path.stat().st_size for path in paths)
+
+
 def test_a_restart_during_an_outage_serves_what_is_cached(tmpfs, nfs, start_daemon, data):
     paths = save_many(data, 3)
     daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", tmpfs)
