@@ -1,7 +1,10 @@
 #include "daemon/cache/jobs/filter.h"
 
 #include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "daemon/common/alloc.h"
 
 struct filter filter_copy(const struct filter *filter)
 {
@@ -64,4 +67,17 @@ bool filter_takes_directory(const struct filter *filter, const char *root, const
     /* NetApp and ZFS servers show every old version of the tree under these names. */
     return strcmp(name, ".snapshot") != 0 && strcmp(name, ".zfs") != 0 &&
            !any_matches(&filter->exclude, root, path);
+}
+
+bool filter_reaches_file(const struct filter *filter, const char *root, const char *path)
+{
+    char *directory = alloc_string(path);
+    bool is_taken = filter_takes_file(filter, root, path);
+
+    while (is_taken && path_parent_length(directory) > strlen(root)) {
+        directory[path_parent_length(directory)] = '\0';
+        is_taken = filter_takes_directory(filter, root, directory);
+    }
+    free(directory);
+    return is_taken;
 }

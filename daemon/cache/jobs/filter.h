@@ -26,3 +26,6 @@ bool filter_takes_all(const struct filter *filter);
  */
 bool filter_takes_file(const struct filter *filter, const char *root, const char *path);
 bool filter_takes_directory(const struct filter *filter, const char *root, const char *path);
+
+/* Whether a walk from `root` would take the file, and every directory on the way to it. */
+bool filter_reaches_file(const struct filter *filter, const char *root, const char *path);

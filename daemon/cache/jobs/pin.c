@@ -113,6 +113,26 @@ int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *e
     return 0;
 }
 
+static bool takes_path(const struct pin *pin, const struct selection *selection, const char *path)
+{
+    const struct target *target = selection_match_path(selection, path);
+
+    return target && filter_reaches_file(&pin->filter, target->path, path);
+}
+
+/* Whether a walk would find this resident file, as far as the catalog can tell. */
+static bool takes_file(const struct pin *pin, const struct selection *selection,
+                       const struct file *file)
+{
+    if (pin_excludes(pin, file->path))
+        return false;
+    list_for_each (name, &file->names, struct name, in_file)
+        if (takes_path(pin, selection, name->path) ||
+            (name->target && takes_path(pin, selection, name->target)))
+            return true;
+    return takes_path(pin, selection, file->path);
+}
+
 void pin_hold_resident(struct pin *pin, const struct selection *selection)
 {
     size_t count;
@@ -123,8 +143,7 @@ void pin_hold_resident(struct pin *pin, const struct selection *selection)
     for (size_t i = 0; i < count; i++) {
         struct file *file = files[i];
 
-        if (file->segment && selection_match_file(selection, file) &&
-            !pin_excludes(pin, file->path))
+        if (file->segment && takes_file(pin, selection, file))
             files[kept++] = file;
         else
             file_unref(file);

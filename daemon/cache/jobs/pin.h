@@ -64,7 +64,10 @@ static inline bool pin_is_saved(const struct pin *pin)
  */
 int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *error);
 
-/* Holds the selected files that are resident, without asking their source. */
+/*
+ * Holds the resident files that it was asked for, without asking their source. `selection` is made
+ * from its targets.
+ */
 void pin_hold_resident(struct pin *pin, const struct selection *selection);
 
 /* Whether the file at this resolved path was unpinned from it. */

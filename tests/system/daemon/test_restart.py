@@ -113,6 +113,31 @@ def test_a_restart_during_an_outage_serves_what_is_cached(tmpfs, nfs, start_daem
     assert reads_right(paths)
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        ["--include", "000[12].npy"],
+        ["--exclude", "b/0001.npy"],
+        ["--exclude", "b"],
+        ["--shard", "1/2"],
+        ["--shard", "1/2", "--shard-by", "folder"],
+    ],
+    ids=" ".join,
+)
+def test_a_pin_holds_only_its_own_files_before_its_walk_ends(
+    choice, tmpfs, nfs, start_daemon, data
+):
+    for size, folder in enumerate("abcd", 1):
+        save_many(data / folder, 6, size * 4096)
+    daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", tmpfs)
+    everything = daemon.json("warm", data)["bytes"]
+    chosen = daemon.json("pin", *choice, data)["bytes"]
+    assert 0 < chosen < everything
+    nfs.kill()  # so that the walk cannot end
+    restart(daemon)
+    assert memory(daemon)["pinned"] == chosen
+
+
 def test_a_smaller_capacity_after_a_restart_is_kept_to(kept, data):
     paths = save_many(data, 40)
     fc.warm(data)
