@@ -20,7 +20,7 @@
 #include "proto/units.h"
 
 enum {
-    FULL_PAUSE_SECONDS = 60,
+    QUOTA_PAUSE_SECONDS = 10,
     MAX_FAILED_READS = 3, /* in a row: one bad sector is not a failing disk */
 };
 
@@ -77,8 +77,9 @@ static bool is_full(int status)
 }
 
 /*
- * If the disk is full, no new copies are written for a while, and the existing ones are still read.
- * Any other error turns the tier off until the daemon restarts.
+ * A full disk is still read, and takes new copies as soon as statvfs() shows space for them. That
+ * call does not show a quota, so after EDQUOT we pause and then try again. Any other error turns
+ * the tier off until the daemon restarts.
  */
 static void turn_off(struct disk *disk, int status, const char *action)
 {
@@ -87,7 +88,8 @@ static void turn_off(struct disk *disk, int status, const char *action)
     if (disk->off)
         return;
     disk->off = !is_full(status);
-    disk->paused_until = clock_now() + FULL_PAUSE_SECONDS;
+    if (status == -EDQUOT)
+        disk->paused_until = clock_now() + QUOTA_PAUSE_SECONDS;
     error_set(&disk->fault, status, "cannot %s: %s", action, strerror(-status));
     if (should_log)
         log_warning("the disk tier %s: %s", disk->off ? "is off" : "takes no new copies",

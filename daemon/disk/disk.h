@@ -4,8 +4,8 @@
  *
  * It knows nothing about permissions, and finds copies by version. The cache asks for a copy only
  * after the source has confirmed that version for that requester. Every block that is read is
- * verified, and a damaged copy is deleted. A full or failing disk turns the tier off, and affects
- * nothing else.
+ * verified, and a damaged copy is deleted. A full disk takes no copies until it has space again. A
+ * failing disk turns the tier off. Neither affects anything else.
  *
  * Calls are made on the loop thread and never block. Each `done` runs on that thread exactly once,
  * and never inside the call. Every function except disk_read() accepts a NULL disk, which behaves

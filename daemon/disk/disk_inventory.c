@@ -149,7 +149,7 @@ static int64_t available_space(const struct disk_inventory *inventory)
     struct statvfs space;
 
     /* This does not block: a local file system answers from counters in memory. */
-    if (fstatvfs(inventory->directory, &space) != 0)
+    if (fstatvfs(inventory->directory, &space) != 0 || (space.f_files && !space.f_favail))
         return 0;
 
     int64_t free_space =

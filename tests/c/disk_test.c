@@ -377,7 +377,7 @@ START_TEST(the_reserve_of_free_space_is_kept)
 }
 END_TEST
 
-START_TEST(a_disk_that_a_neighbour_fills_keeps_its_copies)
+START_TEST(a_disk_that_a_neighbour_fills_keeps_its_copies_and_later_takes_more)
 {
     struct file_version version = version_of(2, MIB);
 
@@ -393,6 +393,11 @@ START_TEST(a_disk_that_a_neighbour_fills_keeps_its_copies)
     disk_copy_end(copy);
     ck_assert_ptr_nonnull(strstr(disk_report(disk).fault, "No space"));
     expect_whole(1, MIB);
+    ck_assert_int_eq(store(3, 2 * MIB), 1);
+
+    ck_assert_int_eq(unlink("tier/neighbour"), 0);
+    ck_assert_int_eq(store(3, 2 * MIB), 0);
+    ck_assert_ptr_null(disk_report(disk).fault);
     ck_assert_int_eq(reopen(NULL, NULL), 0);
     expect_whole(1, MIB);
     ck_assert(!has(2, MIB));
@@ -421,7 +426,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_directory_that_vanishes_turns_the_tier_off);
     if (may_mount()) {
         tcase_add_test(tests, the_reserve_of_free_space_is_kept);
-        tcase_add_test(tests, a_disk_that_a_neighbour_fills_keeps_its_copies);
+        tcase_add_test(tests, a_disk_that_a_neighbour_fills_keeps_its_copies_and_later_takes_more);
     } else {
         puts("SKIPPED: the tests of a full disk need root, to mount a small one");
     }
