@@ -219,9 +219,14 @@ class Proxy:
         return self._command("count")[2]
 
     @property
+    def most_in_flight(self) -> int:
+        """The most calls that one connection has had unanswered at once."""
+        return self._command("count")[3]
+
+    @property
     def calls(self) -> Counter[str]:
         """So far, by procedure: `(proxy.calls - before)["READ"]`, or `.total()`."""
-        return +Counter(dict(zip(PROCEDURES, self._command("count")[3:], strict=True)))
+        return +Counter(dict(zip(PROCEDURES, self._command("count")[4:], strict=True)))
 
     def delay(self, milliseconds: float) -> None:
         self._command("delay", round(milliseconds * 1000))
@@ -249,6 +254,10 @@ class Proxy:
     def strip_attributes(self, strip: bool = True) -> None:
         """Leaves the file's attributes out of READ replies, as the protocol allows."""
         self._command("strip", int(strip))
+
+    def collide(self, collide: bool = True, *, ctimes: bool = False) -> None:
+        """Gives all regular files one file id. With `ctimes`, a file's ctime is also its mtime."""
+        self._command("collide", collide * (1 + ctimes))
 
     def stall(self) -> None:
         """Holds every reply back until resume()."""

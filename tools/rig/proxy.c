@@ -25,7 +25,10 @@
 
 enum {
     PROCEDURES = 22,
+    GETATTR = 1,
+    LOOKUP = 3,
     READ = 6,
+    READDIRPLUS = 17,
     BURST = 16 << 10,
     LARGEST_REPLY = 4 << 20,
     WORTH_SPLICING = 32 << 10,
@@ -38,8 +41,19 @@ enum {
     REPLY_HAS_ATTRIBUTES = 28,
     REPLY_ATTRIBUTES = 32,
     ATTRIBUTES_SIZE = 84,
+
+    /* Offsets in a file's attributes. */
+    ATTRIBUTES_FILE_ID = 52,
+    ATTRIBUTES_MTIME = 68,
+    ATTRIBUTES_CTIME = 76,
 };
 
+enum collision {
+    COLLIDE_IDS = 1,
+    COLLIDE_IDS_AND_CTIMES,
+};
+
+static const uint32_t REGULAR_FILE = 1;
 static const uint32_t LAST_FRAGMENT = 0x80000000;
 
 /* Happens to the next `times` replies of one procedure. */
@@ -49,15 +63,16 @@ struct fault {
     _Atomic long times;
 };
 
-static _Atomic long delay_us, stalled, fragment_size, longest_read, stripping;
+static _Atomic long delay_us, stalled, fragment_size, longest_read, stripping, colliding;
 static struct fault cut, hang, failure;
-static _Atomic long calls[PROCEDURES], reply_bytes, connections, faults;
+static _Atomic long calls[PROCEDURES], reply_bytes, connections, faults, most_in_flight;
 static uint16_t server_port;
 
 struct link {
     int client;
     int server;
     int pipe[2];
+    _Atomic long in_flight;
     _Atomic uint8_t procedures[XIDS]; /* by xid, which clients count up */
     char partial[BURST];              /* of calls that have not come whole */
     size_t partial_size;
@@ -104,7 +119,10 @@ static bool strikes(struct fault *fault, int procedure)
 static void note_call(struct link *link, char *record, size_t size)
 {
     uint32_t procedure = get_word(record + CALL_PROCEDURE) % PROCEDURES;
+    long in_flight = ++link->in_flight;
 
+    for (long most = most_in_flight; most < in_flight;)
+        atomic_compare_exchange_weak(&most_in_flight, &most, in_flight);
     calls[procedure]++;
     link->procedures[get_word(record) % XIDS] = (uint8_t)procedure;
     /* The count is a READ's last word. */
@@ -199,6 +217,50 @@ static void give_part(struct link *link, size_t size, size_t part)
         give(link->client, link->reply, MIN(part - 4, size - 1), 0);
 }
 
+static void collide_attributes(char *attributes)
+{
+    if (get_word(attributes) != REGULAR_FILE)
+        return;
+    put_word(attributes + ATTRIBUTES_FILE_ID, 0);
+    put_word(attributes + ATTRIBUTES_FILE_ID + 4, 1);
+    if (colliding == COLLIDE_IDS_AND_CTIMES)
+        memcpy(attributes + ATTRIBUTES_CTIME, attributes + ATTRIBUTES_MTIME, 8);
+}
+
+/* These two return the end of the field at `at`. */
+static char *collide_optional_attributes(char *at)
+{
+    if (!get_word(at))
+        return at + 4;
+    collide_attributes(at + 4);
+    return at + 4 + ATTRIBUTES_SIZE;
+}
+
+static char *skip_string(char *at)
+{
+    return at + 4 + roundup(get_word(at), 4);
+}
+
+/* Gives every regular file in a successful reply the same file id. Handles do not change. */
+static void collide(char *reply, int procedure)
+{
+    char *at = reply + REPLY_HAS_ATTRIBUTES;
+
+    if (procedure == GETATTR) {
+        collide_attributes(at);
+    } else if (procedure == LOOKUP) {
+        collide_optional_attributes(skip_string(at));
+    } else if (procedure == READ) {
+        collide_optional_attributes(at);
+    } else if (procedure == READDIRPLUS) {
+        /* An entry is: a flag, a file id, a name, a cookie, attributes and a handle. */
+        for (at = collide_optional_attributes(at) + 8; get_word(at);) {
+            at = collide_optional_attributes(skip_string(at + 12) + 8);
+            at = get_word(at) ? skip_string(at + 4) : at + 4;
+        }
+    }
+}
+
 static bool copy_reply(struct link *link, size_t size)
 {
     char *reply = link->reply;
@@ -207,6 +269,8 @@ static bool copy_reply(struct link *link, size_t size)
         return false;
 
     int procedure = link->procedures[get_word(reply) % XIDS];
+    if (colliding && size > REPLY_ATTRIBUTES && get_word(reply + REPLY_STATUS) == 0)
+        collide(reply, procedure);
     if (strikes(&failure, procedure)) {
         put_word(reply + REPLY_STATUS, (uint32_t)failure.value);
         put_word(reply + REPLY_HAS_ATTRIBUTES, false);
@@ -247,8 +311,9 @@ static bool pass_reply(struct link *link)
         usleep(2000);
 
     size_t size = get_word(marker) & ~LAST_FRAGMENT;
-    bool harmless =
-        cut.times <= 0 && hang.times <= 0 && failure.times <= 0 && !fragment_size && !stripping;
+    bool harmless = cut.times <= 0 && hang.times <= 0 && failure.times <= 0 && !fragment_size &&
+                    !stripping && !colliding;
+    link->in_flight--;
     reply_bytes += (long)size;
     return harmless && size >= WORTH_SPLICING ? splice_reply(link, size) : copy_reply(link, size);
 }
@@ -316,6 +381,7 @@ static void obey(char *line)
         {"fragment", &fragment_size, NULL},
         {"shorten", &longest_read, NULL},
         {"strip", &stripping, NULL},
+        {"collide", &colliding, NULL},
         {"cut", NULL, &cut},
         {"hang", NULL, &hang},
         {"fail", NULL, &failure},
@@ -333,7 +399,7 @@ static void obey(char *line)
             fault->times = strtol(line, &line, 10);
         }
     }
-    printf("%ld %ld %ld", reply_bytes, connections, faults);
+    printf("%ld %ld %ld %ld", reply_bytes, connections, faults, most_in_flight);
     for (size_t i = 0; i < PROCEDURES; i++)
         printf(" %ld", calls[i]);
     putchar('\n');

@@ -32,6 +32,7 @@ static const double FIRST_SILENCE_LIMIT = 10;
 static const double FIRST_PAUSE = 0.05;
 static const double MAX_PAUSE = 1;
 static const double MAX_PAUSE_IF_REFUSED = 60;
+static const double MAX_PAUSE_IF_POSTPONED = 10;
 
 /* The sources' thread's record of one connection. */
 struct channel {
@@ -63,7 +64,7 @@ struct nfs_client {
     size_t channel_count;
     size_t channel_window;
     struct list queues[NFS_QUEUE_COUNT];
-    struct list postponed; /* the server asked us to retry these; sent at the next tick */
+    struct list postponed; /* the server asked us to send these again later */
     size_t load[NFS_QUEUE_COUNT];
     size_t requests;
 
@@ -294,6 +295,38 @@ static void handle_loss(struct nfs_client *client, struct nfs_request *request)
         requeue(client, request);
 }
 
+/* Each pause is twice the last. The server may be restoring the file from tape, or be overloaded.
+ */
+static void postpone(struct nfs_client *client, struct nfs_request *request)
+{
+    double now = clock_now();
+
+    if (request->losses++ == 0)
+        request->failing_since = request->call.sent_at;
+    if (has_timed_out(client, request, now)) {
+        fail(request, CALL_LOST, -EHOSTDOWN, "the server keeps saying to try again later");
+        return;
+    }
+    request->retry_at = now + 2 * pause_after(++request->postponements, MAX_PAUSE_IF_POSTPONED / 2);
+    list_append(&client->postponed, &request->call.task.link);
+}
+
+static void resume_postponed(struct nfs_client *client, double now)
+{
+    size_t count = 0;
+
+    list_for_each (request, &client->postponed, struct nfs_request, call.task.link) {
+        count++;
+        if (request->retry_at <= now) {
+            list_remove(&request->call.task.link);
+            requeue(client, request);
+        }
+    }
+    /* If every request is postponed, the server has been asked nothing, and so is not silent. */
+    if (count && count == client->requests && !client->last_error.code)
+        client->silent_since = now;
+}
+
 static void handle_answer(struct nfs_client *client, struct nfs_request *request)
 {
     struct call *call = &request->call;
@@ -302,12 +335,7 @@ static void handle_answer(struct nfs_client *client, struct nfs_request *request
     request->channel->failing = false;
     note_answer(client);
     if (call->status == -EAGAIN) {
-        if (request->losses++ == 0)
-            request->failing_since = call->sent_at;
-        if (has_timed_out(client, request, clock_now()))
-            fail(request, CALL_LOST, -EHOSTDOWN, "the server keeps saying to try again later");
-        else
-            list_append(&client->postponed, &call->task.link);
+        postpone(client, request);
     } else if (call->status == -ESTALE && request->on_root && !request->remounted) {
         request->remounted = true;
         client->mounted = false;
@@ -347,7 +375,7 @@ void nfs_client_send(struct nfs_client *client, struct nfs_request *request)
 {
     request->client = client;
     request->on_root = !request->call.object.handle_size;
-    request->losses = 0;
+    request->losses = request->postponements = 0;
     request->remounted = false;
     request->failing_since = 0;
     /*
@@ -386,9 +414,7 @@ void nfs_client_tick(struct nfs_client *client)
 
     if (client->stopped)
         return;
-    for (struct nfs_request *request;
-         (request = list_pop(&client->postponed, struct nfs_request, call.task.link));)
-        requeue(client, request);
+    resume_postponed(client, now);
     /*
      * A call in flight may be receiving a slow reply. So the server counts as silent only after a
      * call has been lost, or while the export is not mounted.

@@ -34,7 +34,9 @@ struct nfs_request {
     bool on_root;
     unsigned losses;
     bool remounted;
-    double failing_since; /* when its first unanswered attempt went out; else 0 */
+    unsigned postponements; /* how often the server has answered JUKEBOX */
+    double retry_at;        /* while it is postponed */
+    double failing_since;   /* when its first unanswered attempt went out; else 0 */
 };
 
 /*

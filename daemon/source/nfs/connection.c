@@ -12,6 +12,9 @@
 #include "daemon/source/nfs/compat.h"
 #include "proto/clock.h"
 
+/* A NetApp server takes no more calls at once from one connection. The others wait here. */
+enum { MAX_SENT_CALLS = 128 };
+
 static const struct timeval WATCH = {.tv_usec = 200000};
 
 /* A call that is sent during an outage waits at least this long, in case the server is back. */
@@ -40,6 +43,7 @@ struct connection {
     struct event *watch;
     double last_received_at;
     struct list pending_calls;
+    size_t sent; /* of `pending_calls`, including those that have timed out */
     size_t rejected;
 };
 
@@ -51,6 +55,7 @@ struct pending_call {
     struct list link;
     struct connection *connection;
     struct call *call; /* NULL once the call has timed out */
+    bool is_sent;
     double sent_at;
     double silence_limit;
 };
@@ -83,6 +88,7 @@ static void hand_back_unanswered(struct pending_call *pending, enum outcome outc
 
 static void pending_call_free(struct pending_call *pending)
 {
+    pending->connection->sent -= pending->is_sent;
     list_remove(&pending->link);
     free(pending);
 }
@@ -149,16 +155,30 @@ static void on_connect(struct rpc_context *rpc, int status, void *reply, void *o
     connection->broken |= !connection->connected;
 }
 
-static void queue(struct connection *connection, struct pending_call *pending)
+static void send_call(struct connection *connection, struct pending_call *pending)
 {
-    if (!pending->call)
+    if (!pending->call) {
         pending_call_free(pending);
-    else if (!connection->broken && !call_queue(pending->call, connection->rpc, on_reply, pending))
+        return;
+    }
+    pending->is_sent = true;
+    connection->sent++;
+    if (!connection->broken && !call_queue(pending->call, connection->rpc, on_reply, pending))
         connection->broken = true;
     /*
      * The write happens after the other tasks in the inbox, so that their calls are sent together.
      */
     event_active(connection->writable, EV_WRITE, 0);
+}
+
+static void send_waiting_calls(struct connection *connection)
+{
+    list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
+        if (!connection->connected || connection->sent == MAX_SENT_CALLS)
+            break;
+        if (!pending->is_sent)
+            send_call(connection, pending);
+    }
 }
 
 static void fail(struct connection *connection)
@@ -201,10 +221,7 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
 
     if (!was_connected)
         event_add(connection->readable, NULL);
-    if (connection->connected && !was_connected) {
-        list_for_each (pending, &connection->pending_calls, struct pending_call, link)
-            queue(connection, pending);
-    } else if (connection->rejected) {
+    if (connection->rejected) {
         list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
             if (pending->call && pending->call->outcome == CALL_REJECTED) {
                 hand_back(pending);
@@ -213,6 +230,7 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
         }
         connection->rejected = 0;
     }
+    send_waiting_calls(connection);
     if (rpc_which_events(connection->rpc) & POLLOUT)
         event_add(connection->writable, NULL);
 }
@@ -300,8 +318,8 @@ static void on_send(struct task *task)
     list_append(&connection->pending_calls, &pending->link);
     if (!connection->rpc)
         open_socket(connection, call->procedure > CALL_FSINFO);
-    else if (connection->connected)
-        queue(connection, pending);
+    else if (connection->connected && connection->sent < MAX_SENT_CALLS)
+        send_call(connection, pending);
 }
 
 void connection_send(struct connection *connection, struct call *call,
