@@ -127,11 +127,15 @@ def job_clips(files: Workload, count: int = JOB_CLIPS) -> dict[str, fc.Clips]:
     }
 
 
-def loader(files: Workload, rank: int = 0) -> Batches:
-    fields = {
+def job_fields(files: Workload) -> dict[str, fc.Window]:
+    return {
         name: fc.Window(clips, PREDICTED, before=CONTEXT)
         for name, clips in job_clips(files).items()
     }
+
+
+def loader(files: Workload, rank: int = 0) -> Batches:
+    fields = job_fields(files)
     epochs = fc.Loader(
         fields, BATCH_SIZE, rank=rank, world_size=JOB_RANKS, drop_last=True, threads=1
     )
