@@ -15,6 +15,8 @@ enum { TREE_MAX_DEPTH = 100 };
 enum tree_flags {
     TREE_NEEDS_TRUST = 1 << 0, /* torch.load(weights_only=True) may refuse it, or warn */
     TREE_INEXACT = 1 << 1,     /* the Python loader's result may differ, but not in its values */
+    /* With TREE_INEXACT: it is exact if the loader reads Python 2's strings as Latin-1. */
+    TREE_EXACT_AS_LATIN1 = 1 << 2,
 };
 
 struct tree {

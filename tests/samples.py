@@ -8,6 +8,8 @@ import pickletools
 import numpy as np
 import torch
 
+import featurecache as fc
+
 NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]
 OTHERS = [
     ">i2", ">f8", "g", "S3", "U2", "V5", "M8[ns]", "m8[10s]",
@@ -141,3 +143,14 @@ def assert_same(actual, expected, twins=None):
             assert_same(one, other, twins)
     else:
         assert actual == expected
+
+
+def pickled(path, value, protocol=4):
+    path.write_bytes(pickle.dumps(value, protocol))
+    return path
+
+
+def assert_holds(path, key, expected):
+    actual, expected = np.asarray(fc.open(path, key)), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert elements(actual) == elements(expected)

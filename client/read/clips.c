@@ -164,8 +164,9 @@ static int cache_short_clips(struct batch *batch, size_t count, const struct gat
         if (!file || !file->table || !file_wants_whole(file, bytes))
             continue;
 
-        const struct table_array *array = view_lookup(file, window->array->keys[0]);
-        if (window->array->raw || (array && array->place == TABLE_IN_FILE)) {
+        struct view view;
+        if (window->array->raw ||
+            (view_lookup(file, window->array->keys[0], &view) && !view.in_table)) {
             file_close(file);
             any = true;
         }

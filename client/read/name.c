@@ -91,11 +91,12 @@ void name_clear(struct name *name)
  */
 static bool can_be_saved(const struct table *table)
 {
-    const struct table_array *arrays = table_at(table, table->arrays);
+    struct table_trailer trailer = table_trailer(table);
+    const struct table_array *arrays = table_at(table, trailer.arrays);
 
     if (table->size > MAX_SAVED_TABLE)
         return false;
-    for (uint32_t i = 0; i < table->array_count; i++)
+    for (uint32_t i = 0; i < trailer.array_count; i++)
         if (arrays[i].place == TABLE_IN_TABLE)
             return false;
     return true;

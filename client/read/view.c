@@ -7,13 +7,25 @@
 
 enum { LISTED_KEYS_SIZE = 512 };
 
-const struct table_array *view_lookup(const struct file *file, const char *key)
+bool view_lookup(const struct file *file, const char *key, struct view *view)
 {
     const struct table *table = file->table;
+    struct table_item item = {.array = table_at(table, table->arrays)};
 
-    if (key)
-        return table_find(table, key);
-    return table->array_count == 1 ? table_at(table, table->arrays) : NULL;
+    if (key ? !table_find_item(table, key, &item) : table->array_count != 1)
+        return false;
+
+    const struct table_array *array = item.array;
+    const struct table_dimension *dimensions = table_at(table, array->dimensions);
+    view->dtype = table_at(table, array->dtype);
+    view->offset = key ? item.offset : array->offset;
+    view->item_size = array->item_size;
+    view->in_table = array->place == TABLE_IN_TABLE;
+    view->ndim = 0;
+    for (uint32_t i = 0; i < array->ndim; i++)
+        if (!(item.indexed_axes >> i & 1))
+            view->dimensions[view->ndim++] = dimensions[i];
+    return true;
 }
 
 static void show_separators(char *text)
@@ -24,15 +36,16 @@ static void show_separators(char *text)
 
 static void list_keys(const struct table *table, char *text, size_t size)
 {
-    const struct table_array *arrays = table_at(table, table->arrays);
+    struct table_trailer trailer = table_trailer(table);
+    const struct table_array *arrays = table_at(table, trailer.arrays);
     size_t length = 0;
 
-    for (uint32_t i = 0; i < table->array_count; i++) {
+    for (uint32_t i = 0; i < trailer.array_count; i++) {
         const char *key = table_at(table, arrays[i].key);
         const char *comma = i ? ", " : "";
 
         if (length + strlen(key) + sizeof ", '', and 4294967295 more" > size) {
-            snprintf(text + length, size - length, "%sand %u more", comma, table->array_count - i);
+            snprintf(text + length, size - length, "%sand %u more", comma, trailer.array_count - i);
             break;
         }
         length += (size_t)snprintf(text + length, size - length, "%s'%s'", comma, key);
@@ -42,39 +55,33 @@ static void list_keys(const struct table *table, char *text, size_t size)
 static int explain_absence(const struct file *file, const char *key, struct call *call)
 {
     const struct table *table = file->table;
+    uint32_t count = table_trailer(table).array_count;
     struct error *error = &call->error;
     char keys[LISTED_KEYS_SIZE] = "none";
 
+    /* The array may be inside the part of the file that is refused. */
+    const char *refusal = table->refusal ? table_at(table, table->refusal) : "";
+    const char *also = table->refusal ? "; " : "";
+    int code = table->refusal ? -EBADMSG : -ENOKEY;
+
     call->subject = file->name->path;
-    if (table->refusal)
-        return error_set(error, -EBADMSG, "%s", (const char *)table_at(table, table->refusal));
+    if (table->refusal && !count)
+        return error_set(error, code, "%s", refusal);
     list_keys(table, keys, sizeof keys);
     if (key)
-        error_set(error, -ENOKEY, "no array '%s'; its keys are %s", key, keys);
-    else if (table->array_count)
-        error_set(error, -ENOKEY, "holds %u arrays, so name one of %s", table->array_count, keys);
+        error_set(error, code, "no array '%s'; its keys are %s%s%s", key, keys, also, refusal);
+    else if (count)
+        error_set(error, code, "holds %u arrays, so name one of %s%s%s", count, keys, also,
+                  refusal);
     else
-        error_set(error, -ENOKEY, "holds no array");
+        error_set(error, code, "holds no array");
     show_separators(error->text);
-    return -ENOKEY;
+    return code;
 }
 
 int view_find(const struct file *file, const char *key, struct view *view, struct call *call)
 {
-    const struct table_array *array = view_lookup(file, key);
-
-    if (!array)
-        return explain_absence(file, key, call);
-
-    const struct table_dimension *dimensions = table_at(file->table, array->dimensions);
-    view->dtype = table_at(file->table, array->dtype);
-    view->offset = array->offset;
-    view->item_size = array->item_size;
-    view->ndim = array->ndim;
-    view->in_table = array->place == TABLE_IN_TABLE;
-    for (uint32_t i = 0; i < array->ndim; i++)
-        view->dimensions[i] = dimensions[i];
-    return 0;
+    return view_lookup(file, key, view) ? 0 : explain_absence(file, key, call);
 }
 
 int view_of_bytes(const struct file *file, const struct raw_layout *raw, struct view *view,
@@ -133,26 +140,27 @@ bool view_is_empty(const struct view *view)
 int view_keys(const struct file *file, bool as_stored, char ***listed, struct call *call)
 {
     const struct table *table = file->table;
-    const struct table_array *arrays = table_at(table, table->arrays);
-    size_t size = ((size_t)table->array_count + 1) * sizeof(char *);
+    struct table_trailer trailer = table_trailer(table);
+    const struct table_array *arrays = table_at(table, trailer.arrays);
+    size_t size = ((size_t)trailer.array_count + 1) * sizeof(char *);
 
-    if (table->refusal)
+    if (table->refusal && !trailer.array_count)
         return explain_absence(file, NULL, call);
-    for (uint32_t i = 0; i < table->array_count; i++)
+    for (uint32_t i = 0; i < trailer.array_count; i++)
         size += strlen(table_at(table, arrays[i].key)) + 1;
 
     char **keys = (char **)malloc(size);
     if (!keys)
         return call_out_of_memory(call);
 
-    char *text = (char *)(keys + table->array_count + 1);
-    for (uint32_t i = 0; i < table->array_count; i++) {
+    char *text = (char *)(keys + trailer.array_count + 1);
+    for (uint32_t i = 0; i < trailer.array_count; i++) {
         keys[i] = text;
         text = stpcpy(text, table_at(table, arrays[i].key)) + 1;
         if (!as_stored)
             show_separators(keys[i]);
     }
-    keys[table->array_count] = NULL;
+    keys[trailer.array_count] = NULL;
     *listed = keys;
     return 0;
 }

@@ -25,11 +25,8 @@ struct raw_layout {
     uint64_t offset;
 };
 
-/*
- * A NULL key means the file's only array. Returns NULL if there is no such array, and sets no
- * error.
- */
-const struct table_array *view_lookup(const struct file *file, const char *key);
+/* A NULL key means the file's only array. False if there is no such array; no error is set. */
+bool view_lookup(const struct file *file, const char *key, struct view *view);
 
 int view_find(const struct file *file, const char *key, struct view *view, struct call *call);
 

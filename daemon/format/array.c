@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/format/builder.h"
-
 /* Returns a * b + c. */
 static int64_t multiply_add(struct parser *parser, int64_t a, int64_t b, int64_t c)
 {
@@ -54,7 +52,7 @@ static struct array *array_new(struct parser *parser, const struct dtype *dtype,
     struct array *array =
         parser_alloc(parser, sizeof *array + shape->ndim * sizeof *array->dimensions);
 
-    if (dtype == &dtype_object || dtype->shape)
+    if (dtype_has_objects(dtype) || dtype->shape)
         parser_refuse(parser, "damaged: an array of plain bytes has a dtype that cannot be");
     array->dtype = dtype;
     array->blob = blob;
@@ -144,8 +142,7 @@ void array_copy(struct parser *parser, const struct array *array, uint8_t *out)
               ndim, (size_t)run);
 }
 
-void array_publish(struct parser *parser, const struct array *array, const char *key,
-                   size_t key_size)
+void array_publish(struct parser *parser, const struct array *array, const struct builder_key *key)
 {
     struct table_array entry = {.item_size = array->dtype->size, .ndim = (uint16_t)array->ndim};
 
@@ -153,5 +150,5 @@ void array_publish(struct parser *parser, const struct array *array, const char 
         blob_place(parser, array->blob, BUILDER_ARRAY_ALIGNMENT, &entry.place) + array->offset;
     entry.dimensions = builder_dimensions(parser, array->dimensions, array->ndim);
     entry.dtype = builder_string(parser, array->dtype->text);
-    builder_add(parser, key, key_size, entry);
+    builder_add(parser, key, entry);
 }

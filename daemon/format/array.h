@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/format/builder.h"
 #include "daemon/format/dtype.h"
 
 struct shape {
@@ -41,5 +42,4 @@ struct array *array_strided(struct parser *parser, const struct dtype *dtype,
 void array_copy(struct parser *parser, const struct array *array, uint8_t *out);
 
 /* Adds the array to the table, under `key`. */
-void array_publish(struct parser *parser, const struct array *array, const char *key,
-                   size_t key_size);
+void array_publish(struct parser *parser, const struct array *array, const struct builder_key *key);

@@ -122,3 +122,95 @@ const struct array *column_stack(struct parser *parser, const struct column *col
     }
     return array_dense(parser, dtype, &shape, false, blob, 0);
 }
+
+static double read_real(const uint8_t *bytes, size_t size)
+{
+    uint64_t bits = little_endian(bytes, size);
+    union {
+        uint32_t bits;
+        float real;
+    } single = {(uint32_t)bits};
+
+    if (size == sizeof single)
+        return single.real;
+
+    /* A float16's bits, moved to their places in a float32, and then corrected for its bias. */
+    single.bits = (single.bits & 0x8000) << 16 | (single.bits & 0x7fff) << 13;
+    if ((bits & 0x7c00) == 0x7c00)
+        single.bits |= 0x7f800000;
+    return single.real * 0x1p112;
+}
+
+/* Returns a number that is equal to `value` and that number_of() knows, or NULL. */
+static struct value *widen(struct parser *parser, struct value *value)
+{
+    if (number_of(value) != NOT_A_NUMBER)
+        return value;
+
+    const struct array *scalar = value->array;
+    char kind = scalar->dtype->text[1];
+    size_t size = scalar->span;
+    if (scalar->dtype->text[0] == '>' || !strchr("iufc", kind) || size > sizeof(uint64_t))
+        return NULL;
+
+    const uint8_t *bytes = blob_read(parser, scalar->blob, 0, size, "a number");
+    if (kind == 'f')
+        return value_float(parser, read_real(bytes, size));
+    if (kind == 'c') {
+        struct value *parts[] = {value_float(parser, read_real(bytes, size / 2)),
+                                 value_float(parser, read_real(bytes + size / 2, size / 2))};
+
+        return value_of(parser, TREE_COMPLEX, parts, 2);
+    }
+
+    uint64_t number = little_endian(bytes, size);
+    uint64_t sign = kind == 'i' ? UINT64_C(1) << (8 * size - 1) : 0;
+    return sign || number <= INT64_MAX ? value_int(parser, (int64_t)((number ^ sign) - sign))
+                                       : NULL;
+}
+
+static bool holds_numbers_like(struct parser *parser, const struct value *objects,
+                               const struct value *model)
+{
+    if (objects->kind != TREE_OBJECT_ARRAY || objects->items[0]->count != model->items[0]->count)
+        return false;
+    parser_charge_steps(parser, objects->count);
+    for (uint32_t i = 0; i < model->items[0]->count; i++)
+        if (objects->items[0]->items[i]->integer != model->items[0]->items[i]->integer)
+            return false;
+    for (uint32_t i = 2; i < objects->count; i++)
+        if (objects->items[i]->rank < 0 || !column_is_number(objects->items[i]))
+            return false;
+    return true;
+}
+
+bool column_of_numbers(struct parser *parser, const struct column *column, struct column *numbers)
+{
+    const struct value *first = column->values[0];
+    bool one_type = true;
+
+    if (first->kind != TREE_OBJECT_ARRAY ||
+        column->shape.ndim + first->items[0]->count > TABLE_MAX_DIMENSIONS)
+        return false;
+    for (size_t i = 0; i < column->count; i++)
+        if (!holds_numbers_like(parser, column->values[i], first))
+            return false;
+
+    *numbers = (struct column){.shape = column->shape};
+    for (uint32_t i = 0; i < first->items[0]->count; i++)
+        shape_append(parser, &numbers->shape, first->items[0]->items[i]->integer);
+    numbers->values =
+        parser_alloc(parser, column->count * (first->count - 2) * sizeof(struct value *));
+    for (size_t i = 0; i < column->count; i++) {
+        for (uint32_t at = 2; at < first->count; at++) {
+            numbers->values[numbers->count++] = column->values[i]->items[at];
+            one_type &= column_accepts(first->items[2], column->values[i]->items[at]);
+        }
+    }
+    for (size_t i = 0; !one_type && i < numbers->count; i++) {
+        numbers->values[i] = widen(parser, numbers->values[i]);
+        if (!numbers->values[i])
+            return false;
+    }
+    return true;
+}

@@ -23,3 +23,9 @@ bool column_accepts(const struct value *a, const struct value *b);
  * single array already.
  */
 const struct array *column_stack(struct parser *parser, const struct column *column);
+
+/*
+ * If the column's values are object arrays of one shape that hold only numbers, sets `numbers` to
+ * all their elements. NumPy scalars of different types are widened to Python's numbers.
+ */
+bool column_of_numbers(struct parser *parser, const struct column *column, struct column *numbers);

@@ -16,6 +16,7 @@ enum {
 };
 
 const struct dtype dtype_object = {.text = "|O", .size = 8};
+const struct dtype dtype_hidden = {.text = "|O", .size = 8};
 
 #define NAMED(text_, size_, torch, storage, safetensors)           \
     {                                                              \
@@ -145,102 +146,191 @@ const struct dtype *dtype_from_str(struct parser *parser, const char *text)
                      size);
 }
 
+static const char *base_literal(struct parser *parser, const struct dtype *dtype)
+{
+    return dtype->depth ? dtype->text : parser_printf(parser, "'%s'", dtype->text);
+}
+
+const char *dtype_literal(struct parser *parser, const struct dtype *dtype)
+{
+    const char *base = base_literal(parser, dtype);
+
+    return dtype->shape ? parser_printf(parser, "(%s, %s)", base, dtype->shape) : base;
+}
+
+static void check_limits(struct parser *parser, size_t text_size, uint32_t depth)
+{
+    if (text_size > MAX_TEXT_SIZE || depth > MAX_DEPTH)
+        parser_refuse(parser, "a structured dtype is past the limit of 1 MiB or %d levels",
+                      MAX_DEPTH);
+}
+
 const struct dtype *dtype_subarray(struct parser *parser, const struct dtype *base,
                                    struct value *lengths)
 {
     struct shape shape = shape_from_value(parser, lengths);
     const char *text = "";
 
-    if (base == &dtype_object || base->shape || !base->size)
+    if (dtype_has_objects(base))
+        return &dtype_hidden;
+    if (!base->size && !base->depth)
         parser_refuse(parser, "a subarray of the dtype '%.40s' is not supported", base->text);
     for (uint32_t i = 0; i < shape.ndim; i++)
         text = parser_printf(parser, "%s%s%" PRId64, text, i ? ", " : "", shape.lengths[i]);
 
-    struct dtype *dtype = dtype_new(parser, base->text, shape_size(parser, &shape, base->size));
+    struct dtype *dtype = dtype_new(parser, base->shape ? dtype_literal(parser, base) : base->text,
+                                    shape_size(parser, &shape, base->size));
     dtype->shape = parser_printf(parser, "(%s%s)", text, shape.ndim == 1 ? "," : "");
-    dtype->depth = base->depth;
+    dtype->depth = base->depth + (base->shape != NULL);
+    dtype->lacks_descr = base->lacks_descr;
+    check_limits(parser, 0, dtype->depth);
     return dtype;
 }
 
 /* Returns a name as a Python literal, having checked that no other field has it. */
 static const char *quote(struct parser *parser, struct value *name, struct hash_table *taken)
 {
-    const uint8_t *text = (const uint8_t *)value_text(parser, name, "a field's name");
-    size_t room = 4 * name->blob.size + sizeof "''";
+    const struct blob *text = value_utf8(parser, name, "a field's name");
+    size_t room = 4 * text->size + sizeof "''";
     char *quoted = parser_alloc(parser, room);
     size_t size = 0;
 
-    if (hash_table_entry(parser, taken, text, name->blob.size)->number++)
-        parser_refuse(parser, "damaged: two fields are named '%.40s'", text);
-
     quoted[size++] = '\'';
-    for (; *text; text++) {
-        if (text[0] == 0xed && text[1] >= 0xa0)
-            parser_refuse(parser, "a field's name holds a surrogate");
-        if (*text < ' ' || *text == '\'' || *text == '\\')
-            size += (size_t)snprintf(quoted + size, room - size, "\\x%02x", *text);
-        else
-            quoted[size++] = (char)*text;
+    for (const uint8_t *at = text->bytes; at < text->bytes + text->size; at++) {
+        if (at[0] == 0xed && at[1] >= 0xa0) { /* a surrogate */
+            size += (size_t)snprintf(quoted + size, room - size, "\\ud%03x",
+                                     (at[1] & 0x3f) << 6 | (at[2] & 0x3f));
+            at += 2;
+        } else if (*at < ' ' || *at == '\'' || *at == '\\') {
+            size += (size_t)snprintf(quoted + size, room - size, "\\x%02x", *at);
+        } else {
+            quoted[size++] = (char)*at;
+        }
     }
     quoted[size] = '\'';
+    if (hash_table_entry(parser, taken, text->bytes, text->size)->number++)
+        parser_refuse(parser, "damaged: two fields are named %.40s", quoted);
     return quoted;
 }
 
-static const char *describe(struct parser *parser, const struct dtype_field *field,
-                            struct hash_table *taken)
+static const char *title_literal(struct parser *parser, struct value *title,
+                                 struct hash_table *taken)
 {
-    const struct dtype *dtype = field->dtype;
-    const char *name = field->name ? quote(parser, field->name, taken) : "''";
-    const char *mark = dtype->depth ? "" : "'";
+    if (!title)
+        return "None";
+    if (title->kind == TREE_INT)
+        return parser_printf(parser, "%" PRId64, title->integer);
+    if (title->kind != TREE_STR)
+        parser_refuse(parser, "a field's title is neither a string nor an integer");
+    return quote(parser, title, taken);
+}
 
-    if (dtype == &dtype_object)
-        parser_refuse(parser, "a structured dtype that holds objects is not supported");
-    if (field->title)
-        name = parser_printf(parser, "(%s, %s)", quote(parser, field->title, taken), name);
-    return parser_printf(parser, "(%s, %s%s%s%s%s)", name, mark, dtype->text, mark,
-                         dtype->shape ? ", " : "", dtype->shape ? dtype->shape : "");
+/* The items of a Python list, with commas between them. */
+struct list_text {
+    char *text;
+    uint32_t size;
+    uint32_t capacity;
+};
+
+static void list_add(struct parser *parser, struct list_text *items, const char *item)
+{
+    check_limits(parser, items->size + strlen(item), 0);
+    items->text = parser_grow(parser, items->text, &items->capacity,
+                              items->size + strlen(item) + sizeof ", ", 1);
+    items->size += (uint32_t)snprintf(items->text + items->size, items->capacity - items->size,
+                                      "%s%s", items->size ? ", " : "", item);
+}
+
+static void list_add_padding(struct parser *parser, struct list_text *items, uint64_t size)
+{
+    if (size)
+        list_add(parser, items, parser_printf(parser, "('', '|V%" PRIu64 "')", size));
+}
+
+static const char *write_descr(struct parser *parser, const struct dtype_field *fields,
+                               size_t count, uint64_t size)
+{
+    struct hash_table taken = {0};
+    struct list_text descr = {0};
+    uint64_t end = 0;
+
+    for (const struct dtype_field *field = fields; field < fields + count; field++) {
+        const struct dtype *dtype = field->dtype;
+        const char *name = quote(parser, field->name, &taken);
+
+        if (field->title)
+            name = parser_printf(parser, "(%s, %s)", title_literal(parser, field->title, &taken),
+                                 name);
+        list_add_padding(parser, &descr, field->offset - end);
+        list_add(parser, &descr,
+                 parser_printf(parser, "(%s, %s%s%s)", name, base_literal(parser, dtype),
+                               dtype->shape ? ", " : "", dtype->shape ? dtype->shape : ""));
+        end = field->offset + dtype->size;
+    }
+    list_add_padding(parser, &descr, size - end);
+    return parser_printf(parser, "[%s]", descr.text ? descr.text : "");
+}
+
+/* There is at least one field. */
+static const char *write_dict(struct parser *parser, const struct dtype_field *fields, size_t count,
+                              uint64_t size)
+{
+    struct hash_table taken = {0};
+    struct list_text names = {0};
+    struct list_text titles = {0};
+    struct list_text formats = {0};
+    struct list_text offsets = {0};
+
+    for (const struct dtype_field *field = fields; field < fields + count; field++) {
+        list_add(parser, &names, quote(parser, field->name, &taken));
+        list_add(parser, &titles, title_literal(parser, field->title, &taken));
+        list_add(parser, &formats, dtype_literal(parser, field->dtype));
+        list_add(parser, &offsets, parser_printf(parser, "%" PRIu64, field->offset));
+    }
+    return parser_printf(
+        parser,
+        "{'names': [%s], 'titles': [%s], 'formats': [%s], 'offsets': [%s], 'itemsize': %" PRIu64
+        "}",
+        names.text, titles.text, formats.text, offsets.text, size);
 }
 
 const struct dtype *dtype_structure(struct parser *parser, const struct dtype_field *fields,
-                                    size_t count)
+                                    size_t count, uint64_t size)
 {
-    struct hash_table taken = {0};
-    uint32_t capacity = 0;
-    char *text = parser_grow(parser, NULL, &capacity, sizeof "[]", 1);
-    size_t length = 0;
-    uint64_t size = 0;
-    uint32_t depth = 0;
+    bool lacks_descr = false;
+    uint32_t depth = 1;
+    uint64_t end = 0;
 
-    text[length++] = '[';
-    for (size_t i = 0; i < count; i++) {
-        const char *field = describe(parser, &fields[i], &taken);
-
-        text = parser_grow(parser, text, &capacity, length + strlen(field) + sizeof ", ]", 1);
-        length += (size_t)snprintf(text + length, capacity - length, "%s%s", i ? ", " : "", field);
-        size += fields[i].dtype->size;
-        depth = MAX(depth, fields[i].dtype->depth);
-        if (length > MAX_TEXT_SIZE || depth >= MAX_DEPTH)
-            parser_refuse(parser, "a structured dtype is past the limit of 1 MiB or %d levels",
-                          MAX_DEPTH);
+    for (size_t i = 0; i < count; i++)
+        if (dtype_has_objects(fields[i].dtype))
+            return &dtype_hidden;
+    for (const struct dtype_field *field = fields; field < fields + count; field++) {
+        lacks_descr |= field->offset < end || field->dtype->lacks_descr;
+        depth = MAX(depth, field->dtype->depth + 1);
+        end = field->offset + field->dtype->size;
+        if (end > size)
+            parser_refuse(parser, "damaged: a field lies outside its structure");
     }
-    text[length] = ']';
 
-    /*
-     * Equal structured dtypes share one struct, so that a comparison never reads their long texts.
-     */
+    const char *text = (lacks_descr ? write_dict : write_descr)(parser, fields, count, size);
+    check_limits(parser, strlen(text), depth);
+
+    /* Equal structures share one struct, so that a comparison never reads their long texts. */
     if (!parser->structures)
         parser->structures = parser_alloc(parser, sizeof *parser->structures);
 
-    struct hash_entry *entry = hash_table_entry(parser, parser->structures, text, length);
+    struct hash_entry *entry = hash_table_entry(parser, parser->structures, text, strlen(text));
     if (!entry->pointer) {
         struct dtype *dtype = dtype_new(parser, text, size);
 
-        dtype->depth = depth + 1;
+        dtype->depth = depth;
+        dtype->lacks_descr = lacks_descr;
         entry->pointer = dtype;
     }
     return entry->pointer;
 }
 
+/* The name of padding is NULL. */
 static struct dtype_field field_from_descr(struct parser *parser, struct value *descr)
 {
     struct value **parts = value_unpack(parser, descr, 2, 3, "a field");
@@ -251,7 +341,7 @@ static struct dtype_field field_from_descr(struct parser *parser, struct value *
     if (field.name->kind == TREE_TUPLE) {
         field.title = value_unpack(parser, field.name, 2, 2, "a field's title")[0];
         field.name = field.name->items[1];
-    } else if (value_is(field.name, "") && field.dtype->text[1] == 'V') {
+    } else if (value_is(field.name, "") && (field.dtype->text[1] == 'V' || field.dtype->shape)) {
         field.name = NULL;
     }
     return field;
@@ -259,11 +349,24 @@ static struct dtype_field field_from_descr(struct parser *parser, struct value *
 
 const struct dtype *dtype_from_descr(struct parser *parser, struct value *descr)
 {
+    if (descr && descr->kind == TREE_TUPLE) {
+        struct value **parts = value_unpack(parser, descr, 2, 2, "a subarray");
+
+        return dtype_subarray(parser, dtype_from_descr(parser, parts[0]), parts[1]);
+    }
     if (!descr || descr->kind != TREE_LIST)
         return dtype_from_str(parser, value_text(parser, descr, "the dtype"));
 
     struct dtype_field *fields = parser_alloc(parser, descr->count * sizeof *fields);
-    for (uint32_t i = 0; i < descr->count; i++)
-        fields[i] = field_from_descr(parser, descr->items[i]);
-    return dtype_structure(parser, fields, descr->count);
+    size_t count = 0;
+    uint64_t size = 0;
+    for (uint32_t i = 0; i < descr->count; i++) {
+        struct dtype_field field = field_from_descr(parser, descr->items[i]);
+
+        field.offset = size;
+        size += field.dtype->size;
+        if (field.name)
+            fields[count++] = field;
+    }
+    return dtype_structure(parser, fields, count, size);
 }

@@ -1,20 +1,24 @@
 #include "daemon/format/format.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "daemon/format/builder.h"
+#include "daemon/format/foreign.h"
 #include "daemon/format/keys.h"
 #include "daemon/format/npy.h"
 #include "daemon/format/npz.h"
+#include "daemon/format/pickle_start.h"
 #include "daemon/format/safetensors.h"
 #include "daemon/format/torch.h"
 #include "daemon/format/tree.h"
+#include "proto/text.h"
 
 /* How much of a file's start is needed to recognise any format. */
-enum { START_SIZE = 32 };
+enum { START_SIZE = 512 };
 
 static struct value *read_zip(struct parser *parser, struct blob *file);
 static struct value *read_pickle(struct parser *parser, struct blob *file);
@@ -31,7 +35,7 @@ static const struct file_format {
     {TABLE_NPY, npy_recognise, npy_read},
     {TABLE_SAFETENSORS, safetensors_recognise, safetensors_read},
     {TABLE_UNKNOWN, zip_recognise, read_zip}, /* `zip_formats` gives the id */
-    {TABLE_PICKLE, pickle_recognise, read_pickle},
+    {TABLE_PICKLE, pickle_start_recognise, read_pickle},
 };
 
 /* The formats that are zip archives. They are recognised by the names of their members. */
@@ -44,19 +48,19 @@ static const struct zip_format {
     {TABLE_NPZ, npz_recognise, npz_read},
 };
 
-static _Noreturn void refuse_unknown(struct parser *parser, const uint8_t *start, size_t size)
+static const struct file_format *recognise(const uint8_t *start, size_t size)
 {
-    static const char *const lookalikes[][2] = {
-        {"\x89HDF\r\n", "HDF5"},
-        {"\x1f\x8b\x08", "compressed with gzip"},
-        {"version https://git-lfs", "a Git LFS pointer"},
-    };
+    for (size_t i = 0; i < sizeof file_formats / sizeof *file_formats; i++)
+        if (file_formats[i].recognise(start, size))
+            return &file_formats[i];
+    return NULL;
+}
 
-    for (size_t i = 0; i < sizeof lookalikes / sizeof *lookalikes; i++)
-        if (size >= strlen(lookalikes[i][0]) &&
-            memcmp(start, lookalikes[i][0], strlen(lookalikes[i][0])) == 0)
-            parser_refuse(parser, "it is %s, which is served only as bytes", lookalikes[i][1]);
-    parser_refuse(parser, "not an .npy, .npz, .safetensors, .pt or pickle (protocol 2 to 5) file");
+static _Noreturn void refuse_foreign(struct parser *parser, const char *name, const char *otherwise)
+{
+    if (name)
+        parser_refuse(parser, "it is %s, which is served only as bytes", name);
+    parser_refuse(parser, "%s", otherwise);
 }
 
 static struct value *read_zip(struct parser *parser, struct blob *file)
@@ -71,7 +75,8 @@ static struct value *read_zip(struct parser *parser, struct blob *file)
             return format->read(parser, &zip);
         }
     }
-    parser_refuse(parser, "a zip archive that is neither an .npz nor a .pt");
+    refuse_foreign(parser, foreign_zip_name(&zip),
+                   "a zip archive that is neither an .npz nor a .pt");
 }
 
 /* A .pt in PyTorch's legacy format is a series of pickles, and the first one identifies it. */
@@ -95,16 +100,29 @@ static struct value *read_file(struct parser *parser, struct blob *file)
 
     size_t size = MIN(file->size, START_SIZE);
     const uint8_t *start = blob_read(parser, file, 0, size, "its start");
+    const struct file_format *format = recognise(start, size);
 
-    for (size_t i = 0; i < sizeof file_formats / sizeof *file_formats; i++) {
-        const struct file_format *format = &file_formats[i];
+    if (!format)
+        refuse_foreign(parser, foreign_name(start, size),
+                       "not an .npy, .npz, .safetensors, .pt or pickle file");
+    parser->format = format->id;
+    return format->read(parser, file);
+}
 
-        if (format->recognise(start, size)) {
-            parser->format = format->id;
-            return format->read(parser, file);
-        }
-    }
-    refuse_unknown(parser, start, size);
+/* Says what is hidden, why the parse stopped, or both. False if memory runs out. */
+static bool write_refusal(const struct parser *parser, char text[ERROR_TEXT_SIZE])
+{
+    char causes[2 * ERROR_TEXT_SIZE];
+
+    snprintf(causes, sizeof causes, "%s%s%s", parser->hidden ? parser->hidden : "",
+             parser->hidden && *parser->error.text ? "; " : "", parser->error.text);
+
+    char *shown = text_escape(causes, TEXT_FOR_TERMINAL); /* it may quote the file */
+    if (!shown)
+        return false;
+    snprintf(text, ERROR_TEXT_SIZE, "%s; to use a reader of your own, pass decode=", shown);
+    free(shown);
+    return true;
 }
 
 static struct table *make_table(struct parser *parser)
@@ -116,7 +134,13 @@ static struct table *make_table(struct parser *parser)
     value_validate(parser, root);
     keys_publish(parser, root);
     parser_stop_if_missing(parser);
-    return builder_finish(parser, bare ? 0 : tree_write(parser, root));
+    if (!parser->hidden)
+        return builder_finish(parser, bare ? 0 : tree_write(parser, root), NULL);
+
+    char refusal[ERROR_TEXT_SIZE];
+    if (!write_refusal(parser, refusal))
+        parser_stop(parser, -ENOMEM);
+    return builder_finish(parser, 0, refusal);
 }
 
 static int attempt(struct parser *parser, struct table **table)
@@ -138,7 +162,10 @@ int format_parse(const struct format_input *input, struct format_result *result)
 
     int status = attempt(&parser, &result->table);
     if (status == -EBADMSG) {
-        result->table = builder_refusal(parser.format, parser.error.text);
+        char refusal[ERROR_TEXT_SIZE];
+
+        if (write_refusal(&parser, refusal))
+            result->table = builder_refusal(parser.format, refusal);
         status = result->table ? 0 : -ENOMEM;
     } else if (status == -EAGAIN) {
         result->missing = parser.missing;
@@ -148,4 +175,10 @@ int format_parse(const struct format_input *input, struct format_result *result)
     free(builder.bytes);
     parser_release(&parser);
     return status;
+}
+
+bool format_refusal_is_outdated(const struct table *table, const uint8_t *bytes, uint64_t size)
+{
+    return table->refusal && table_trailer(table).version < TABLE_VERSION &&
+           recognise(bytes, MIN(size, START_SIZE));
 }

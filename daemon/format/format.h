@@ -41,3 +41,6 @@ struct format_result {
  *   -ENOMEM
  */
 int format_parse(const struct format_input *input, struct format_result *result);
+
+/* Whether an older daemon refused a file that this one may be able to read. */
+bool format_refusal_is_outdated(const struct table *table, const uint8_t *bytes, uint64_t size);

@@ -66,36 +66,27 @@ static struct value *make_bytes(struct parser *parser, struct value *arguments)
                       value_expect(parser, source[0], TREE_BYTES, "a bytes object")->blob);
 }
 
-static struct value *make_bytearray(struct parser *parser, struct value *arguments)
-{
-    struct value *bytes = make_bytes(parser, arguments);
-
-    bytes->kind = TREE_BYTEARRAY;
-    return bytes;
-}
-
 /*
- * Protocol 2 has no opcode for bytes. It stores them as a string, and a call that encodes that
- * string.
+ * Before protocol 3 there is no opcode for bytes. They are stored as a string, and a call that
+ * encodes that string.
  */
 static struct value *encode_latin1(struct parser *parser, struct value *arguments)
 {
     struct value **parts = value_unpack(parser, arguments, 2, 2, "a call to _codecs.encode");
-    const struct blob *text = &value_expect(parser, parts[0], TREE_STR, "encoded bytes")->blob;
 
-    if (!value_is(parts[1], "latin1"))
-        parser_refuse(parser, "the pickle needs _codecs.encode for another codec than latin1");
+    if (!value_is(parts[1], "latin1") && !value_is(parts[1], "latin-1"))
+        return value_hidden(parser, "the pickle needs another codec than latin1");
+    return value_blob(parser, TREE_BYTES, value_encode_latin1(parser, parts[0], "encoded bytes"));
+}
 
-    uint8_t *bytes = parser_alloc(parser, text->size);
-    uint64_t size = 0;
-    for (uint64_t i = 0; i < text->size; i++) {
-        uint8_t lead = text->bytes[i];
+static struct value *make_bytearray(struct parser *parser, struct value *arguments)
+{
+    value_unpack(parser, arguments, 0, 2, "a bytearray");
 
-        if (lead > 0xc3)
-            parser_refuse(parser, "damaged: encoded bytes are not Latin-1");
-        bytes[size++] = lead < 0x80 ? lead : (uint8_t)(lead << 6 | (text->bytes[++i] & 0x3f));
-    }
-    return value_blob(parser, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
+    struct value *bytes = (arguments->count == 2 ? encode_latin1 : make_bytes)(parser, arguments);
+    if (bytes->kind == TREE_BYTES)
+        bytes->kind = TREE_BYTEARRAY;
+    return bytes;
 }
 
 static const struct global allowed[] = {
@@ -148,24 +139,70 @@ struct value *global_find(struct parser *parser, const char *module, const char 
     }
 
     struct value *type = torch_type(parser, module, name);
-    if (!type)
-        parser_refuse(parser, "the pickle needs %.200s.%.200s, which is code, and none is ever run",
-                      module, name);
-    return type;
+    if (type)
+        return type;
+
+    /* joblib puts the bytes of its arrays between the opcodes, so we cannot read past this one. */
+    if (strcmp(name, "NumpyArrayWrapper") == 0)
+        parser_refuse(parser, "it is a joblib file, which is served only as bytes");
+
+    const char *full_name = parser_printf(parser, "%.200s.%.200s", module, name);
+    struct value *hidden = value_hidden(
+        parser,
+        parser->hidden
+            ? parser->hidden
+            : parser_printf(parser, "the pickle needs %s, which is code, and none is ever run",
+                            full_name));
+    hidden->name = full_name;
+    return hidden;
+}
+
+/* Most subclasses of dict get their items after they are made. These calls take them instead. */
+static const struct value *items_in_call(const struct value *callable, const struct value *tuple)
+{
+    if (tuple->kind != TREE_TUPLE)
+        return NULL;
+    if (tuple->count == 1 && value_is_named(callable, "collections.Counter"))
+        return tuple->items[0];
+
+    /* Protocols 0 and 1: the class, its built-in base, and the object as one of that base. */
+    if (tuple->count == 3 && (value_is_named(callable, "copy_reg._reconstructor") ||
+                              value_is_named(callable, "copyreg._reconstructor")))
+        return tuple->items[2];
+    return NULL;
+}
+
+static struct value *call_hidden(struct parser *parser, struct value *callable,
+                                 struct value *arguments)
+{
+    const struct value *items = items_in_call(callable, arguments);
+
+    if (!items || items->kind != TREE_DICT)
+        return value_hidden(parser, parser->hidden);
+
+    struct value *dict = value_of(parser, TREE_DICT, items->items, items->count);
+    dict->flags |= VALUE_DICT_SUBCLASS;
+    return dict;
 }
 
 struct value *global_call(struct parser *parser, struct value *callable, struct value *arguments)
 {
-    const struct global *global = value_expect(parser, callable, VALUE_GLOBAL, "a call")->global;
+    if (callable->kind == VALUE_HIDDEN)
+        return call_hidden(parser, callable, arguments);
 
+    const struct global *global = value_expect(parser, callable, VALUE_GLOBAL, "a call")->global;
     if (!global->call)
-        parser_refuse(parser, "the pickle calls %s.%s, which is code", global->module,
-                      global->name);
+        return value_hidden(parser, parser_printf(parser, "the pickle calls %s.%s, which is code",
+                                                  global->module, global->name));
+    if (value_has_hidden_item(parser, arguments) && !numpy_is_plain_subclass(arguments->items[0]))
+        return value_hidden(parser, parser->hidden);
     return global->call(parser, arguments);
 }
 
 void global_set_state(struct parser *parser, struct value *object, struct value *state)
 {
+    if (object->kind == VALUE_HIDDEN || object->flags & VALUE_DICT_SUBCLASS)
+        return;
     if (object->kind == VALUE_ARRAY_WITHOUT_STATE)
         numpy_set_array_state(parser, object, state);
     else if (object->kind == VALUE_DTYPE_WITHOUT_STATE)

@@ -13,7 +13,7 @@ struct global {
     bool weights_only; /* every version of PyTorch allows it with weights_only=True */
 };
 
-/* Refuses the file, naming the global, unless it is on the list. */
+/* A global that is not on the list is hidden (value.h), and so is whatever is made from it. */
 struct value *global_find(struct parser *parser, const char *module, const char *name);
 
 /* Pickle's REDUCE and BUILD. */

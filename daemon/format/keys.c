@@ -8,7 +8,7 @@
 #include "daemon/format/hash_table.h"
 
 enum role {
-    ROLE_NONE, /* it holds no array */
+    ROLE_NONE, /* it has no effect on whether its list is stacked */
     ROLE_LEAF,
     ROLE_DICT,
     ROLE_LIST,
@@ -28,6 +28,7 @@ struct visitor {
     char *key; /* each part follows a separator */
     uint32_t key_size;
     uint32_t key_capacity;
+    uint32_t list_key_sizes[TABLE_MAX_DIMENSIONS]; /* `key_size` at each list that is stacked */
 };
 
 struct part {
@@ -177,9 +178,11 @@ static bool alike(struct parser *parser, const struct view *model, struct value 
 
 static bool can_stack(struct parser *parser, const struct view *list, const struct column *column)
 {
-    struct view first = view_of(list->items[0]);
+    if (list->role != ROLE_LIST)
+        return false;
 
-    if (list->role != ROLE_LIST ||
+    struct view first = view_of(list->items[0]);
+    if (first.role == ROLE_NONE ||
         column->shape.ndim + (uint32_t)list->value->rank > TABLE_MAX_DIMENSIONS)
         return false;
     for (uint32_t i = 1; i < list->count; i++)
@@ -196,6 +199,7 @@ static void visit_stacked(struct visitor *visitor, const struct column *column,
     struct column items = {.shape = column->shape};
 
     shape_append(visitor->parser, &items.shape, views->count);
+    visitor->list_key_sizes[column->shape.ndim] = visitor->key_size;
     items.values =
         parser_alloc(visitor->parser, column->count * views->count * sizeof(struct value *));
     for (size_t i = 0; i < column->count; i++)
@@ -239,13 +243,36 @@ static void visit_parts(struct visitor *visitor, const struct column *column,
     visitor->key_size = key_size;
 }
 
+static void publish(struct visitor *visitor, const struct column *column, uint32_t list_count,
+                    bool since_version_2)
+{
+    struct builder_key key = {
+        .text = visitor->key_size ? visitor->key + 1 : "",
+        .size = visitor->key_size ? visitor->key_size - 1 : 0,
+        .list_key_sizes = visitor->list_key_sizes,
+        .list_count = list_count,
+        .since_version_2 = since_version_2,
+    };
+
+    array_publish(visitor->parser, column_stack(visitor->parser, column), &key);
+}
+
+/* For the object arrays that are not stacked as lists: of several dimensions, or of mixed types. */
+static void visit_numbers(struct visitor *visitor, const struct column *column)
+{
+    struct column numbers;
+
+    if (column_of_numbers(visitor->parser, column, &numbers))
+        publish(visitor, &numbers, column->shape.ndim, true);
+}
+
 static void visit(struct visitor *visitor, const struct column *column)
 {
     struct parser *parser = visitor->parser;
     struct view first = view_of(column->values[0]);
     bool leaf = first.role == ROLE_LEAF;
 
-    if (first.role == ROLE_NONE)
+    if (first.value->rank < 0)
         return;
 
     struct view *views = leaf ? NULL : parser_alloc(parser, column->count * sizeof *views);
@@ -254,21 +281,22 @@ static void visit(struct visitor *visitor, const struct column *column)
         struct view view = column->values[i] ? view_of(column->values[i]) : (struct view){0};
 
         /* Items that match the first item also match each other, unless a dict repeats a key. */
-        if (!same_outline(parser, &first, &view))
+        if (!view.value || !same_outline(parser, &first, &view))
             parser_refuse(parser, "a dict in a list has two keys of one name");
         column->values[i] = view.value;
         if (views)
             views[i] = view;
     }
 
-    if (leaf)
-        array_publish(parser, column_stack(parser, column),
-                      visitor->key_size ? visitor->key + 1 : "",
-                      visitor->key_size ? visitor->key_size - 1 : 0);
-    else if (can_stack(parser, &first, column))
+    if (leaf) {
+        publish(visitor, column, column->shape.ndim, false);
+    } else if (can_stack(parser, &first, column)) {
         visit_stacked(visitor, column, views);
-    else
-        visit_parts(visitor, column, views);
+    } else {
+        visit_numbers(visitor, column);
+        if (first.role != ROLE_NONE)
+            visit_parts(visitor, column, views);
+    }
 }
 
 void keys_publish(struct parser *parser, struct value *root)

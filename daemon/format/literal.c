@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "daemon/format/escape.h"
+
 struct scanner {
     struct parser *parser;
     const uint8_t *at;
@@ -37,56 +39,6 @@ static bool accept(struct scanner *scanner, const char *word)
     return true;
 }
 
-static uint32_t read_hex(struct scanner *scanner, int digits)
-{
-    uint32_t code = 0;
-
-    for (; digits; digits--, scanner->at++) {
-        if (scanner->at == scanner->end || !isxdigit(*scanner->at))
-            refuse(scanner);
-        code = code << 4 | ((*scanner->at & 0xfU) + (isdigit(*scanner->at) ? 0 : 9));
-    }
-    return code;
-}
-
-/* Reads the escapes that repr() writes. */
-static uint32_t read_escape(struct scanner *scanner)
-{
-    uint8_t letter = *scanner->at++;
-
-    switch (letter) {
-    case '\\':
-    case '\'':
-    case '"':
-        return letter;
-    case 'n':
-        return '\n';
-    case 'r':
-        return '\r';
-    case 't':
-        return '\t';
-    case 'x':
-        return read_hex(scanner, 2);
-    case 'u':
-        return read_hex(scanner, 4);
-    case 'U':
-        return read_hex(scanner, 8);
-    default:
-        refuse(scanner);
-    }
-}
-
-static uint8_t *put_utf8(uint8_t *out, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-
-    *out++ = (uint8_t)(leads[more] | code >> 6 * more);
-    while (more--)
-        *out++ = 0x80 | (code >> 6 * more & 0x3f);
-    return out;
-}
-
 static struct value *read_string(struct scanner *scanner)
 {
     uint8_t quote = *scanner->at++;
@@ -103,14 +55,14 @@ static struct value *read_string(struct scanner *scanner)
     uint8_t *out = text;
     while (scanner->at < close) {
         uint8_t byte = *scanner->at++;
-        uint32_t code = byte == '\\' ? read_escape(scanner) : byte;
+        uint32_t code = byte;
 
-        if (code > 0x10ffff)
+        if (byte == '\\' && !escape_read(&scanner->at, close, &code))
             refuse(scanner);
         if (byte != '\\' && scanner->encoding == LITERAL_UTF8)
             *out++ = byte;
         else
-            out = put_utf8(out, code);
+            out = escape_put_utf8(out, code);
     }
     scanner->at++;
     return value_str(scanner->parser, text, (size_t)(out - text));

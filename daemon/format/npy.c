@@ -65,6 +65,8 @@ static struct value *read_objects(struct parser *parser, struct blob *blob, uint
     struct value *objects = pickle_read(parser, &stream);
 
     parser->end = (uint64_t)(stream.at - bytes);
+    if (objects->kind == VALUE_HIDDEN)
+        return objects;
     return value_expect(parser, objects, TREE_OBJECT_ARRAY, "the array of objects");
 }
 
@@ -86,6 +88,8 @@ struct value *npy_read(struct parser *parser, struct blob *blob)
         value_expect(parser, value_get(fields, "fortran_order"), TREE_BOOL, "fortran_order");
     uint64_t offset = header.offset + header.size;
 
+    if (dtype == &dtype_hidden)
+        return value_hidden(parser, DTYPE_HIDDEN_REASON);
     if (dtype == &dtype_object)
         return read_objects(parser, blob, offset);
     return value_array(parser, TREE_ARRAY,

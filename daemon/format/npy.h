@@ -11,5 +11,5 @@ bool npy_recognise_blob(struct parser *parser, const struct blob *blob);
 /* Records the header as missing, if it is not present. */
 void npy_want_header(struct parser *parser, const struct blob *blob);
 
-/* Returns an array, or an array of objects. It may point to `blob`. */
+/* Returns an array, an array of objects, or a hidden value. It may point to `blob`. */
 struct value *npy_read(struct parser *parser, struct blob *blob);

@@ -27,7 +27,29 @@ enum {
 
 static const struct dtype *dtype_of(struct parser *parser, struct value *value)
 {
+    if (value->kind == VALUE_HIDDEN)
+        return &dtype_hidden;
     return value_expect(parser, value, TREE_DTYPE, "a dtype")->dtype;
+}
+
+bool numpy_is_plain_subclass(const struct value *type)
+{
+    static const char *const names[] = {
+        "numpy.matrix",
+        "numpy.matrixlib.defmatrix.matrix",
+        "numpy.memmap",
+        "numpy.core.memmap.memmap",
+        "numpy.recarray",
+        "numpy.rec.recarray",
+        "numpy.core.records.recarray",
+        "numpy.record",
+        "numpy.core.records.record",
+    };
+
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (value_is_named(type, names[i]))
+            return true;
+    return false;
 }
 
 struct value *numpy_dtype(struct parser *parser, struct value *arguments)
@@ -36,50 +58,35 @@ struct value *numpy_dtype(struct parser *parser, struct value *arguments)
                     value_unpack(parser, arguments, 1, 3, "a dtype"), 1);
 }
 
-static struct dtype_field padding(struct parser *parser, int64_t size)
-{
-    if (size < 0)
-        parser_refuse(parser, "a dtype whose fields overlap or are out of order is not supported");
-    return (struct dtype_field){
-        .dtype = dtype_from_str(parser, parser_printf(parser, "V%" PRId64, size))};
-}
-
 static const struct dtype *read_structure(struct parser *parser, struct value **state)
 {
     struct value *names = value_expect(parser, state[STATE_NAMES], TREE_TUPLE, "a dtype's names");
     struct value *dict = value_expect(parser, state[STATE_FIELDS], TREE_DICT, "a dtype's fields");
     int64_t size = value_natural(parser, state[STATE_SIZE], "a dtype's size");
-    struct dtype_field *fields =
-        parser_alloc(parser, (2 * (size_t)names->count + 1) * sizeof *fields);
+    struct dtype_field *fields = parser_alloc(parser, names->count * sizeof *fields);
     struct hash_table by_name = {0};
-    size_t count = 0;
-    int64_t end = 0;
 
     parser_charge_steps(parser, dict->count);
     for (uint32_t i = 0; i < dict->count; i += 2) {
-        struct blob *key = &value_expect(parser, dict->items[i], TREE_STR, "a field's name")->blob;
+        const struct blob *key = value_utf8(parser, dict->items[i], "a field's name");
 
         hash_table_entry(parser, &by_name, key->bytes, key->size)->pointer = dict->items[i + 1];
     }
 
     for (uint32_t i = 0; i < names->count; i++) {
-        const char *name = value_text(parser, names->items[i], "a field's name");
-        struct value *field = hash_table_find(&by_name, name, strlen(name));
+        const struct blob *name = value_utf8(parser, names->items[i], "a field's name");
+        struct value *field = hash_table_find(&by_name, name->bytes, name->size);
         struct value **parts = value_unpack(parser, field, 2, 3, "a field");
-        int64_t offset = value_natural(parser, parts[1], "a field's offset");
 
-        if (offset != end)
-            fields[count++] = padding(parser, offset - end);
-        fields[count] = (struct dtype_field){
+        parser_charge_steps(parser, name->size / 8);
+        fields[i] = (struct dtype_field){
             .name = names->items[i],
-            .title = field->count == 3 ? parts[2] : NULL,
+            .title = field->count == 3 && parts[2]->kind != TREE_NONE ? parts[2] : NULL,
             .dtype = dtype_of(parser, parts[0]),
+            .offset = (uint64_t)value_natural(parser, parts[1], "a field's offset"),
         };
-        end = offset + fields[count++].dtype->size;
     }
-    if (size != end)
-        fields[count++] = padding(parser, size - end);
-    return dtype_structure(parser, fields, count);
+    return dtype_structure(parser, fields, names->count, (uint64_t)size);
 }
 
 /* Returns "[ns]" and the like, from (b"ns", 1, 1, 1). */
@@ -136,12 +143,15 @@ static const struct dtype *read_dtype(struct parser *parser, const char *code, s
 
 void numpy_set_dtype_state(struct parser *parser, struct value *object, struct value *state)
 {
-    const struct dtype *dtype =
-        read_dtype(parser, value_text(parser, object->items[0], "a dtype"), state);
-    const char *text = dtype->text;
+    struct value *code = object->items[0]; /* hidden if it is np.record */
+    const struct dtype *dtype = read_dtype(
+        parser, code->kind == VALUE_HIDDEN ? "V" : value_text(parser, code, "a dtype"), state);
+    const char *text = dtype->shape ? dtype_literal(parser, dtype) : dtype->text;
 
-    if (dtype->shape)
-        text = parser_printf(parser, dtype->depth ? "(%s, %s)" : "('%s', %s)", text, dtype->shape);
+    if (dtype == &dtype_hidden) {
+        *object = *value_hidden(parser, DTYPE_HIDDEN_REASON);
+        return;
+    }
     object->kind = TREE_DTYPE;
     object->items[0] = value_str(parser, text, strlen(text));
     object->dtype = dtype;
@@ -151,7 +161,8 @@ struct value *numpy_reconstruct(struct parser *parser, struct value *arguments)
 {
     struct value *type = value_unpack(parser, arguments, 3, 3, "an array")[0];
 
-    if (strcmp(value_expect(parser, type, VALUE_GLOBAL, "an array")->global->name, "ndarray") != 0)
+    if (!numpy_is_plain_subclass(type) &&
+        strcmp(value_expect(parser, type, VALUE_GLOBAL, "an array")->global->name, "ndarray") != 0)
         parser_refuse(parser, "damaged: an array's class is %s", type->global->name);
     return value_new(parser, VALUE_ARRAY_WITHOUT_STATE);
 }
@@ -159,8 +170,9 @@ struct value *numpy_reconstruct(struct parser *parser, struct value *arguments)
 static struct array *read_elements(struct parser *parser, struct value *bytes, struct value *dtype,
                                    const struct shape *shape, bool fortran)
 {
-    if (bytes->kind != TREE_BYTEARRAY && bytes->kind != TREE_BYTES)
-        parser_refuse(parser, "an array's data is not bytes: the pickle is damaged, or Python 2's");
+    if (bytes->kind != TREE_BYTEARRAY && bytes->kind != TREE_BYTES) /* Python 2 */
+        bytes =
+            value_blob(parser, TREE_BYTES, value_encode_latin1(parser, bytes, "an array's data"));
 
     struct array *array =
         array_dense(parser, dtype_of(parser, dtype), shape, fortran, &bytes->blob, 0);
@@ -176,6 +188,10 @@ void numpy_set_array_state(struct parser *parser, struct value *object, struct v
     struct shape shape = shape_from_value(parser, parts[1]);
     bool fortran = value_expect(parser, parts[3], TREE_BOOL, "an array's order")->integer;
 
+    if (dtype_of(parser, parts[2]) == &dtype_hidden) {
+        *object = *value_hidden(parser, DTYPE_HIDDEN_REASON);
+        return;
+    }
     if (dtype_of(parser, parts[2]) == &dtype_object) {
         struct value *list = value_expect(parser, parts[4], TREE_LIST, "an array of objects");
 

@@ -11,3 +11,6 @@ void numpy_set_array_state(struct parser *parser, struct value *object, struct v
 
 struct value *numpy_scalar(struct parser *parser, struct value *arguments);
 struct value *numpy_frombuffer(struct parser *parser, struct value *arguments);
+
+/* Whether a hidden global is one of NumPy's own subclasses that are pickled like their base. */
+bool numpy_is_plain_subclass(const struct value *type);

@@ -31,6 +31,8 @@ struct parser {
     enum table_format format;
     uint32_t tree_flags;
     uint64_t end;
+    bool has_latin1;    /* a string of Python 2 is not ASCII */
+    const char *hidden; /* why the first hidden value is hidden; NULL if there is none */
 
     struct chunk *chunks;
     uint8_t *spare;

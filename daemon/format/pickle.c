@@ -5,12 +5,13 @@
 
 #include "daemon/format/global.h"
 #include "daemon/format/opcode.h"
+#include "daemon/format/pickle_start.h"
+#include "daemon/format/pickle_text.h"
 #include "daemon/format/torch.h"
 
 enum {
-    OLDEST_PROTOCOL = 2,
-    NEWEST_PROTOCOL = 5,
-    MAX_LINE = 1024,
+    TORCH_PROTOCOL = 2,
+    MAX_NAME = 1024,
 
     /*
      * Other data can begin like a pickle, but fails within a few opcodes. So for the first opcodes
@@ -34,12 +35,6 @@ struct machine {
     uint32_t memo_count;
     uint32_t memo_capacity;
 };
-
-bool pickle_recognise(const uint8_t *start, size_t size)
-{
-    return size >= 2 && start[0] == OP_PROTO && start[1] >= OLDEST_PROTOCOL &&
-           start[1] <= NEWEST_PROTOCOL;
-}
 
 static void check_left(struct machine *machine, uint64_t size)
 {
@@ -90,15 +85,31 @@ static uint64_t take_number(struct machine *machine, size_t width)
     return little_endian(take(machine, width), width);
 }
 
-static const char *take_line(struct machine *machine)
+static struct blob take_line(struct machine *machine)
+{
+    const uint8_t *start = machine->stream->at;
+
+    while (*take(machine, 1) != '\n')
+        continue;
+    return (struct blob){.bytes = start, .size = (uint64_t)(machine->stream->at - 1 - start)};
+}
+
+static const char *take_name(struct machine *machine)
 {
     const uint8_t *line = machine->stream->at;
     int size = 0;
 
     for (; *take(machine, 1) != '\n'; size++)
-        if (size == MAX_LINE || !line[size])
+        if (size == MAX_NAME || !line[size])
             parser_refuse(machine->parser, "damaged: the name of a global is not valid");
     return parser_printf(machine->parser, "%.*s", size, line);
+}
+
+static uint64_t take_index(struct machine *machine)
+{
+    struct value *index = pickle_text_int(machine->parser, take_line(machine));
+
+    return (uint64_t)value_natural(machine->parser, index, "a place in the pickle's memo");
 }
 
 static void push(struct machine *machine, struct value *value)
@@ -157,19 +168,8 @@ static struct value *memo_get(struct machine *machine, uint64_t index)
 static struct value *read_long(struct machine *machine, size_t width)
 {
     uint64_t size = take_number(machine, width);
-    const uint8_t *bytes = take(machine, size);
 
-    if (size > sizeof(int64_t)) {
-        struct value *digits =
-            value_blob(machine->parser, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
-
-        return value_of(machine->parser, TREE_BIG_INT, &digits, 1);
-    }
-
-    uint64_t number = little_endian(bytes, size);
-    if (size && size < sizeof number && bytes[size - 1] & 0x80)
-        number |= UINT64_MAX << 8 * size;
-    return value_int(machine->parser, (int64_t)number);
+    return value_signed(machine->parser, take(machine, size), size);
 }
 
 static struct value *read_float(struct machine *machine)
@@ -191,13 +191,8 @@ static struct value *read_str(struct machine *machine, size_t width)
 static struct value *read_python2_str(struct machine *machine, size_t width)
 {
     uint64_t size = take_number(machine, width);
-    const uint8_t *bytes = take(machine, size);
 
-    for (uint64_t i = 0; i < size; i++)
-        if (bytes[i] & 0x80)
-            parser_refuse(machine->parser,
-                          "the pickle has Python 2 strings, in an unknown encoding");
-    return value_str(machine->parser, bytes, size);
+    return value_latin1(machine->parser, take(machine, size), size);
 }
 
 static struct value *read_bytes(struct machine *machine, unsigned kind, size_t width)
@@ -210,9 +205,9 @@ static struct value *read_bytes(struct machine *machine, unsigned kind, size_t w
 
 static struct value *read_global(struct machine *machine)
 {
-    const char *module = take_line(machine);
+    const char *module = take_name(machine);
 
-    return global_find(machine->parser, module, take_line(machine));
+    return global_find(machine->parser, module, take_name(machine));
 }
 
 static struct value *pop_global(struct machine *machine)
@@ -230,6 +225,68 @@ static struct value *pop_marked(struct machine *machine, unsigned kind)
     struct value **items = pop_to_mark(machine, &count);
 
     return value_of(machine->parser, kind, items, count);
+}
+
+/* Like evaluate(), for the opcodes that protocol 2 replaced. */
+static struct value *evaluate_old(struct machine *machine, uint8_t opcode)
+{
+    struct parser *parser = machine->parser;
+
+    switch (opcode) {
+    case OP_INT:
+    case OP_LONG:
+        return pickle_text_int(parser, take_line(machine));
+    case OP_FLOAT:
+        return pickle_text_float(parser, take_line(machine));
+    case OP_STRING:
+        return pickle_text_python2_str(parser, take_line(machine));
+    case OP_UNICODE:
+        return pickle_text_unicode(parser, take_line(machine));
+    case OP_GET:
+        return memo_get(machine, take_index(machine));
+    case OP_LIST:
+        return pop_marked(machine, TREE_LIST);
+    case OP_DICT: {
+        struct value *dict = pop_marked(machine, TREE_DICT);
+
+        if (dict->count % 2)
+            parser_refuse(parser, "damaged: a dict in the pickle has a key without a value");
+        return dict;
+    }
+    default:
+        return NULL;
+    }
+}
+
+/* Like evaluate(), for the opcodes whose results only code could make. */
+static struct value *evaluate_hidden(struct machine *machine, uint8_t opcode)
+{
+    uint32_t count;
+
+    switch (opcode) {
+    case OP_INST:
+        read_global(machine); /* so that the refusal names it */
+        pop_to_mark(machine, &count);
+        break;
+    case OP_OBJ:
+        pop_to_mark(machine, &count);
+        break;
+    case OP_NEWOBJ:
+    case OP_NEWOBJ_EX:
+        pop_many(machine, opcode == OP_NEWOBJ ? 2 : 3);
+        break;
+    case OP_EXT1:
+    case OP_EXT2:
+    case OP_EXT4:
+        skip(machine, 1U << (opcode - OP_EXT1));
+        break;
+    case OP_PERSID:
+        take_name(machine);
+        break;
+    default:
+        return NULL;
+    }
+    return value_hidden(machine->parser, "the pickle has an object that only code can make");
 }
 
 /* Returns what an opcode pushes, or NULL if it is not one that pushes a value. */
@@ -319,6 +376,13 @@ static void add_items(struct machine *machine, unsigned kind, uint32_t count)
 {
     struct value **items = count ? pop_many(machine, count) : pop_to_mark(machine, &count);
     struct value *target = top(machine);
+
+    if (target->kind == VALUE_HIDDEN) {
+        if (kind != TREE_DICT)
+            return;
+        *target = (struct value){.kind = TREE_DICT, .flags = VALUE_DICT_SUBCLASS};
+    }
+
     bool fits = kind == TREE_DICT
                     ? value_is_dict(target) && count % 2 == 0 && target->count % 2 == 0
                     : target->kind == kind;
@@ -337,9 +401,9 @@ static void execute(struct machine *machine, uint8_t opcode)
     case OP_PROTO: {
         uint8_t protocol = *take(machine, 1);
 
-        if (protocol > NEWEST_PROTOCOL)
+        if (protocol > PICKLE_NEWEST_PROTOCOL)
             parser_refuse(parser, "pickle protocol %d is not supported", protocol);
-        if (protocol != OLDEST_PROTOCOL)
+        if (protocol != TORCH_PROTOCOL)
             parser->tree_flags |= TREE_NEEDS_TRUST;
         return;
     }
@@ -357,6 +421,9 @@ static void execute(struct machine *machine, uint8_t opcode)
         return;
     case OP_MEMOIZE:
         memo_put(machine, machine->memo_count);
+        return;
+    case OP_PUT:
+        memo_put(machine, take_index(machine));
         return;
     case OP_BINPUT:
         memo_put(machine, take_number(machine, 1));
@@ -384,20 +451,29 @@ static void execute(struct machine *machine, uint8_t opcode)
     case OP_NEXT_BUFFER:
         parser_refuse(parser,
                       "the pickle's buffers were saved out of band, and are not in the file");
-    case OP_INST:
-        read_global(machine); /* so that a refusal names it */
-        break;
     default:
-        break;
+        parser_refuse(parser, "damaged: the pickle has the opcode 0x%02x", opcode);
     }
-    parser_refuse(parser, "damaged, or more than data: the pickle has the opcode 0x%02x", opcode);
 }
 
 /* True for the opcodes that we accept and PyTorch's weights-only unpickler does not. */
 static bool needs_trust(uint8_t opcode)
 {
-    return opcode >= OP_LONG4 || (opcode >= OP_POP && opcode <= OP_SHORT_BINBYTES) ||
-           opcode == OP_BINSTRING;
+    switch (opcode) {
+    case OP_BINSTRING:
+    case OP_DICT:
+    case OP_FLOAT:
+    case OP_GET:
+    case OP_INT:
+    case OP_LIST:
+    case OP_LONG:
+    case OP_PUT:
+    case OP_STRING:
+    case OP_UNICODE:
+        return true;
+    default:
+        return opcode >= OP_LONG4 || (opcode >= OP_POP && opcode <= OP_SHORT_BINBYTES);
+    }
 }
 
 struct value *pickle_read(struct parser *parser, struct pickle_stream *stream)
@@ -414,6 +490,10 @@ struct value *pickle_read(struct parser *parser, struct pickle_stream *stream)
         parser_charge_steps(parser, 1);
 
         struct value *value = evaluate(&machine, opcode);
+        if (!value)
+            value = evaluate_old(&machine, opcode);
+        if (!value)
+            value = evaluate_hidden(&machine, opcode);
         if (value)
             push(&machine, value);
         else

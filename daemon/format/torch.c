@@ -73,7 +73,9 @@ struct value *torch_storage(struct parser *parser, struct torch_storages *storag
                             struct value *id)
 {
     if (!storages)
-        parser_refuse(parser, "the pickle refers to objects outside it, by persistent ids");
+        return value_hidden(parser, "the pickle refers to objects outside it, by persistent ids");
+    if (value_has_hidden_item(parser, id)) /* a quantized storage, or the class of a Module */
+        return value_hidden(parser, parser->hidden);
 
     /* "storage", class, key, device, count, and in the legacy format a view that is now None */
     struct value **parts = value_unpack(parser, id, 5, 6, "a persistent id");
@@ -256,8 +258,8 @@ static struct value *make_tensor(struct parser *parser, struct value **parts,
 
     value_expect(parser, parts[4], TREE_BOOL, "requires_grad");
     if (!is_empty(parts[5]) || (metadata && !is_empty(metadata)))
-        parser_refuse(parser,
-                      "a tensor with hooks, or lazily conjugated or negated, is not supported");
+        return value_hidden(
+            parser, "a tensor with hooks, or lazily conjugated or negated, is not supported");
     if (!dtype)
         dtype = storage->dtype;
 
@@ -292,7 +294,7 @@ struct value *torch_parameter(struct parser *parser, struct value *arguments)
     parameter->array = value_expect(parser, parts[0], TREE_TENSOR, "a Parameter")->array;
     value_expect(parser, parts[1], TREE_BOOL, "requires_grad");
     if (!is_empty(parts[2]))
-        parser_refuse(parser, "a Parameter with hooks is not supported");
+        return value_hidden(parser, "a Parameter with hooks is not supported");
     return parameter;
 }
 

@@ -94,6 +94,9 @@ uint64_t tree_write(struct parser *parser, struct value *root)
                             .tree = {.end = parser->end, .flags = parser->tree_flags}};
     struct tree *tree = &writer.tree;
 
+    if (parser->has_latin1 && !(tree->flags & TREE_INEXACT))
+        tree->flags |= TREE_INEXACT | TREE_EXACT_AS_LATIN1;
+
     writer.nodes = parser_grow(parser, NULL, &writer.node_capacity, 1, sizeof *writer.nodes);
     write_node(&writer, root);
     tree->nodes = builder_append(parser, writer.nodes, tree->node_count * sizeof *writer.nodes,

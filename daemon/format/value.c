@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "daemon/format/array.h"
+#include "daemon/format/escape.h"
 #include "daemon/format/global.h"
 
 enum { MAX_TEXT_SIZE = 4096 };
@@ -43,6 +44,29 @@ struct value *value_int(struct parser *parser, int64_t integer)
     bool small = integer >= 0 && integer <= UINT8_MAX;
 
     return constant(parser, small ? &parser->small_ints[integer] : &unkept, TREE_INT, integer);
+}
+
+struct value *value_signed(struct parser *parser, const uint8_t *bytes, size_t size)
+{
+    if (size > sizeof(int64_t)) {
+        struct value *digits =
+            value_blob(parser, TREE_BYTES, (struct blob){.bytes = bytes, .size = size});
+
+        return value_of(parser, TREE_BIG_INT, &digits, 1);
+    }
+
+    uint64_t number = little_endian(bytes, size);
+    if (size && size < sizeof number && bytes[size - 1] & 0x80)
+        number |= UINT64_MAX << 8 * size;
+    return value_int(parser, (int64_t)number);
+}
+
+struct value *value_float(struct parser *parser, double real)
+{
+    struct value *value = value_new(parser, TREE_FLOAT);
+
+    value->real = real;
+    return value;
 }
 
 struct value *value_blob(struct parser *parser, unsigned kind, struct blob blob)
@@ -92,6 +116,91 @@ struct value *value_str(struct parser *parser, const void *bytes, size_t size)
     if (!is_utf8(bytes, size))
         parser_refuse(parser, "damaged: a string is not UTF-8");
     return value_blob(parser, TREE_STR, (struct blob){.bytes = bytes, .size = size});
+}
+
+static size_t count_non_ascii(struct parser *parser, const struct blob *text)
+{
+    size_t count = 0;
+
+    parser_charge_steps(parser, text->size / 4);
+    for (size_t i = 0; i < text->size; i++)
+        count += text->bytes[i] >> 7;
+    return count;
+}
+
+struct value *value_latin1(struct parser *parser, const uint8_t *bytes, size_t size)
+{
+    struct value *value = value_blob(parser, TREE_STR, (struct blob){.bytes = bytes, .size = size});
+
+    if (count_non_ascii(parser, &value->blob)) {
+        value->flags |= VALUE_LATIN1;
+        parser->has_latin1 = true;
+    }
+    return value;
+}
+
+const struct blob *value_utf8(struct parser *parser, struct value *value, const char *what)
+{
+    struct blob *text = &value_expect(parser, value, TREE_STR, what)->blob;
+
+    if (value->flags & VALUE_LATIN1) {
+        size_t size = text->size + count_non_ascii(parser, text);
+        uint8_t *bytes = parser_alloc(parser, size);
+        uint8_t *out = bytes;
+
+        for (size_t i = 0; i < text->size; i++)
+            out = escape_put_utf8(out, text->bytes[i]);
+        *text = (struct blob){.bytes = bytes, .size = size};
+        value->flags &= (uint8_t)~VALUE_LATIN1;
+    }
+    return text;
+}
+
+struct blob value_encode_latin1(struct parser *parser, struct value *value, const char *what)
+{
+    const struct blob *text = &value_expect(parser, value, TREE_STR, what)->blob;
+
+    if (value->flags & VALUE_LATIN1 || !count_non_ascii(parser, text))
+        return *text;
+
+    uint8_t *bytes = parser_alloc(parser, text->size);
+    uint64_t size = 0;
+    for (uint64_t i = 0; i < text->size; i++) {
+        uint8_t lead = text->bytes[i];
+
+        if (lead > 0xc3)
+            parser_refuse(parser, "damaged: encoded bytes are not Latin-1");
+        bytes[size++] = lead < 0x80 ? lead : (uint8_t)(lead << 6 | (text->bytes[++i] & 0x3f));
+    }
+    return (struct blob){.bytes = bytes, .size = size};
+}
+
+static void note_hidden(struct parser *parser, const char *reason)
+{
+    if (!parser->hidden)
+        parser->hidden = reason;
+}
+
+struct value *value_hidden(struct parser *parser, const char *reason)
+{
+    note_hidden(parser, reason);
+    return value_new(parser, VALUE_HIDDEN);
+}
+
+bool value_is_named(const struct value *value, const char *name)
+{
+    return value->kind == VALUE_HIDDEN && value->name && strcmp(value->name, name) == 0;
+}
+
+bool value_has_hidden_item(struct parser *parser, const struct value *value)
+{
+    if (!parser->hidden || value->kind != TREE_TUPLE)
+        return false;
+    parser_charge_steps(parser, value->count);
+    for (uint32_t i = 0; i < value->count; i++)
+        if (value->items[i]->kind == VALUE_HIDDEN)
+            return true;
+    return false;
 }
 
 struct value *value_of(struct parser *parser, unsigned kind, struct value *const *items,
@@ -150,7 +259,7 @@ int64_t value_natural(struct parser *parser, struct value *value, const char *wh
 
 const char *value_text(struct parser *parser, struct value *value, const char *what)
 {
-    const struct blob *text = &value_expect(parser, value, TREE_STR, what)->blob;
+    const struct blob *text = value_utf8(parser, value, what);
 
     if (text->size > MAX_TEXT_SIZE || memchr(text->bytes, 0, text->size))
         refuse_invalid(parser, what);
@@ -171,17 +280,19 @@ struct value *value_get(const struct value *dict, const char *key)
     return NULL;
 }
 
-static void refuse_unless_data(struct parser *parser, const struct value *value, unsigned parent)
+static void check_is_data(struct parser *parser, struct value *value, unsigned parent)
 {
-    if (value->kind == VALUE_GLOBAL)
-        parser_refuse(parser, "the pickle holds %s.%s itself, which is code", value->global->module,
-                      value->global->name);
+    /* NumPy widens these to one character in most places, and would then read other bytes. */
+    if (value->kind == TREE_ARRAY && !value->array->dtype->size &&
+        dtype_is_string(value->array->dtype))
+        *value = *value_hidden(parser, "an array of strings of size 0 is not supported");
+    if (value->kind == VALUE_GLOBAL && !parser->hidden)
+        note_hidden(parser, parser_printf(parser, "the pickle holds %s.%s itself, which is code",
+                                          value->global->module, value->global->name));
     if (value->kind == VALUE_STORAGE_CLASS ||
         (value->kind == TREE_STORAGE && parent != TREE_TENSOR))
-        parser_refuse(parser, "it holds a PyTorch storage outside any tensor");
-    if (value->kind == TREE_ARRAY && !value->array->dtype->size)
-        parser_refuse(parser, "the dtype '%.40s' has no size", value->array->dtype->text);
-    if (value->kind >= TREE_KIND_COUNT)
+        note_hidden(parser, "it holds a PyTorch storage outside any tensor");
+    if (value->kind == VALUE_ARRAY_WITHOUT_STATE || value->kind == VALUE_DTYPE_WITHOUT_STATE)
         parser_refuse(parser, "damaged: an array or a dtype was never given its state");
 }
 
@@ -226,7 +337,9 @@ static void validate(struct parser *parser, struct value *value, unsigned parent
     int rank_of_items = -1;
 
     parser_charge_steps(parser, 1);
-    refuse_unless_data(parser, value, parent);
+    check_is_data(parser, value, parent);
+    if (value->kind == TREE_STR)
+        value_utf8(parser, value, "a string");
     if (value->in_progress)
         parser_refuse(parser, "it is cyclic: an object holds itself");
     if (depth > TREE_MAX_DEPTH)

@@ -13,6 +13,13 @@ enum {
     VALUE_STORAGE_CLASS,
     VALUE_ARRAY_WITHOUT_STATE, /* until pickle's BUILD gives it a state */
     VALUE_DTYPE_WITHOUT_STATE,
+    VALUE_HIDDEN, /* an object that cannot be read as data: see value_hidden() */
+};
+
+/* Flags that never reach a tree, beside those of `enum tree_node_flags`. */
+enum {
+    VALUE_LATIN1 = 1 << 6,        /* a string whose bytes are still Latin-1, and not UTF-8 */
+    VALUE_DICT_SUBCLASS = 1 << 7, /* a dict that was a hidden object until it was given items */
 };
 
 struct value {
@@ -37,6 +44,7 @@ struct value {
                 const struct array *array;  /* of an array, scalar, tensor or parameter */
                 const struct dtype *dtype;  /* of a dtype, storage or storage class */
                 struct hash_table *members; /* of a dict, once it has been searched */
+                const char *name; /* of a hidden global, with its module; otherwise NULL */
             };
         };
     };
@@ -45,12 +53,37 @@ struct value {
 struct value *value_new(struct parser *parser, unsigned kind);
 struct value *value_none(struct parser *parser);
 struct value *value_int(struct parser *parser, int64_t integer);
+struct value *value_float(struct parser *parser, double real);
 struct value *value_bool(struct parser *parser, bool truth);
 struct value *value_blob(struct parser *parser, unsigned kind, struct blob blob);
 struct value *value_array(struct parser *parser, unsigned kind, const struct array *array);
 
+/* An integer in little-endian two's complement. More than 8 bytes must outlive the parse. */
+struct value *value_signed(struct parser *parser, const uint8_t *bytes, size_t size);
+
 /* Refuses bytes that are not UTF-8. They must outlive the parse. */
 struct value *value_str(struct parser *parser, const void *bytes, size_t size);
+
+/* A string of Python 2. It may be text or an array's data, so it is converted only when needed. */
+struct value *value_latin1(struct parser *parser, const uint8_t *bytes, size_t size);
+
+/* Returns a string's bytes as UTF-8, or refuses the file if `value` is not a string. */
+const struct blob *value_utf8(struct parser *parser, struct value *value, const char *what);
+
+/* Returns a string's bytes as Latin-1, or refuses the file. */
+struct blob value_encode_latin1(struct parser *parser, struct value *value, const char *what);
+
+/*
+ * Stands for an object that needs code, or that is not supported. It has no key, and the file
+ * cannot be loaded whole, but the arrays beside it are read. The first reason is reported.
+ */
+struct value *value_hidden(struct parser *parser, const char *reason);
+
+/* Whether `value` is the hidden global of that full name, such as "collections.Counter". */
+bool value_is_named(const struct value *value, const char *name);
+
+/* Whether `value` is a tuple, and one of its own items is hidden. */
+bool value_has_hidden_item(struct parser *parser, const struct value *value);
 
 struct value *value_of(struct parser *parser, unsigned kind, struct value *const *items,
                        size_t count);
@@ -79,7 +112,7 @@ struct value *value_get(const struct value *dict, const char *key);
 
 /*
  * Refuses a value that is cyclic, is too deep, is too large when shared objects are counted each
- * time, or holds anything but data. Sets `rank` in every value.
+ * time, or is unfinished. Hides what is not data, and sets `rank` in every value.
  */
 void value_validate(struct parser *parser, struct value *root);
 

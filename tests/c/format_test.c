@@ -102,7 +102,6 @@ END_TEST
 static const char *const bad_headers[][2] = {
     {"{'descr': '<f3', 'fortran_order': False, 'shape': ()}", "'<f3' is not supported"},
     {"{'descr': '<M8[0s]', 'fortran_order': False, 'shape': ()}", "is not supported"},
-    {"{'descr': '|V0', 'fortran_order': False, 'shape': ()}", "has no size"},
     {"{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}", "negative"},
     {"{'descr': '<f4', 'fortran_order': False, 'shape': (0, 4611686018427387904)}", "large"},
     {"{'descr': '<f4', 'fortran_order': False, 'shape': (3)}", "shape is not valid"},
@@ -206,6 +205,35 @@ START_TEST(raw_bytes_that_begin_like_a_pickle_are_refused_cheaply)
 }
 END_TEST
 
+START_TEST(raw_bytes_are_not_taken_for_a_pickle_with_no_header)
+{
+    unsigned seed = 1;
+
+    size = 2048;
+    for (unsigned trial = 0; trial < 2 * 256; trial++) {
+        for (size_t i = 0; i < size; i++)
+            file[i] = (uint8_t)(trial < 256 || i == 0 ? trial : (unsigned)rand_r(&seed) >> 8);
+        ck_assert_uint_eq(parse()->format, TABLE_UNKNOWN);
+        ck_assert_uint_eq(audit.rounds, 1);
+    }
+}
+END_TEST
+
+START_TEST(positions_in_a_stacked_list_have_no_entries)
+{
+    struct table_item item;
+
+    PUT("\x80\2](K\1");
+    put_many('2', 999);
+    PUT("e.");
+    ck_assert_uint_eq(table_trailer(parse()).array_count, 1);
+    ck_assert(table_find_item(audit.table, "999", &item));
+    ck_assert_uint_eq(item.offset, item.array->offset + 999 * sizeof(int64_t));
+    ck_assert(!table_find_item(audit.table, "1000", &item));
+    ck_assert(!table_find_item(audit.table, "99999999999999999999", &item));
+}
+END_TEST
+
 START_TEST(a_stacked_list_is_aligned_and_the_tree_says_where_the_pickle_ends)
 {
     static const int64_t expected[] = {1, -2, 3};
@@ -244,7 +272,13 @@ static const struct {
     BAD("\x80\2Nt.", "lacks a mark"),
     BAD("\x80\2}(Nu.", "cannot hold"),
     BAD("\x80\2NQ.", "persistent"),
-    BAD("\x80\2U\1\xe9.", "Python 2"),
+    BAD("(lp0\nI1x\na.", "an integer"),
+    BAD("(lp0\nF1x\na.", "a float"),
+    BAD("(lp0\nS'\\x4'\na.", "a string"),
+    BAD("(lp0\nV\\U00110000\na.", "a string"),
+    BAD("(lp0\ng-1\na.", "memo"),
+    BAD("(lp0\n(Nd.", "without a value"),
+    BAD("(lp0\nI1", "truncated"),
     BAD("\x80\4\x8c\2\xc0\x80.", "UTF-8"),
     BAD("\x80\4\x8e\xff\xff\xff\xff\xff\xff\xff\xff.", "truncated"),
     BAD("\x80\5\x97.", "out of band"),
@@ -319,6 +353,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_stored_npz_member_is_not_fetched);
     tcase_add_test(tests, safetensors_that_begin_like_a_pickle_need_only_their_header);
     tcase_add_test(tests, raw_bytes_that_begin_like_a_pickle_are_refused_cheaply);
+    tcase_add_test(tests, raw_bytes_are_not_taken_for_a_pickle_with_no_header);
+    tcase_add_test(tests, positions_in_a_stacked_list_have_no_entries);
     tcase_add_test(tests, a_stacked_list_is_aligned_and_the_tree_says_where_the_pickle_ends);
     tcase_add_loop_test(tests, a_bad_pickle_is_refused_with_its_cause, 0,
                         sizeof bad_pickles / sizeof *bad_pickles);

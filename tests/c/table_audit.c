@@ -97,20 +97,36 @@ static void audit_tree(const struct table *table, uint64_t file_size)
     }
 }
 
+static void audit_stacking(const struct table *table, const struct table_array *array,
+                           uint64_t offset)
+{
+    const struct table_stacking *stacking = inside(table, offset, sizeof *stacking, 4);
+
+    assert(stacking->count <= array->ndim && array->place == TABLE_IN_TABLE);
+    inside(table, offset, (1 + stacking->count) * sizeof(uint32_t), 4);
+    for (uint32_t i = 0; i < stacking->count; i++)
+        assert(stacking->key_sizes[i] <= strlen(string_at(table, array->key)) + 1);
+}
+
 static void audit_table(const struct table *table, uint64_t file_size)
 {
-    if (table->refusal) {
-        assert(*string_at(table, table->refusal) && !table->array_count && !table->tree);
-        return;
-    }
+    struct table_trailer trailer = table_trailer(table);
+    uint32_t count = trailer.array_count;
+    const struct table_array *arrays = inside(table, trailer.arrays, count * sizeof *arrays, 8);
+    const uint64_t *stackings =
+        trailer.stackings ? inside(table, trailer.stackings, count * sizeof *stackings, 8) : NULL;
 
-    const struct table_array *arrays =
-        inside(table, table->arrays, table->array_count * sizeof *arrays, 8);
+    assert(trailer.version == (table->refusal || table->tree ? TABLE_VERSION : 1));
+    assert(!table->refusal || (*string_at(table, table->refusal) && !table->tree));
+    assert(table->array_count == count || (table->array_count == 1 && count > 1));
+    inside(table, table->arrays, table->array_count * sizeof *arrays, 8);
     inside(table, table->sorted, table->array_count * sizeof(uint32_t), 4);
-    for (uint32_t i = 0; i < table->array_count; i++) {
-        assert(arrays[i].item_size);
+    inside(table, trailer.sorted, count * sizeof(uint32_t), 4);
+    for (uint32_t i = 0; i < count; i++) {
         assert(table_find(table, string_at(table, arrays[i].key)) == &arrays[i]);
         audit_array(table, file_size, &arrays[i], false);
+        if (stackings && stackings[i])
+            audit_stacking(table, &arrays[i], stackings[i]);
     }
     if (table->tree)
         audit_tree(table, file_size);

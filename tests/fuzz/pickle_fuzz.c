@@ -2,5 +2,6 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    return fuzz_format(data, size, 0, "\x80");
+    /* Protocols 0 and 1 have no magic. */
+    return fuzz_format(data, size, 0, "");
 }

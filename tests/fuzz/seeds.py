@@ -1,6 +1,8 @@
 """Writes small files of every format, for the fuzzers to start from: seeds.py DIRECTORY."""
 
+import argparse
 import collections
+import datetime
 import io
 import json
 import pickle
@@ -22,6 +24,10 @@ ARRAYS = {
     "record": np.zeros(1, RECORD),
     "padded": np.zeros(1, PADDED),
     "text": np.array(["a", "bc"]),
+    "nested": np.zeros(1, [((7, "a\0"), ("u1", 2), 2), ("b", [])]),
+    "sizeless": np.zeros(2, "V0"),
+    "numbers": np.array([[1, np.float16(2)], [np.complex64(3), np.int8(4)]], object),
+    "code": np.array({"a": [1, 2], "b": argparse.Namespace(c=1), "d": np.zeros(1, "u1,O")}),
     "objects": np.array({"a": [1, 2.5], "b": np.array([None, "x"])}),
 }
 OBJECTS = [
@@ -29,7 +35,15 @@ OBJECTS = [
     [{"a": (1, 2), "b": [[1j], [True]]}, {"b": [[2], [3]], "a": (3, 4)}],
     collections.OrderedDict({np.int8(-1): 2**70, np.str_("k"): 1, 3: [[1], [2, 3]]}),
     ({1}, frozenset("a"), b"\xff", bytearray(b"b"), b"", None, -(2**40), "é"),
+    [collections.defaultdict(list, a=1), collections.Counter("a"), datetime.date(2020, 2, 2)],
+    np.zeros(1, PADDED)[["b", "a"]],
+    np.rec.array([(1, 2)], "u1,u1"),
     *ARRAYS.values(),
+]
+PYTHON_2 = [
+    b"(dp1\nS'caf\\xe9'\np2\n(i__main__\nOld\n(dbsS'n'\n(lp3\nL5L\naI01\naF-1.5\nas.",
+    b"]q\1(U\1\xe9cnumpy.core.multiarray\nscalar\n(cnumpy\ndtype\n(U\2u1K\0K\1tR"
+    b"(K\3U\1|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\0tbU\1\xfftR(c__main__\nOld\noe.",
 ]
 BASE = torch.arange(12.0).reshape(3, 4)
 TENSORS = [
@@ -85,7 +99,8 @@ def seeds():
             yield "npy", written(np.lib.format.write_array, array, version)
         for save in np.savez, np.savez_compressed:
             yield "npz", written(save, **{name: array, "other": np.ones(2)})
-    for protocol in 2, 4, 5:
+    yield from (("pickle", content) for content in PYTHON_2)
+    for protocol in 0, 1, 2, 4, 5:
         for value in OBJECTS + TENSORS[:2]:
             yield "pickle", pickle.dumps(value, protocol)
     for value in TENSORS:

@@ -346,8 +346,9 @@ PyObject *load_build(PyObject *module, PyObject *arguments)
 PyObject *load_outline(PyObject *module, PyObject *arguments)
 {
     struct file_object *file;
+    int latin1 = false;
 
-    if (!PyArg_ParseTuple(arguments, "O!", &file_object_type, &file))
+    if (!PyArg_ParseTuple(arguments, "O!|p", &file_object_type, &file, &latin1))
         return NULL;
 
     const struct table *table = file->file.table;
@@ -355,7 +356,7 @@ PyObject *load_outline(PyObject *module, PyObject *arguments)
         Py_RETURN_NONE;
 
     const struct tree *tree = table_at(table, table->tree);
+    bool inexact = tree->flags & TREE_INEXACT && !(latin1 && tree->flags & TREE_EXACT_AS_LATIN1);
     return Py_BuildValue("KINN", (unsigned long long)tree->end, child_count(root_of(table, tree)),
-                         PyBool_FromLong(tree->flags & TREE_INEXACT),
-                         PyBool_FromLong(tree->flags & TREE_NEEDS_TRUST));
+                         PyBool_FromLong(inexact), PyBool_FromLong(tree->flags & TREE_NEEDS_TRUST));
 }

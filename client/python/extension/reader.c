@@ -47,24 +47,21 @@ static void destroy(PyObject *object)
 }
 
 /* Takes over the reference to `owner`. A slice of rows, the common case, makes only one ndarray. */
-static PyObject *index_array(struct file_object *owner, const struct table_array *array,
+static PyObject *index_array(struct file_object *owner, const struct view *view,
                              PyArray_Descr *dtype, PyObject *index)
 {
-    const struct file *file = &owner->file;
-    const struct table_dimension *dimensions = table_at(file->table, array->dimensions);
-    const char *base = array->place == TABLE_IN_TABLE ? (const char *)file->table : file->bytes;
-    const char *data = base + array->offset;
+    const char *data = view_data(view, &owner->file);
     npy_intp shape[TABLE_MAX_DIMENSIONS];
     npy_intp strides[TABLE_MAX_DIMENSIONS];
     Py_ssize_t start = 0;
     Py_ssize_t stop = 0;
     Py_ssize_t step = 0;
 
-    for (unsigned i = 0; i < array->ndim; i++) {
-        shape[i] = dimensions[i].length;
-        strides[i] = dimensions[i].stride;
+    for (unsigned i = 0; i < view->ndim; i++) {
+        shape[i] = view->dimensions[i].length;
+        strides[i] = view->dimensions[i].stride;
     }
-    if (array->ndim && PySlice_Check(index)) {
+    if (view->ndim && PySlice_Check(index)) {
         if (PySlice_Unpack(index, &start, &stop, &step) < 0)
             PyErr_Clear();
         else if (step == 1 && (shape[0] = PySlice_AdjustIndices(shape[0], &start, &stop, step)))
@@ -72,8 +69,8 @@ static PyObject *index_array(struct file_object *owner, const struct table_array
     }
 
     PyObject *result =
-        array_over(dtype, array->ndim, shape, strides, data, false, (PyObject *)owner);
-    if (result && PyArray_ITEMSIZE((PyArrayObject *)result) != array->item_size)
+        array_over(dtype, (int)view->ndim, shape, strides, data, false, (PyObject *)owner);
+    if (result && PyArray_ITEMSIZE((PyArrayObject *)result) != view->item_size)
         Py_CLEAR(result);
     if (result && step != 1)
         Py_SETREF(result, PyObject_GetItem(result, index));
@@ -84,18 +81,17 @@ static PyObject *index_array(struct file_object *owner, const struct table_array
 static PyObject *read_hot(struct reader *self, PyObject *index)
 {
     struct file_object *owner = file_object_new((PyObject *)self, &self->name);
-    const struct table_array *array = NULL;
+    struct view view;
+    bool found = owner && file_find(&owner->file) &&
+                 view_lookup(&owner->file, key_text(self->encoded_key), &view);
 
-    if (owner && file_find(&owner->file))
-        array = view_lookup(&owner->file, key_text(self->encoded_key));
-
-    PyArray_Descr *dtype = array ? dtype_find(table_at(owner->file.table, array->dtype)) : NULL;
+    PyArray_Descr *dtype = found ? dtype_find(view.dtype) : NULL;
     if (!dtype) {
         Py_XDECREF(owner);
         return NULL;
     }
 
-    PyObject *result = index_array(owner, array, dtype, index);
+    PyObject *result = index_array(owner, &view, dtype, index);
     if (result) {
         report_hits(!self->missed);
         self->missed = false;
@@ -118,7 +114,8 @@ static PyObject *is_hot(PyObject *object, PyObject *unused)
 {
     struct reader *self = (struct reader *)object;
     struct file file = {.name = &self->name};
-    bool hot = file_find(&file) && view_lookup(&file, key_text(self->encoded_key));
+    struct view view;
+    bool hot = file_find(&file) && view_lookup(&file, key_text(self->encoded_key), &view);
 
     file_close(&file);
     return PyBool_FromLong(hot);

@@ -161,5 +161,5 @@ def set_program(path: _Path, /) -> None:
 def build(file: File, makers: object, keep_read_only: bool, child: int = -1, /) -> Any:
     """The file's whole object, or that child of it. `makers` is a _load.Makers."""
 
-def outline(file: File, /) -> tuple[int, int, bool, bool] | None:
+def outline(file: File, latin1: bool = False, /) -> tuple[int, int, bool, bool] | None:
     """The tree's end, its root's count of children, TREE_INEXACT and TREE_NEEDS_TRUST."""

@@ -51,9 +51,19 @@ def _torch_dtype(name: str) -> torch.dtype:
 
 
 def from_descr(text: str) -> np.dtype[Any]:
-    """As an .npy header spells it."""
+    """As an .npy header spells it, or as a dict if its fields overlap or are out of order."""
+    return _from_literal(ast.literal_eval(text) if text.startswith(("[", "(", "{")) else text)
+
+
+def _from_literal(literal: Any) -> np.dtype[Any]:
+    make: Callable[[Any], np.dtype[Any]] = np.dtype
+    if isinstance(literal, dict):
+        formats = [_from_literal(one) for one in literal["formats"]]
+        return make({**literal, "formats": formats})
+    if isinstance(literal, tuple):
+        return make((_from_literal(literal[0]), literal[1]))
     convert: Callable[[Any], np.dtype[Any]] = descr_to_dtype  # which older NumPys leave untyped
-    return convert(ast.literal_eval(text) if text.startswith(("[", "(")) else text)
+    return convert(literal)
 
 
 def numpy_dtype(text: str) -> np.dtype[Any] | None:

@@ -126,9 +126,11 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
     return file
 
 
-def _build(file: _core.File, source: Any, makers: Makers, trusted: bool = True) -> Any:
+def _build(
+    file: _core.File, source: Any, makers: Makers, trusted: bool = True, latin1: bool = False
+) -> Any:
     """Builds the file's object. An open file is left at the position the original leaves it."""
-    outline = _core.outline(file)
+    outline = _core.outline(file, latin1)
     assert outline
     end, _, inexact, needs_trust = outline
     if inexact:
@@ -234,7 +236,7 @@ class CachedZip:
 
 
 def _npz(file: _core.File, source: Any, allow_pickle: bool, pickle_kwargs: dict[str, Any]) -> Any:
-    outline = _core.outline(file)
+    outline = _core.outline(file, pickle_kwargs["encoding"] == "latin1")
     assert outline
     _, count, inexact, _ = outline
     if inexact or isinstance(source, io.IOBase):
@@ -274,7 +276,7 @@ def numpy_load(
     if _core.outline(cached):
         if mmap_mode or not allow_pickle:
             raise Declined(_ARGUMENTS)
-        return _build(cached, file, _makers)
+        return _build(cached, file, _makers, latin1=encoding == "latin1")
 
     text, item_size, shape, strides, offset, _ = cached.layout(None)
     opened = isinstance(file, io.IOBase)
@@ -308,10 +310,11 @@ class _MapLocationMakers(Makers):
 def pickle_load(
     path: str, file: Any, *, fix_imports: bool = True, encoding: str = "ASCII", **others: Any
 ) -> Any:
-    plain = encoding.lower() in ("ascii", "latin1", "latin-1", "iso-8859-1", "utf-8", "utf8")
+    latin1 = encoding.lower() in ("latin1", "latin-1", "iso-8859-1")
+    plain = latin1 or encoding.lower() in ("ascii", "utf-8", "utf8")
     if others or not fix_imports or not plain or not isinstance(file, io.IOBase):
         raise Declined(_ARGUMENTS)
-    return _build(_open(path, file, ("pickle",)), file, _MapLocationMakers())
+    return _build(_open(path, file, ("pickle",)), file, _MapLocationMakers(), latin1=latin1)
 
 
 def torch_load(

@@ -17,7 +17,7 @@ import torch
 
 import featurecache as fc
 import samples
-from samples import assert_same
+from samples import assert_holds, assert_same, pickled
 
 pytestmark = [
     pytest.mark.usefixtures("daemon"),
@@ -29,17 +29,6 @@ pytestmark = [
 @pytest.fixture
 def rng():
     return np.random.default_rng(4)
-
-
-def pickled(path, value, protocol=4):
-    path.write_bytes(pickle.dumps(value, protocol))
-    return path
-
-
-def assert_holds(path, key, expected):
-    actual, expected = np.asarray(fc.open(path, key)), np.asarray(expected)
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert samples.elements(actual) == samples.elements(expected)
 
 
 def test_npy_of_any_dtype_order_and_version(data, rng):
@@ -114,7 +103,7 @@ def test_bfloat16_comes_only_as_a_tensor(data):
             fc.load(path, framework="numpy")
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", range(6))
 def test_pickles_of_both_numpy_majors(data, rng, protocol):
     for number in range(40):
         content = pickle.dumps(samples.random_tree(rng, samples.random_array), protocol)
@@ -125,7 +114,7 @@ def test_pickles_of_both_numpy_majors(data, rng, protocol):
 
 
 def test_every_kind_of_atom(data):
-    for protocol in range(2, 6):
+    for protocol in range(6):
         path = pickled(data / str(protocol), samples.ATOMS, protocol)
         assert_same(fc.load(path), pickle.loads(path.read_bytes()))
 
@@ -316,7 +305,6 @@ def flipped(content, position):
 REFUSED = {
     "empty": lambda: b"",
     "HDF5": lambda: b"\x89HDF\r\n\x1a\n" + bytes(99),
-    "protocol 2 to 5": lambda: pickle.dumps([1], 0),
     "cyclic": cyclic,
     "nested deeper": lambda: b"\x80\x02N" + b"\x85" * 100_000 + b".",
     "argparse.Namespace": lambda: saved({"args": argparse.Namespace()}),
