@@ -7,6 +7,12 @@
 
 #include "daemon/common/alloc.h"
 
+enum {
+    FIRST_BUCKET_COUNT = 16,
+    GROWTH = 4,
+    MOVES_PER_INSERT = 8, /* any number would end the move before the map is full again */
+};
+
 uint64_t map_hash(const void *key, size_t size, uint64_t seed)
 {
     return XXH3_64bits_withSeed(key, size, seed);
@@ -14,6 +20,10 @@ uint64_t map_hash(const void *key, size_t size, uint64_t seed)
 
 static struct map_link **bucket_of(const struct map *map, uint64_t hash)
 {
+    size_t old_index = hash & (map->bucket_count / GROWTH - 1);
+
+    if (map->old_buckets && old_index >= map->moved_count)
+        return &map->old_buckets[old_index];
     return &map->buckets[hash & (map->bucket_count - 1)];
 }
 
@@ -25,25 +35,44 @@ static void push(struct map *map, struct map_link *link)
     *bucket = link;
 }
 
-static void grow(struct map *map)
+/* The new array is not zeroed here, because that alone takes milliseconds for a large map. */
+static void begin_growing(struct map *map)
 {
-    struct map old = *map;
+    map->old_buckets = map->buckets;
+    map->moved_count = 0;
+    map->bucket_count *= GROWTH;
+    map->buckets = alloc_check(reallocarray(NULL, map->bucket_count, sizeof(struct map_link *)));
+}
 
-    map->bucket_count = old.bucket_count ? 4 * old.bucket_count : 16;
-    map->buckets = alloc_zeroed(map->bucket_count, sizeof(struct map_link *));
-    for (size_t i = 0; i < old.bucket_count; i++) {
-        for (struct map_link *link = old.buckets[i], *next; link; link = next) {
-            next = link->next;
-            push(map, link);
-        }
+static void move_one_bucket(struct map *map)
+{
+    size_t old_count = map->bucket_count / GROWTH;
+    size_t index = map->moved_count++;
+
+    /* These new buckets can receive links only from this old one. */
+    for (size_t i = index; i < map->bucket_count; i += old_count)
+        map->buckets[i] = NULL;
+    for (struct map_link *link = map->old_buckets[index], *next; link; link = next) {
+        next = link->next;
+        push(map, link);
     }
-    free(old.buckets);
+    if (map->moved_count == old_count) {
+        free(map->old_buckets);
+        map->old_buckets = NULL;
+    }
 }
 
 void map_insert(struct map *map, struct map_link *link, uint64_t hash)
 {
-    if (map->count++ == map->bucket_count)
-        grow(map);
+    if (!map->buckets) {
+        map->bucket_count = FIRST_BUCKET_COUNT;
+        map->buckets = alloc_zeroed(map->bucket_count, sizeof(struct map_link *));
+    } else if (map->count == map->bucket_count) {
+        begin_growing(map);
+    }
+    for (int i = 0; i < MOVES_PER_INSERT && map->old_buckets; i++)
+        move_one_bucket(map);
+    map->count++;
     link->hash = hash;
     push(map, link);
 }
@@ -62,6 +91,7 @@ void map_remove(struct map *map, struct map_link *link)
 void map_clear(struct map *map)
 {
     free(map->buckets);
+    free(map->old_buckets);
     *map = (struct map){0};
 }
 

@@ -1,4 +1,9 @@
-/* An intrusive hash table. It keeps hashes, and leaves comparing keys to the caller. */
+/*
+ * An intrusive hash table. It keeps hashes, and leaves comparing keys to the caller.
+ *
+ * It grows without a pause. Each insert moves a few buckets from the old array to the new one.
+ * Until a bucket has been moved, it is still used in the old array.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -14,6 +19,10 @@ struct map {
     struct map_link **buckets;
     size_t bucket_count;
     size_t count;
+
+    /* While it grows. */
+    struct map_link **old_buckets;
+    size_t moved_count; /* the old buckets before this one have been moved */
 };
 
 uint64_t map_hash(const void *key, size_t size, uint64_t seed);
