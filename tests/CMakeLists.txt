@@ -29,6 +29,9 @@ add_check(admission cache_rig)
 add_check(eviction cache_rig)
 add_check(fill cache_rig)
 add_check(revalidation cache_rig)
+add_check(slicing cache_rig)
+target_link_options(slicing_test PRIVATE
+                    LINKER:--wrap=file_add_pins,--wrap=file_ref,--wrap=selection_match_file)
 
 add_library(table_audit STATIC c/table_audit.c)
 target_link_libraries(table_audit PUBLIC daemon_format)

@@ -23,3 +23,9 @@ struct sliced_loop {
 void sliced_loop_start(struct sliced_loop *loop, struct inbox *inbox, size_t count,
                        void (*step)(struct sliced_loop *loop, size_t index),
                        void (*done)(struct sliced_loop *loop));
+
+/* For `step`: makes this step the last. A loop whose end is not known can start with SIZE_MAX. */
+static inline void sliced_loop_break(struct sliced_loop *loop)
+{
+    loop->count = loop->next;
+}

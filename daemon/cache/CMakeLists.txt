@@ -1,14 +1,14 @@
 add_library(daemon_cache STATIC
   cache.c
   catalog/cache_segment.c catalog/catalog.c catalog/client.c catalog/dataset.c catalog/file.c
-  catalog/file_access.c catalog/folder.c catalog/grant.c catalog/name.c catalog/principal.c
-  catalog/publish.c catalog/visible_datasets.c
+  catalog/file_access.c catalog/file_scan.c catalog/folder.c catalog/grant.c catalog/name.c
+  catalog/principal.c catalog/publish.c catalog/visible_datasets.c
   io/buffer_budget.c io/compare.c io/fetch.c io/io.c io/parse.c io/probe.c io/transfer.c
   freshness/listing.c freshness/lookup.c freshness/recheck.c freshness/sweep.c
   fill/admission.c fill/eviction.c fill/fill.c fill/fill_waiter.c fill/open_batch.c
   fill/read_batch.c fill/repack.c fill/repack_queue.c fill/room.c fill/scheduler.c fill/share.c
   fill/spill.c
   jobs/evict.c jobs/failures.c jobs/filter.c jobs/filter_json.c jobs/job.c jobs/pin.c
-  jobs/pin_renewal.c jobs/refresh.c jobs/selection.c jobs/state_recover.c jobs/state_save.c
-  jobs/verify.c jobs/walk.c jobs/warm.c)
+  jobs/pin_hold.c jobs/pin_renewal.c jobs/pin_scan.c jobs/refresh.c jobs/selection.c
+  jobs/state_recover.c jobs/state_save.c jobs/unpin.c jobs/verify.c jobs/walk.c jobs/warm.c)
 target_link_libraries(daemon_cache PUBLIC daemon_arena daemon_disk daemon_source daemon_format)

@@ -138,6 +138,12 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
     return state_recover(&cache->jobs, &stored, error);
 }
 
+static void apply_limits(struct cache *cache)
+{
+    cache->rate_limit = (struct rate_limit){.rate = cache->catalog.settings->rate};
+    follow_host_memory(cache);
+}
+
 int cache_new(struct event_base *loop, struct inbox *inbox, const struct settings *settings,
               struct cache **cache, struct error *error)
 {
@@ -150,16 +156,16 @@ int cache_new(struct event_base *loop, struct inbox *inbox, const struct setting
     if (open_parts(new, loop, error) < 0)
         return error->code;
     event_add(new->ticker, &TICK);
-    cache_reconfigure(new);
+    pin_renewal_start(&new->jobs);
+    apply_limits(new);
     return 0;
 }
 
 void cache_reconfigure(struct cache *cache)
 {
-    cache->rate_limit = (struct rate_limit){.rate = cache->catalog.settings->rate};
     sweeps_reschedule(&cache->sweeps);
-    pin_renewal_configure(&cache->jobs);
-    follow_host_memory(cache);
+    pin_renewal_reconfigure(&cache->jobs);
+    apply_limits(cache);
 }
 
 bool cache_has_work(const struct cache *cache)
@@ -185,7 +191,7 @@ bool cache_is_quiet(const struct cache *cache)
 {
     return list_is_empty(&cache->catalog.principals) && !cache->arena.segment_count &&
            !cache->arena.spare && !cache->repacks.running && !cache->scheduler.is_dispatch_posted &&
-           !cache->heap.is_trimming;
+           !cache->pins.is_locked && !cache->heap.is_trimming;
 }
 
 void cache_free(struct cache *cache)

@@ -7,11 +7,12 @@
 #include "daemon/common/alloc.h"
 #include "daemon/server/command.h"
 
-void verb_unpin(struct command *command)
+static void on_unpinned(struct unpin *unpin)
 {
+    struct command *command = command_of_selection(unpin->selection);
     uint64_t unpinned = 0;
 
-    pins_release(&command->cache->pins, &command->selection);
+    free(unpin);
     for (size_t i = 0; i < command->selection.count; i++) {
         const struct target *target = &command->selection.targets[i];
 
@@ -21,6 +22,14 @@ void verb_unpin(struct command *command)
                                 &command->failures);
     }
     command_report(command, json_build("{sI}", "unpinned", (json_int_t)unpinned));
+}
+
+void verb_unpin(struct command *command)
+{
+    struct unpin *unpin = alloc_one(struct unpin);
+
+    *unpin = (struct unpin){.selection = &command->selection, .done = on_unpinned};
+    unpin_start(&command->cache->pins, unpin);
 }
 
 static void on_evicted(struct evict *evict)

@@ -19,16 +19,17 @@ static struct inbox *inbox;
 static struct client *sessions[MAX_SESSIONS];
 static int session_count;
 static int64_t now_ns;
+static int64_t step_ns = 1;
 
 /* The linker sends the daemon's calls of these three functions here (--wrap). */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 struct host_memory __wrap_host_memory(void);
 void __wrap_pool_submit(struct pool *pool, struct task *task, enum priority priority);
 
-/* Each reading is a nanosecond later than the last, so that events keep their order. */
+/* Each reading is a little later than the last, so that events keep their order. */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
-    now_ns++;
+    now_ns += step_ns;
     *time = (struct timespec){now_ns / 1000000000, now_ns % 1000000000};
     return 0;
 }
@@ -53,11 +54,24 @@ void rig_settle(void)
     while (inbox_drain(inbox));
 }
 
+/* The inbox runs tasks for up to a millisecond, so with this clock it stops after the first. */
+void rig_turn(void)
+{
+    step_ns = 1000001;
+    event_base_loop(loop, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    step_ns = 1;
+}
+
+static void tick(void)
+{
+    now_ns += TICK_NS;
+    event_get_callback(rig.cache->ticker)(-1, EV_TIMEOUT, rig.cache);
+}
+
 void rig_wait(double seconds)
 {
     for (int64_t end = now_ns + (int64_t)(seconds * 1e9); now_ns < end;) {
-        now_ns += TICK_NS;
-        event_get_callback(rig.cache->ticker)(-1, EV_TIMEOUT, rig.cache);
+        tick();
         rig_settle();
     }
 }

@@ -31,6 +31,9 @@ Suite *rig_suite(const char *name, const TTest *const *tests, int count);
 /* Runs the loop until it has nothing to do. */
 void rig_settle(void);
 
+/* Runs one task of the inbox. */
+void rig_turn(void);
+
 /* Advances the clock, with a tick of the cache for each tenth of a second. */
 void rig_wait(double seconds);
 

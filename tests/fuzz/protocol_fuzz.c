@@ -112,14 +112,8 @@ static void converse(int fd)
 static void empty_the_cache(void)
 {
     while (!list_is_empty(&cache->catalog.principals) || cache->arena.used) {
-        size_t count;
-        struct file **files = files_snapshot(&cache->catalog, &count);
-
-        for (size_t i = 0; i < count; i++) {
-            file_drop(files[i]);
-            file_unref(files[i]);
-        }
-        free(files);
+        list_for_each (file, &cache->catalog.allocated_files, struct file, link)
+            file_drop(file);
         pins_end_all(&cache->pins);
         list_for_each (job, &cache->jobs.all, struct job, link) {
             job_cancel(job);

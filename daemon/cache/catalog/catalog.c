@@ -1,7 +1,5 @@
 #include "daemon/cache/catalog/catalog.h"
 
-#include <stdlib.h>
-
 #include "daemon/base/sliced_loop.h"
 #include "daemon/cache/catalog/file.h"
 
@@ -12,6 +10,7 @@ void catalog_init(struct catalog *catalog)
     list_init(&catalog->principals);
     list_init(&catalog->clients);
     list_init(&catalog->datasets);
+    list_init(&catalog->allocated_files);
     catalog->started_at = clock_now();
 }
 
@@ -20,10 +19,10 @@ void catalog_begin_refresh(struct catalog *catalog)
     catalog->refreshed_at = clock_now();
 }
 
-static void drop_files(struct dataset *dataset, size_t limit)
+static void drop_slice(struct dataset *dataset)
 {
     dataset_ref(dataset);
-    for (size_t i = 0; i < limit && !list_is_empty(&dataset->files); i++)
+    for (int i = 0; i < SLICE_ITEMS && !list_is_empty(&dataset->files); i++)
         file_drop(list_first(&dataset->files, struct file, in_dataset));
     dataset_unref(dataset);
 }
@@ -33,7 +32,7 @@ void catalog_forget_idle(struct catalog *catalog)
     list_for_each (dataset, &catalog->datasets, struct dataset, link) {
         if (!dataset->segment_count && !dataset->totals.pinned_files &&
             dataset_idle_seconds(dataset) >= FORGET_SECONDS) {
-            drop_files(dataset, SLICE_ITEMS);
+            drop_slice(dataset);
             return;
         }
     }
@@ -41,13 +40,7 @@ void catalog_forget_idle(struct catalog *catalog)
 
 void catalog_stop(struct catalog *catalog)
 {
-    size_t count;
-    struct file **files = files_snapshot(catalog, &count);
-
     catalog->stopping = true;
-    for (size_t i = 0; i < count; i++) {
-        file_drop(files[i]);
-        file_unref(files[i]);
-    }
-    free(files);
+    list_for_each (file, &catalog->allocated_files, struct file, link)
+        file_drop(file);
 }

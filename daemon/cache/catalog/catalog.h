@@ -68,6 +68,8 @@ struct catalog {
     struct list principals;
     struct list clients;
     struct list datasets;
+    struct list
+        allocated_files; /* oldest first; includes dropped files that are still referred to */
     struct map folders;
     struct map names;
     struct map files;

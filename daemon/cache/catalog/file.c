@@ -76,6 +76,7 @@ struct file *file_new(struct dataset *dataset, const struct source_file *at, con
         segment_record_bound(path, at->version.size) + segment_table_bound(USUAL_TABLE_SIZE);
     list_init(&file->names);
     list_init(&file->in_dataset);
+    list_append(&file->catalog->allocated_files, &file->link);
     map_insert(&file->catalog->files, &file->by_id, hash_id(&at->version.id));
     file_move(file, dataset);
     return file;
@@ -111,6 +112,7 @@ void file_unref(struct file *file)
     if (!file || --file->references)
         return;
     assert(file_is_dropped(file) && !file->pins && !file->fill);
+    list_remove(&file->link);
     forget_table(file);
     free(file);
 }
@@ -221,15 +223,4 @@ void file_move(struct file *file, struct dataset *dataset)
     if (file->segment)
         cache_segment_move(file->segment, dataset);
     dataset_unref(old);
-}
-
-struct file **files_snapshot(const struct catalog *catalog, size_t *file_count)
-{
-    struct file **files = alloc_zeroed(catalog->files.count, sizeof(struct file *));
-
-    *file_count = 0;
-    list_for_each (dataset, &catalog->datasets, struct dataset, link)
-        list_for_each (file, &dataset->files, struct file, in_dataset)
-            files[(*file_count)++] = file_ref(file);
-    return files;
 }

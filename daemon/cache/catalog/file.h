@@ -12,6 +12,7 @@
 #include "daemon/cache/catalog/principal.h"
 
 struct file {
+    struct list link;
     struct map_link by_id;
     struct catalog *catalog;
     struct source_file at;   /* after a restart, `source` is NULL until the first check */
@@ -81,6 +82,3 @@ void file_move(struct file *file, struct dataset *dataset);
 
 /* For a resident file. */
 const struct record *file_record(const struct file *file);
-
-/* A new reference to every file, for a task that goes through them in slices. */
-struct file **files_snapshot(const struct catalog *catalog, size_t *file_count);

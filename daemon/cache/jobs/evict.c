@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <event2/event.h>
-#include <stdlib.h>
 
 #include "daemon/cache/fill/repack.h"
-#include "daemon/cache/jobs/pin.h"
 #include "daemon/disk/disk.h"
 
 static const struct timeval POLL = {.tv_usec = 2000};
@@ -85,22 +83,19 @@ static void wait_until_freed(evutil_socket_t fd, short events, void *argument)
         finish(evict);
 }
 
-static void visit(struct sliced_loop *loop, size_t index)
+static void visit(struct file_scan *scan, struct file *file)
 {
-    struct evict *evict = container_of(loop, struct evict, loop);
-    struct file *file = evict->files[index];
+    struct evict *evict = container_of(scan, struct evict, scan);
     struct target *target = selection_match_file(evict->selection, file);
 
     if (target)
         evict_file(evict, file, target);
-    file_unref(file);
 }
 
-static void on_visited(struct sliced_loop *loop)
+static void on_visited(struct file_scan *scan)
 {
-    struct evict *evict = container_of(loop, struct evict, loop);
+    struct evict *evict = container_of(scan, struct evict, scan);
 
-    free(evict->files);
     repack_queue_resume(repacks_of(evict));
     if (evict->from_disk)
         evict->disk_bytes += disk_remove_if(evict->jobs->catalog->disk, is_selected_copy, evict);
@@ -108,17 +103,40 @@ static void on_visited(struct sliced_loop *loop)
     wait_until_freed(-1, 0, evict);
 }
 
-void evict_start(struct jobs *jobs, struct evict *evict)
+static void begin_scan(struct evict *evict)
 {
-    size_t count;
-
-    evict->jobs = jobs;
-    if (evict->force)
-        pins_release(jobs->pins, evict->selection);
-    for (size_t i = 0; i < evict->selection->count; i++)
-        evict->selection->targets[i].foreign = 0;
     /* A repack would move files that a later slice is about to drop. */
     repack_queue_pause(repacks_of(evict));
-    evict->files = files_snapshot(jobs->catalog, &count);
-    sliced_loop_start(&evict->loop, jobs->catalog->inbox, count, visit, on_visited);
+    file_scan_start(&evict->scan, evict->jobs->catalog, visit, on_visited);
+}
+
+static void on_unpinned(struct unpin *unpin)
+{
+    struct evict *evict = container_of(unpin, struct evict, unpin);
+
+    /* The scan reports the files that other users still pin. */
+    for (size_t i = 0; i < evict->selection->count; i++)
+        evict->selection->targets[i].foreign = 0;
+    begin_scan(evict);
+}
+
+static void on_locked(struct task *task)
+{
+    struct evict *evict = container_of(task, struct evict, locking);
+
+    pins_unlock(evict->jobs->pins);
+    begin_scan(evict);
+}
+
+void evict_start(struct jobs *jobs, struct evict *evict)
+{
+    evict->jobs = jobs;
+    if (evict->force) {
+        evict->unpin = (struct unpin){.selection = evict->selection, .done = on_unpinned};
+        unpin_start(jobs->pins, &evict->unpin);
+    } else {
+        /* Wait for the lock, because a pin that has just ended may still be releasing its files. */
+        evict->locking.done = on_locked;
+        pins_lock(jobs->pins, &evict->locking);
+    }
 }

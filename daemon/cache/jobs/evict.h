@@ -1,8 +1,9 @@
 /* Drops the selected files on request. It ends when their memory has been freed. */
 #pragma once
 
-#include "daemon/base/sliced_loop.h"
+#include "daemon/cache/catalog/file_scan.h"
 #include "daemon/cache/jobs/job.h"
+#include "daemon/cache/jobs/unpin.h"
 
 struct evict {
     const struct selection *selection;
@@ -17,8 +18,9 @@ struct evict {
 
     /* Private. */
     struct jobs *jobs;
-    struct file **files;
-    struct sliced_loop loop;
+    struct unpin unpin;
+    struct task locking;
+    struct file_scan scan;
     double deadline;
 };
 

@@ -1,14 +1,17 @@
 /*
- * A pin keeps files from being evicted to make room. It remembers what it was asked for, so that
- * it can be warmed again when its files change (pin_renewal.h).
+ * A pin keeps files from being evicted to make room. It remembers what it was asked for, so that it
+ * can be warmed again when its files change (pin_renewal.h).
+ *
+ * A pin may hold a million files, so all work on them is done in slices. Such work first takes the
+ * lock of `struct pins`, so that it never sees another change half done.
  */
 #pragma once
 
 #include "daemon/base/set.h"
+#include "daemon/base/sliced_loop.h"
 #include "daemon/cache/catalog/client.h"
 #include "daemon/cache/fill/room.h"
 #include "daemon/cache/jobs/filter.h"
-#include "daemon/cache/jobs/selection.h"
 
 struct pins {
     struct room *room;
@@ -16,7 +19,11 @@ struct pins {
     uint64_t last_id;
     uint64_t revision; /* grows with each change that the saved state must record */
     bool need_check;   /* some pinned file may need fetching again */
+    bool is_checking;
     double checked_at;
+
+    bool is_locked;
+    struct list lock_queue;
 };
 
 struct pin {
@@ -39,15 +46,28 @@ struct pin {
     size_t file_count;
     uint64_t job_id; /* of its latest warm */
     double renew_at; /* at the earliest */
+
+    /* After pin_end(). */
+    bool is_ended;
+    struct task locking;
+    struct sliced_loop releasing;
 };
 
 void pins_init(struct pins *pins, struct room *room);
+
+/* The task's `done` runs when it has the lock, and never inside the call. Tasks get it in order. */
+void pins_lock(struct pins *pins, struct task *task);
+void pins_unlock(struct pins *pins);
 
 /* Takes `targets`, and copies `name` and `filter`. The pin holds no file yet. */
 struct pin *pin_new(struct pins *pins, struct principal *owner, struct string_list targets,
                     const char *name, const struct filter *filter);
 struct pin *pin_find(const struct pins *pins, uint64_t id);
 
+/*
+ * Removes the pin from the list at once. Its files are released, and it is freed, under the lock.
+ * So it stays allocated for whoever asked for the lock earlier. A second call does nothing.
+ */
 void pin_end(struct pin *pin);
 void pins_end_with(struct pins *pins, const struct client *holder);
 void pins_end_all(struct pins *pins);
@@ -58,23 +78,18 @@ static inline bool pin_is_saved(const struct pin *pin)
     return !pin->holder && !pin->is_configured;
 }
 
-/*
- * Takes `files`, a malloc()ed array of references, in place of the files that it holds. Fails, and
- * keeps the old ones, if all the pinned files together would then not fit.
- */
-int pin_hold(struct pin *pin, struct file **files, size_t count, struct error *error);
+/* Pinning the same thing again replaces the older pin, and so gives it a new time to live. */
+void pin_end_older_copies(const struct pin *pin);
 
-/*
- * Holds the resident files that it was asked for, without asking their source. `selection` is made
- * from its targets.
- */
-void pin_hold_resident(struct pin *pin, const struct selection *selection);
+/* Pins the file and returns a new reference; and undoes both. */
+struct file *pin_take_file(struct file *file);
+void pin_release_file(struct file *file);
 
-/* Whether the file at this resolved path was unpinned from it. */
+/* Keeps later warms of the pin from taking the file again. */
+void pin_exclude(struct pin *pin, const struct file *file);
+
+/* Whether pin_exclude() was called for the file at this resolved path. */
 bool pin_excludes(const struct pin *pin, const char *path);
-
-/* Unpins the selected files in the pins that the caller may manage. Counts them in the targets. */
-void pins_release(struct pins *pins, const struct selection *selection);
 
 static inline void pins_request_check(struct pins *pins)
 {

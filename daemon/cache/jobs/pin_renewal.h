@@ -9,8 +9,15 @@
 /* Ends the pins that have expired, and renews those that lack a file. */
 void pin_renewal_tick(struct jobs *jobs);
 
-/* Renews each pin that has a selected file, so that it takes in what was changed or added. */
-void pin_renewal_refresh(struct jobs *jobs, const struct selection *selection);
+/*
+ * Renews each pin that has a selected file, so that it takes in what was changed or added. Wakes
+ * the waiter once those warms have started.
+ */
+void pin_renewal_refresh(struct jobs *jobs, const struct selection *selection,
+                         struct waiter *waiter);
 
-/* Makes the pins that the daemon's settings list, in place of those that they listed before. */
-void pin_renewal_configure(struct jobs *jobs);
+/* Makes the pins that the daemon's settings list. Call it once, before serving anyone. */
+void pin_renewal_start(struct jobs *jobs);
+
+/* Renews the pins that the settings still list, makes the new ones, and ends the others. */
+void pin_renewal_reconfigure(struct jobs *jobs);

@@ -18,17 +18,31 @@ struct folder_check {
 
 static void finish(struct task *task)
 {
-    struct refresh *refresh = container_of(task, struct refresh, rechecks.task);
-    const struct catalog *catalog = refresh->jobs->catalog;
+    struct refresh *refresh = container_of(task, struct refresh, waiter.task);
 
-    if (refresh->met_outage)
-        failures_add(refresh->failures, target_label(refresh->selection->targets), -EHOSTDOWN,
-                     "the source is not answering, so cached files could not be checked");
-    else if (!catalog->stopping)
-        pin_renewal_refresh(refresh->jobs, refresh->selection);
-    refresh->changed = catalog->counters.changes - refresh->changes_before;
+    refresh->changed = refresh->jobs->catalog->counters.changes - refresh->changes_before;
     free(refresh->folders);
     refresh->done(refresh);
+}
+
+static void renew_pins(struct task *task)
+{
+    struct refresh *refresh = container_of(task, struct refresh, waiter.task);
+
+    refresh->waiter.task.done = finish;
+    pin_renewal_refresh(refresh->jobs, refresh->selection, &refresh->waiter);
+}
+
+static void on_all_checked(struct refresh *refresh)
+{
+    if (refresh->met_outage) {
+        failures_add(refresh->failures, target_label(refresh->selection->targets), -EHOSTDOWN,
+                     "the source is not answering, so cached files could not be checked");
+        finish(&refresh->waiter.task);
+        return;
+    }
+    refresh->waiter.task.done = renew_pins;
+    rechecks_run_all(refresh->jobs->scheduler->rechecks, &refresh->waiter);
 }
 
 static void check_more(struct refresh *refresh)
@@ -40,13 +54,8 @@ static void check_more(struct refresh *refresh)
         sweep_folder(refresh->jobs->sweeps, next->folder, TIMEOUT_SECONDS, &next->check);
         folder_unref(next->folder);
     }
-    if (refresh->in_flight)
-        return;
-    refresh->rechecks.task.done = finish;
-    if (refresh->met_outage)
-        finish(&refresh->rechecks.task);
-    else
-        rechecks_run_all(refresh->jobs->scheduler->rechecks, &refresh->rechecks);
+    if (!refresh->in_flight)
+        on_all_checked(refresh);
 }
 
 static void on_checked(struct sweep_check *check)
@@ -58,28 +67,37 @@ static void on_checked(struct sweep_check *check)
     check_more(refresh);
 }
 
-static struct target *match_folder(const struct selection *selection, const struct folder *folder)
-{
-    struct target *target = selection_match_path(selection, folder->path);
-
-    list_for_each (name, &folder->names, struct name, in_folder) {
-        if (target)
-            break;
-        target = selection_match_file(selection, name->file);
-    }
-    return target;
-}
-
 static void add_folder(struct refresh *refresh, struct folder *folder, struct target *target)
 {
+    uintptr_t address = (uintptr_t)folder;
+    bool may_manage = principal_may_manage(refresh->selection->as, folder->principal->identity.uid);
+
+    target->matched += may_manage;
+    if (!set_add(&refresh->found_folders, &address, sizeof address))
+        return;
     refresh->folders =
         alloc_grow(refresh->folders, refresh->folder_count, sizeof *refresh->folders);
     refresh->folders[refresh->folder_count++] =
         (struct folder_check){{.done = on_checked}, refresh, folder_ref(folder)};
-    if (principal_may_manage(refresh->selection->as, folder->principal->identity.uid)) {
-        target->matched++;
-        refresh->checked += folder->name_count;
-    }
+    refresh->checked += may_manage ? folder->name_count : 0;
+}
+
+static void visit(struct file_scan *scan, struct file *file)
+{
+    struct refresh *refresh = container_of(scan, struct refresh, scan);
+    struct target *target = selection_match_file(refresh->selection, file);
+
+    if (target)
+        list_for_each (name, &file->names, struct name, in_file)
+            add_folder(refresh, name->folder, target);
+}
+
+static void on_visited(struct file_scan *scan)
+{
+    struct refresh *refresh = container_of(scan, struct refresh, scan);
+
+    set_clear(&refresh->found_folders);
+    check_more(refresh);
 }
 
 void refresh_start(struct jobs *jobs, struct refresh *refresh)
@@ -87,13 +105,5 @@ void refresh_start(struct jobs *jobs, struct refresh *refresh)
     refresh->jobs = jobs;
     refresh->changes_before = jobs->catalog->counters.changes;
     catalog_begin_refresh(jobs->catalog);
-    list_for_each (principal, &jobs->catalog->principals, struct principal, link) {
-        list_for_each (folder, &principal->folders, struct folder, in_principal) {
-            struct target *target = match_folder(refresh->selection, folder);
-
-            if (target)
-                add_folder(refresh, folder, target);
-        }
-    }
-    check_more(refresh);
+    file_scan_start(&refresh->scan, jobs->catalog, visit, on_visited);
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "daemon/base/set.h"
+#include "daemon/cache/catalog/file_scan.h"
 #include "daemon/cache/jobs/job.h"
 
 struct refresh {
@@ -16,13 +18,15 @@ struct refresh {
 
     /* Private. */
     struct jobs *jobs;
+    struct file_scan scan;
+    struct set found_folders; /* their addresses */
     struct folder_check *folders;
     size_t folder_count;
     size_t next;
     size_t in_flight;
     bool met_outage;
     uint64_t changes_before;
-    struct waiter rechecks;
+    struct waiter waiter;
 };
 
 void refresh_start(struct jobs *jobs, struct refresh *refresh);

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/sliced_loop.h"
+#include "daemon/cache/catalog/file_scan.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/io/compare.h"
 #include "daemon/common/alloc.h"
@@ -15,10 +15,11 @@ struct verify {
     struct selection selection;
     struct file **files;
 
-    size_t chosen; /* at the front of `files` */
+    size_t count;
     size_t next;
     size_t in_flight;
-    struct sliced_loop loop;
+    struct file_scan scan;
+    struct sliced_loop skipping;
 };
 
 struct verify_item {
@@ -104,43 +105,58 @@ static void begin_item(struct verify *verify, const struct name *name)
     sources_resolve(verify->job->jobs->catalog->sources, &item->resolve);
 }
 
-static void go_on(struct verify *verify)
+static void skip_file(struct sliced_loop *loop, size_t index)
 {
-    while (verify->next < verify->chosen && verify->in_flight < MAX_IN_FLIGHT) {
-        struct file *file = verify->files[verify->next++];
-        const struct name *name = name_for(verify->selection.as, file);
+    struct verify *verify = container_of(loop, struct verify, skipping);
 
-        if (name && !verify->job->is_cancelled)
-            begin_item(verify, name);
-        file_unref(file);
-    }
-    if (verify->in_flight)
-        return;
+    file_unref(verify->files[verify->next++]);
+}
+
+static void finish(struct sliced_loop *loop)
+{
+    struct verify *verify = container_of(loop, struct verify, skipping);
+
     job_end(verify->job);
     selection_clear(&verify->selection);
     free(verify->files);
     free(verify);
 }
 
-static void choose(struct sliced_loop *loop, size_t index)
+static void go_on(struct verify *verify)
 {
-    struct verify *verify = container_of(loop, struct verify, loop);
-    struct file *file = verify->files[index];
+    while (verify->next < verify->count && verify->in_flight < MAX_IN_FLIGHT &&
+           !verify->job->is_cancelled) {
+        struct file *file = verify->files[verify->next++];
+        const struct name *name = name_for(verify->selection.as, file);
+
+        if (name)
+            begin_item(verify, name);
+        file_unref(file);
+    }
+    /* Files are left over only if the job was cancelled. */
+    if (!verify->in_flight)
+        sliced_loop_start(&verify->skipping, verify->job->jobs->catalog->inbox,
+                          verify->count - verify->next, skip_file, finish);
+}
+
+static void choose(struct file_scan *scan, struct file *file)
+{
+    struct verify *verify = container_of(scan, struct verify, scan);
+
     struct target *target = selection_match_file(&verify->selection, file);
 
     if (target && compare_is_possible(file) && name_for(verify->selection.as, file)) {
         target->matched++;
         verify->job->progress.files++;
         verify->job->progress.bytes += file_size(file);
-        verify->files[verify->chosen++] = file;
-    } else {
-        file_unref(file);
+        verify->files = alloc_grow(verify->files, verify->count, sizeof(struct file *));
+        verify->files[verify->count++] = file_ref(file);
     }
 }
 
-static void on_chosen(struct sliced_loop *loop)
+static void on_chosen(struct file_scan *scan)
 {
-    struct verify *verify = container_of(loop, struct verify, loop);
+    struct verify *verify = container_of(scan, struct verify, scan);
 
     selection_report_missing(&verify->selection, &verify->job->failures);
     verify->job->state = JOB_WORKING;
@@ -150,8 +166,6 @@ static void on_chosen(struct sliced_loop *loop)
 int verify_start(struct jobs *jobs, struct selection *selection, struct job **job,
                  struct error *error)
 {
-    size_t count;
-
     if (job_begin(jobs, selection, NULL, job, error) < 0)
         return error->code;
 
@@ -160,7 +174,6 @@ int verify_start(struct jobs *jobs, struct selection *selection, struct job **jo
     verify->selection = *selection;
     *selection = (struct selection){0};
     verify->job->targets = &verify->selection;
-    verify->files = files_snapshot(jobs->catalog, &count);
-    sliced_loop_start(&verify->loop, jobs->catalog->inbox, count, choose, on_chosen);
+    file_scan_start(&verify->scan, jobs->catalog, choose, on_chosen);
     return 0;
 }

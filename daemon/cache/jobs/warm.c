@@ -8,6 +8,7 @@
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/spill.h"
+#include "daemon/cache/jobs/pin_hold.h"
 #include "daemon/cache/jobs/state.h"
 #include "daemon/cache/jobs/walk.h"
 #include "daemon/common/alloc.h"
@@ -48,6 +49,8 @@ struct warm {
     uint64_t item_bytes;
     struct task advance;
     bool is_advancing;
+    struct pin_hold hold;
+    struct sliced_loop loop; /* over `accesses` */
 };
 
 /* A file that is being warmed. It waits for its fill, and then for its copy on disk. */
@@ -75,8 +78,7 @@ static void protect_dataset(struct warm *warm, struct dataset *dataset)
 
 static void warm_free(struct warm *warm)
 {
-    for (size_t i = 0; i < warm->access_count; i++)
-        file_access_clear(&warm->accesses[i]);
+
     for (size_t i = 0; i < warm->dataset_count; i++)
         dataset_end_warm(warm->datasets[i]);
     free(warm->accesses);
@@ -88,8 +90,14 @@ static void warm_free(struct warm *warm)
     free(warm);
 }
 
-static void finish(struct warm *warm)
+static void release_access(struct sliced_loop *loop, size_t index)
 {
+    file_access_clear(&container_of(loop, struct warm, loop)->accesses[index]);
+}
+
+static void finish(struct sliced_loop *loop)
+{
+    struct warm *warm = container_of(loop, struct warm, loop);
     struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
     struct job *job = warm->job;
 
@@ -316,7 +324,8 @@ static void advance(struct task *task)
     if (warm->item_count)
         return;
     if (walk_is_idle(&warm->walk)) {
-        finish(warm);
+        sliced_loop_start(&warm->loop, warm->catalog->inbox, warm->access_count, release_access,
+                          finish);
         return;
     }
     warm->round++;
@@ -324,30 +333,44 @@ static void advance(struct task *task)
     walk_go(&warm->walk);
 }
 
-static void hold(struct warm *warm, struct pin *pin)
+static void begin_filling(struct warm *warm)
 {
-    struct file **files = alloc_zeroed(warm->access_count, sizeof(struct file *));
-    size_t count = 0;
-    struct error error;
+    if (warm->is_renewal && !pin_find(warm->jobs->pins, warm->pin_id))
+        warm->job->is_cancelled = true;
+    warm->job->state = JOB_WORKING;
+    advance_soon(warm);
+}
 
-    for (size_t i = 0; i < warm->access_count; i++)
-        if (!file_is_dropped(warm->accesses[i].file))
-            files[count++] = file_ref(warm->accesses[i].file);
-    if (pin_hold(pin, files, count, &error) == 0)
-        return;
-
-    if (warm->is_renewal)
-        log_error("%s: %s", warm->job->name, error.text);
-    warm->job->refusal = alloc_string(error.text);
-    /* Drop the files that this warm only catalogued, unless another warm may need them. */
+/* Drops a file that this warm only added to the catalog, unless another warm may need it. */
+static void forget_refused(struct sliced_loop *loop, size_t index)
+{
+    struct warm *warm = container_of(loop, struct warm, loop);
+    struct file *file = warm->accesses[warm->next++].file;
     unsigned own_jobs = warm->is_renewal ? 0 : 1;
-    for (; warm->next < warm->access_count; warm->next++) {
-        struct file *file = warm->accesses[warm->next].file;
 
-        if (!file->segment && !file->fill && !file->spill && !file->pins &&
-            !file_is_dropped(file) && file->dataset->jobs == own_jobs)
-            file_drop(file);
+    if (!file->segment && !file->fill && !file->spill && !file->pins && !file_is_dropped(file) &&
+        file->dataset->jobs == own_jobs)
+        file_drop(file);
+}
+
+static void on_forgotten(struct sliced_loop *loop)
+{
+    begin_filling(container_of(loop, struct warm, loop));
+}
+
+static void on_held(struct pin_hold *hold, const char *refusal)
+{
+    struct warm *warm = container_of(hold, struct warm, hold);
+
+    if (!refusal) {
+        begin_filling(warm);
+        return;
     }
+    if (warm->is_renewal)
+        log_error("%s: %s", warm->job->name, refusal);
+    warm->job->refusal = alloc_string(refusal);
+    sliced_loop_start(&warm->loop, warm->catalog->inbox, warm->access_count - warm->next,
+                      forget_refused, on_forgotten);
 }
 
 static void on_walked(struct walk *walk)
@@ -355,12 +378,15 @@ static void on_walked(struct walk *walk)
     struct warm *warm = container_of(walk, struct warm, walk);
     struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
 
-    if (pin && !warm->job->is_cancelled)
-        hold(warm, pin);
-    else if (!pin && warm->is_renewal)
-        warm->job->is_cancelled = true;
-    warm->job->state = JOB_WORKING;
-    advance_soon(warm);
+    if (!pin || warm->job->is_cancelled) {
+        begin_filling(warm);
+        return;
+    }
+    warm->hold = (struct pin_hold){.pin = pin,
+                                   .accesses = warm->accesses,
+                                   .access_count = warm->access_count,
+                                   .done = on_held};
+    pin_hold_start(&warm->hold);
 }
 
 static void tick(void *work)

@@ -33,5 +33,7 @@ int warm_start(struct jobs *jobs, const struct warm_request *request, struct job
 /* Warms a pin's targets again. The pin then holds the files that are there now. */
 int warm_renew(struct jobs *jobs, struct pin *pin, struct error *error);
 
-/* The same, for a pin from the settings or the saved state. It first holds what is resident. */
+/*
+ * The same, for when the daemon starts. The pin first holds those of its files that are resident.
+ */
 void warm_resume(struct jobs *jobs, struct pin *pin);
