@@ -1,7 +1,6 @@
 #include "daemon/common/json.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/common/alloc.h"
 #include "proto/text.h"
@@ -30,11 +29,10 @@ json_t *json_text(const char *bytes)
 
 json_t *json_path(const char *path)
 {
-    json_t *value = json_text(path);
+    json_t *value = json_string(path); /* NULL if it is not UTF-8 */
 
-    if (strcmp(json_string_value(value), path) == 0)
+    if (value)
         return value;
-    json_decref(value);
     value = json_build("[]");
     for (; *path; path++)
         json_push(value, json_integer((unsigned char)*path));
