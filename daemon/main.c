@@ -1,4 +1,4 @@
-/* featurecached: puts the layers together, runs the loop, and answers to signals and to systemd. */
+/* featurecached: connects the layers, runs the loop, handles signals, and reports to systemd. */
 #include <event2/event.h>
 #include <event2/http.h>
 #include <signal.h>

@@ -8,7 +8,7 @@
 
 enum {
     MIN_LIMIT = 2 << 20,
-    MIN_SEGMENTS = 16,     /* in a full cache, so that evicting one is a small step */
+    MIN_SEGMENTS = 16,     /* in a full cache, so that one eviction removes few of its files */
     MAX_RECORDS = 4096,    /* bounds the work of sharing or evicting one segment */
     TABLE_SPACE = 1 << 27, /* extra address space, for tables that are larger than their files */
 };

@@ -30,7 +30,7 @@ struct cache_segment {
 
     struct list files;
     int pinned_count;
-    uint64_t *dead; /* offsets, so that a restart does not bring them back */
+    uint64_t *dead; /* the offsets of its dead records, which the saved state lists */
     size_t dead_count;
     uint64_t dead_bytes;
 
@@ -65,7 +65,7 @@ void cache_segment_unref(struct cache_segment *segment);
 void cache_segment_close(struct cache_segment *segment);
 void cache_segment_move(struct cache_segment *segment, struct dataset *dataset);
 
-/* Records that a record is dead. This may retire and free the segment. */
+/* This may retire and free the segment. */
 void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uint64_t bytes);
 
 /* Where a resident file is, in the form that the index holds (proto/index.h). */

@@ -15,7 +15,7 @@
 
 struct open_result {
     int status;
-    const char *reason; /* for a failure; NULL if the status says it all */
+    const char *reason; /* for a failure; NULL if the status explains it */
     struct file_version version;
     uint64_t location; /* or 0, and then there is a table */
 

@@ -29,7 +29,7 @@ static void take_answer(struct lookup *lookup, size_t position, struct source_en
     struct name *name = name_learn(lookup->as, path, entry, lookup->asked_at, NULL);
     const char *reason;
 
-    /* While the source is down, serve what this principal was last allowed. */
+    /* While the source is down, serve a resident file that this principal could read before. */
     if (entry->status == -EHOSTDOWN && is_resident(name_find(lookup->as, path))) {
         name = name_find(lookup->as, path);
         name_trust_unchecked(name);

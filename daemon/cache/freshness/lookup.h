@@ -9,7 +9,7 @@
 struct lookup_result {
     struct file_access access; /* if `status` is 0 */
     int status;
-    char *reason; /* or NULL, if the status says it all */
+    char *reason; /* or NULL, if the status explains it */
 };
 
 struct lookup {

@@ -81,7 +81,7 @@ static inline bool pin_is_saved(const struct pin *pin)
 /* Pinning the same thing again replaces the older pin, and so gives it a new time to live. */
 void pin_end_older_copies(const struct pin *pin);
 
-/* Pins the file and returns a new reference; and undoes both. */
+/* The first pins the file and returns a new reference to it. The second undoes that. */
 struct file *pin_take_file(struct file *file);
 void pin_release_file(struct file *file);
 

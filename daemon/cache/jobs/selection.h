@@ -6,7 +6,7 @@
 
 struct target {
     char *typed; /* as the request had it */
-    char *path;  /* absolute and in normal form; a dataset's first root */
+    char *path;  /* absolute and in normal form; for a dataset, its first root */
     struct dataset *dataset;
 
     /* After selection_resolve(). */
