@@ -1,5 +1,6 @@
 #include "daemon/cache/catalog/visible_datasets.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
@@ -35,8 +36,8 @@ static bool are_roots_readable(struct visible_datasets *visible,
     if (!string_list_equal(&checked, &foreign->dataset->roots))
         return false;
     for (size_t i = 0; i < checked.count; i++) {
+        assert(visible->resolve.entries);
         struct source_entry *entry = &visible->resolve.entries[foreign->first_root + i];
-
         principal_check_mounts(visible->as, checked.items[i], entry);
         if (entry->status < 0)
             return false;

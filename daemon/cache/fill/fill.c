@@ -25,7 +25,10 @@ static void move_to(struct fill *fill, enum fill_state state)
 {
     assert(legal_moves[fill->state] & TO(state));
     assert(state == FILL_FETCHING || !fill->transfer.in_flight);
-    assert((state == FILL_QUEUED || state == FILL_ENDED) == !fill->segment);
+    if (state == FILL_QUEUED || state == FILL_ENDED)
+        assert(!fill->segment);
+    else
+        assert(fill->segment);
     fill->state = state;
     list_remove(&fill->link);
 }
