@@ -180,13 +180,8 @@ static int reopen(struct batch *batch, struct file *culprit, int failure, struct
 {
     bool any = false;
 
-    if (culprit && !culprit->unverified) {
-        /* It may have been cached while it was half written. */
-        if (failure != -EBADMSG || culprit->checked)
-            return failure;
-        file_close(culprit);
-        return file_open(culprit, FC_CHECK, call);
-    }
+    if (culprit && !culprit->unverified)
+        return file_recheck(culprit, failure, call);
     for (size_t i = 0; i < batch->file_count; i++) {
         struct file *file = &batch->files[i];
 

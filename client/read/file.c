@@ -360,3 +360,11 @@ int file_open(struct file *file, unsigned flags, struct call *call)
     file->checked = flags & FC_CHECK;
     return status == 0 && file->failure ? file_report_failure(file, call) : status;
 }
+
+int file_recheck(struct file *file, int failure, struct call *call)
+{
+    if (failure != -EBADMSG || file->checked)
+        return failure;
+    file_close(file);
+    return file_open(file, FC_CHECK | (call->flags & FC_WHOLE), call);
+}

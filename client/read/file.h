@@ -47,6 +47,13 @@ bool file_find(struct file *file);
 int file_open_many(struct file *files, size_t count, unsigned flags, struct call *call);
 int file_open(struct file *file, unsigned flags, struct call *call);
 
+/*
+ * A file that is malformed (-EBADMSG) may have been cached while it was still being written. If
+ * `failure` is that, and the source was not checked yet, this opens the file again with FC_CHECK.
+ * Returns 0 if the caller should retry its read, and otherwise `failure` or the error from opening.
+ */
+int file_recheck(struct file *file, int failure, struct call *call);
+
 /* Closes the file and keeps its name, so that it can be opened again. */
 void file_close(struct file *file);
 

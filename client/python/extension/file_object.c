@@ -14,6 +14,7 @@ struct file_object *file_object_new(PyObject *owner, struct name *name)
     self->name_owner = Py_XNewRef(owner);
     self->file = (struct file){.name = owner ? name : &self->own_name};
     self->flags = 0;
+    self->rechecked = NULL;
     return self;
 }
 
@@ -54,6 +55,7 @@ static void destroy(PyObject *object)
     file_close(&self->file);
     name_clear(&self->own_name);
     Py_XDECREF(self->name_owner);
+    Py_XDECREF(self->rechecked);
     PyObject_Free(self);
 }
 
@@ -282,6 +284,53 @@ static PyObject *fetch(PyObject *self, PyObject *arguments)
     return array ? Py_BuildValue("NN", array, tuple_of(&box, true)) : NULL;
 }
 
+/* Arrays may point into `self`, so file_recheck() is applied to a new File. */
+static struct file_object *open_rechecked(const struct file_object *self, PyObject *cancelled)
+{
+    struct file_object *fresh = file_object_new(NULL, NULL);
+    struct released_call released;
+
+    if (!fresh)
+        return NULL;
+    fresh->flags = self->flags;
+    released_call_init(&released, self->flags, cancelled);
+
+    struct call *call = released_call_begin(&released);
+    int status = name_init(&fresh->own_name, self->file.name->path, &call->error);
+    if (status == 0)
+        status = file_recheck(&fresh->file, -EBADMSG, call);
+    if (released_call_end(&released, status) < 0)
+        Py_CLEAR(fresh);
+    return fresh;
+}
+
+static PyObject *apply(PyObject *object, PyObject *arguments)
+{
+    struct file_object *self = (struct file_object *)object;
+    PyObject *cancelled = Py_None;
+    PyObject *function;
+
+    if (!PyArg_ParseTuple(arguments, "O|O", &function, &cancelled))
+        return NULL;
+    if (!self->rechecked) {
+        PyObject *result = PyObject_CallOneArg(function, object);
+
+        if (result || self->file.checked || !PyErr_ExceptionMatches(format_error))
+            return result;
+        PyErr_Clear();
+
+        struct file_object *fresh = open_rechecked(self, cancelled);
+        if (!fresh)
+            return NULL;
+        Py_XSETREF(self->rechecked, fresh);
+    }
+
+    PyObject *file = Py_NewRef(self->rechecked);
+    PyObject *result = PyObject_CallOneArg(function, file);
+    Py_DECREF(file);
+    return result;
+}
+
 static PyObject *get_path(PyObject *self, void *unused)
 {
     return PyUnicode_DecodeFSDefault(file_of(self)->name->path);
@@ -326,11 +375,9 @@ static PyObject *get_refusal(PyObject *self, void *unused)
 }
 
 static PyMethodDef methods[] = {
-    {"buffer", buffer, METH_VARARGS, NULL},
-    {"fetch", fetch, METH_VARARGS, NULL},
-    {"stored_keys", stored_keys, METH_NOARGS, NULL},
-    {"layout", layout, METH_O, NULL},
-    {0},
+    {"apply", apply, METH_VARARGS, NULL}, {"buffer", buffer, METH_VARARGS, NULL},
+    {"fetch", fetch, METH_VARARGS, NULL}, {"stored_keys", stored_keys, METH_NOARGS, NULL},
+    {"layout", layout, METH_O, NULL},     {0},
 };
 
 static PyGetSetDef properties[] = {

@@ -15,6 +15,7 @@ struct file_object {
     unsigned flags;       /* from opening; FC_NO_WAIT and FC_NO_START also apply to reads */
     PyObject *name_owner; /* keeps the name alive; NULL if `own_name` is used */
     struct name own_name;
+    struct file_object *rechecked; /* the result of file_recheck(), or NULL */
 };
 
 extern PyTypeObject file_object_type;

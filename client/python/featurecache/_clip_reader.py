@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -187,31 +188,28 @@ class ClipReader:
             yield found
 
     def _try_describe(
-        self, clips: Integers, cancelled: Cancelled = None, flags: int = 0
+        self, clips: Integers, cancelled: Cancelled = None
     ) -> Iterator[Described | Exception]:
         """Each clip's length and row, or what is wrong with it."""
         for first in range(0, len(clips), _OPEN_BATCH):
-            batch = clips[first : first + _OPEN_BATCH]
-            found = self._open_and_describe(batch, flags, cancelled)
-            # These may have been cached while they were half written.
-            doubtful = [at for at, one in enumerate(found) if isinstance(one, FormatError)]
-            if doubtful and not flags:
-                again = self._try_describe(batch[doubtful], cancelled, _core.CHECK)
-                for at, one in zip(doubtful, again, strict=True):
-                    found[at] = one
-            yield from found
+            yield from self._open_and_describe(clips[first : first + _OPEN_BATCH], cancelled)
 
     def _open_and_describe(
-        self, clips: Integers, flags: int, cancelled: Cancelled
+        self, clips: Integers, cancelled: Cancelled
     ) -> list[Described | Exception]:
         numbers, file_of = np.unique(self.table.entries[clips, FILE], return_inverse=True)
-        files = self._set.open(numbers, flags, cancelled)
+        files = self._set.open(numbers, 0, cancelled)
         found: list[Described | Exception] = []
         for clip, number in zip(clips.tolist(), file_of.tolist(), strict=True):
             file = files[number]
+            describe = functools.partial(self._describe, clip=clip)
             try:
-                found.append(file if isinstance(file, Exception) else self._describe(file, clip))
-            except (FormatError, KeyError) as error:
+                found.append(
+                    file if isinstance(file, Exception) else file.apply(describe, cancelled)
+                )
+            except (Unavailable, InterruptedError):
+                raise
+            except (FormatError, KeyError, OSError) as error:
                 found.append(error.with_traceback(None))  # whose frames would hold the segment
         return found
 

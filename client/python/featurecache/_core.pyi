@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
 _Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_T = TypeVar("_T")
 _Shape: TypeAlias = tuple[int, ...]
 # Asked about ten times a second during a wait, which it ends with InterruptedError.
 _Cancelled: TypeAlias = Callable[[], bool] | None
@@ -50,6 +51,8 @@ class File:
         """One of npy, npz, safetensors, pickle, torch and unknown."""
     @property
     def refusal(self) -> str | None: ...
+    def apply(self, function: Callable[[File], _T], cancelled: _Cancelled = None, /) -> _T:
+        """Returns function(self). After a FormatError it checks the source, and tries once more."""
     def stored_keys(self) -> list[str]:
         """With KEY_SEPARATOR between their parts."""
     def layout(self, key: str | None, /) -> tuple[str, int, _Shape, _Shape, int, bool]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from featurecache import _core
-from featurecache._core import File, FormatError, Stale, Unavailable
+from featurecache._core import File, Stale, Unavailable
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Key: TypeAlias = "str | int | tuple[str | int, ...] | None"
@@ -36,15 +36,10 @@ def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[Fil
     while True:
         file = open_file(flags)
         try:
-            return use(file)
+            return file.apply(use)
         except Stale:
             retry = retry or _core.RetryTimer(flags)
             retry.pause(f"{file.path} keeps changing")
-        except FormatError:
-            # It may have been cached while it was half written.
-            if flags & _core.CHECK:
-                raise
-            flags |= _core.CHECK
         except (LookupError, OSError) as error:
             if not file.unverified or isinstance(error, Unavailable):
                 raise

@@ -239,7 +239,13 @@ def test_a_file_that_was_half_written_is_read_once_it_is_whole(daemon, data):
     whole = save(data / "whole.npy", noise(0, (100, 64))).read_bytes()
     path = data / "a.npy"
     clips = fc.Clips([path])
-    for read in (lambda: fc.open(path)[:], lambda: clips.gather([0], [0], 100)[0][0]):
+    for read in (
+        lambda: fc.open(path)[:],
+        lambda: fc.load(path),
+        lambda: clips.gather([0], [0], 100)[0][0],
+        lambda: clips.gather([0], [0], 100)[0][0],  # now that it knows the shape of a row
+        lambda: fc.Clips([path]).gather([0], [0], 100)[0][0],
+    ):
         path.write_bytes(whole[:1000])
         backdate(path)
         fc.refresh()
