@@ -125,9 +125,11 @@ static json_t *describe_space(const char *path)
 
     if (statvfs(path, &space) < 0)
         space = (struct statvfs){0};
-    return json_pack("{so sI sI}", "path", json_text(path), "free",
-                     (json_int_t)(space.f_bavail * space.f_frsize), "total",
-                     (json_int_t)(space.f_blocks * space.f_frsize));
+
+    uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
+    uint64_t total_bytes = (uint64_t)space.f_blocks * space.f_frsize;
+    return json_pack("{so sI sI}", "path", json_text(path), "free", (json_int_t)free_bytes, "total",
+                     (json_int_t)total_bytes);
 }
 
 static bool is_one_of(const char *type, const char *types)
