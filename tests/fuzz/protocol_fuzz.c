@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/arena/spare_segment.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/server/peer.h"
 #include "daemon/server/server.h"
@@ -95,32 +96,44 @@ static size_t expand(const uint8_t *from, size_t size, char *body)
     return (size_t)(to - body);
 }
 
+static bool is_busy(void)
+{
+    const struct peer *peer = list_first(&server->peers, struct peer, link);
+
+    return peer && (peer->state != PEER_READING || recv(peer->fd, &(char){0}, 1, MSG_PEEK) > 0);
+}
+
 /* Runs the daemon until it has taken what was sent, and has nothing more to say. */
 static void converse(int fd)
 {
     static char reply[MAX_BODY];
-    const struct peer *peer;
 
-    do {
-        event_base_loop(loop, EVLOOP_NONBLOCK);
+    while (is_busy()) {
+        event_base_loop(loop, EVLOOP_ONCE);
         while (recv(fd, reply, sizeof reply, 0) > 0)
             continue;
-        peer = list_first(&server->peers, struct peer, link);
-    } while (peer && (peer->state != PEER_READING || recv(peer->fd, reply, 1, MSG_PEEK) > 0));
+    }
+}
+
+/* Also does what the cache's tick would, because waiting for it takes 100 ms. */
+static bool drop_everything(void)
+{
+    list_for_each (file, &cache->catalog.allocated_files, struct file, link)
+        file_drop(file);
+    pins_end_all(&cache->pins);
+    list_for_each (job, &cache->jobs.all, struct job, link) {
+        job_cancel(job);
+        job->ended_at = 0;
+    }
+    jobs_tick(&cache->jobs);
+    spare_segment_discard(&cache->arena);
+    return list_is_empty(&cache->catalog.principals) && !cache->arena.used;
 }
 
 static void empty_the_cache(void)
 {
-    while (!list_is_empty(&cache->catalog.principals) || cache->arena.used) {
-        list_for_each (file, &cache->catalog.allocated_files, struct file, link)
-            file_drop(file);
-        pins_end_all(&cache->pins);
-        list_for_each (job, &cache->jobs.all, struct job, link) {
-            job_cancel(job);
-            job->ended_at = 0;
-        }
-        event_base_loop(loop, EVLOOP_NONBLOCK);
-    }
+    while (!drop_everything())
+        event_base_loop(loop, EVLOOP_ONCE);
     assert(!cache->arena.held && !cache->catalog.totals.files && !cache->io.buffers.used &&
            !cache->room.fills_in_flight);
 }
