@@ -7,7 +7,10 @@ struct table_trailer table_trailer(const struct table *table)
 {
     if (table->sorted && table->sorted + table->array_count * sizeof(uint32_t) < table->size)
         return *((const struct table_trailer *)table_at(table, table->size) - 1);
-    return (struct table_trailer){table->arrays, table->sorted, 0, table->array_count, 1};
+    return (struct table_trailer){.arrays = table->arrays,
+                                  .sorted = table->sorted,
+                                  .array_count = table->array_count,
+                                  .version = 1};
 }
 
 static unsigned char as_shown(char c)

@@ -57,6 +57,7 @@ struct table_trailer {
     uint64_t arrays;
     uint64_t sorted;
     uint64_t stackings; /* uint64_t[array_count]: each array's struct table_stacking, or 0 */
+    uint64_t whole;     /* the table_array of an object array that is all the file holds, or 0 */
     uint32_t array_count;
     uint32_t version;
 };

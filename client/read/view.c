@@ -7,18 +7,28 @@
 
 enum { LISTED_KEYS_SIZE = 512 };
 
+static bool find_only(const struct table *table, struct table_item *item)
+{
+    uint64_t offset = table->array_count == 1 ? table->arrays : table_trailer(table).whole;
+    const struct table_array *array = table_at(table, offset);
+
+    if (offset)
+        *item = (struct table_item){array, array->offset, 0};
+    return offset;
+}
+
 bool view_lookup(const struct file *file, const char *key, struct view *view)
 {
     const struct table *table = file->table;
-    struct table_item item = {.array = table_at(table, table->arrays)};
+    struct table_item item;
 
-    if (key ? !table_find_item(table, key, &item) : table->array_count != 1)
+    if (!(key ? table_find_item(table, key, &item) : find_only(table, &item)))
         return false;
 
     const struct table_array *array = item.array;
     const struct table_dimension *dimensions = table_at(table, array->dimensions);
     view->dtype = table_at(table, array->dtype);
-    view->offset = key ? item.offset : array->offset;
+    view->offset = item.offset;
     view->item_size = array->item_size;
     view->in_table = array->place == TABLE_IN_TABLE;
     view->ndim = 0;

@@ -143,6 +143,8 @@ static struct table_trailer append_entries(struct parser *parser)
     for (uint32_t i = 0; i < count; i++) {
         arrays[i] = builder->entries[i].array;
         sorted[i] = i;
+        if (builder->entries[i].since_version_2 && !builder->bytes[arrays[i].key])
+            trailer.whole = trailer.arrays + i * sizeof *arrays;
         if (trailer.stackings)
             stackings[i] = builder->entries[i].stacking;
     }

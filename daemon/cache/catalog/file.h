@@ -70,6 +70,9 @@ void file_drop(struct file *file);
 void file_evict(struct file *file);
 void files_evict_segment(struct cache_segment *segment);
 
+/* For a file that an older daemon loaded and refused, so that this one parses it anew. */
+void file_unload_if_refusal_is_outdated(struct file *file);
+
 /* Drops it and its disk copy, because the source no longer has this version. */
 void file_outdate(struct file *file);
 

@@ -261,7 +261,7 @@ def test_an_object_array_of_numbers_is_an_array(data):
         for order in "CF":
             path = data / f"{number}{order}.npy"
             np.save(path, objects(items, order))
-            assert_holds(path, None if np.ndim(items) > 1 else "", np.array(items))
+            assert_holds(path, None, np.array(items))
             assert_same(fc.load(path), np.load(path, allow_pickle=True))
     assert fc.keys(pickled(data / "text", objects([[1, "a"]]))) == []
 
