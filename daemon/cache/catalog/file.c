@@ -9,7 +9,6 @@
 #include "daemon/cache/catalog/publish.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
-#include "daemon/format/format.h"
 #include "proto/table.h"
 
 /* The size of the table of one plain array. It is the guess for a file that is not parsed yet. */
@@ -149,6 +148,7 @@ void file_unload(struct file *file)
     count(file, 1);
     free(file->path);
     file->path = NULL;
+    file->has_outdated_refusal = false;
     list_remove(&file->in_segment);
     publish_file(file);
     cache_segment_mark_dead(segment, file->offset, file->footprint);
@@ -182,18 +182,6 @@ void file_drop(struct file *file)
     file->dataset = NULL;
     file->catalog->events->file_dropped(file);
     file_unref(file);
-}
-
-void file_unload_if_refusal_is_outdated(struct file *file)
-{
-    if (!file->segment)
-        return;
-
-    const struct record *record = file_record(file);
-    if (format_refusal_is_outdated(segment_at(file->segment->storage, record->table_offset),
-                                   segment_at(file->segment->storage, record->bytes_offset),
-                                   file_size(file)))
-        file_unload(file);
 }
 
 void file_outdate(struct file *file)

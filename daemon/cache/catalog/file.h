@@ -30,6 +30,8 @@ struct file {
     struct list in_segment;
     uint64_t offset;
     char *path; /* as in its record */
+    /* An older daemon refused it. It is unloaded at its first check, and so parsed anew. */
+    bool has_outdated_refusal;
 
     /* While not resident. */
     struct table *table;    /* from a probe, or NULL */
@@ -69,9 +71,6 @@ void file_drop(struct file *file);
 /* Unloads a resident file, and counts that as an eviction. */
 void file_evict(struct file *file);
 void files_evict_segment(struct cache_segment *segment);
-
-/* For a file that an older daemon loaded and refused, so that this one parses it anew. */
-void file_unload_if_refusal_is_outdated(struct file *file);
 
 /* Drops it and its disk copy, because the source no longer has this version. */
 void file_outdate(struct file *file);

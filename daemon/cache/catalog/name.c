@@ -91,8 +91,8 @@ static void confirm(struct name *name, const struct source_entry *entry, double 
         free(name->target);
         name->target = alloc_string(entry->path);
     }
-    if (!name->file->at.source)
-        file_unload_if_refusal_is_outdated(name->file);
+    if (name->file->has_outdated_refusal)
+        file_unload(name->file);
     name->file->at = entry->file;
     mark_checked(name, asked_at);
     /* An answer from before a refresh may describe the old version that the refresh must drop. */

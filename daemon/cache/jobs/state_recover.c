@@ -17,6 +17,7 @@
 #include "daemon/cache/jobs/warm.h"
 #include "daemon/common/alloc.h"
 #include "daemon/common/json.h"
+#include "daemon/format/format.h"
 #include "proto/table.h"
 #include "proto/units.h"
 
@@ -92,6 +93,8 @@ static void recover_file(struct state_recovery *recovery, struct cache_segment *
         file_new(segment->dataset, &(struct source_file){.version = record->version}, record->path);
     file_set_table_size(file, table->size);
     file_load(file, segment, offset);
+    file->has_outdated_refusal = format_refusal_is_outdated(
+        table, segment_at(segment->storage, record->bytes_offset), file_size(file));
     name = name_new(segment->owner, record->path, file);
 
     /* If it was fetched longer ago than this, the last daemon has already rechecked it. */
