@@ -150,7 +150,7 @@ static struct value *widen(struct parser *parser, struct value *value)
     const struct array *scalar = value->array;
     char kind = scalar->dtype->text[1];
     size_t size = scalar->span;
-    if (scalar->dtype->text[0] == '>' || !strchr("iufc", kind) || size > sizeof(uint64_t))
+    if (!size || scalar->dtype->text[0] == '>' || !strchr("iufc", kind) || size > sizeof(uint64_t))
         return NULL;
 
     const uint8_t *bytes = blob_read(parser, scalar->blob, 0, size, "a number");
