@@ -83,7 +83,10 @@ static inline bool live_set_page_contains(const struct live_set_page *page, uint
     return atomic_load_explicit(&page->bits[bit / 64], memory_order_relaxed) >> bit % 64 & 1;
 }
 
-enum { REPORT_MARKS = 1024 };
+enum {
+    REPORT_MARKS = 1024,
+    REPORT_VIEW_SLOTS = 2048,
+};
 
 struct report_page {
     _Atomic uint64_t hits;         /* reads served from a mapped segment, ever */
@@ -93,4 +96,12 @@ struct report_page {
      * clears it.
      */
     _Atomic uint8_t touched[REPORT_MARKS];
+    /*
+     * At a segment's id, modulo the size: 1 while the process has a view of the segment, so that
+     * evicting it would free nothing. A client of release 0.1.0 leaves these at 0.
+     */
+    _Atomic uint8_t viewed[REPORT_VIEW_SLOTS];
 };
+
+/* The page of a 0.1.0 daemon ends before `viewed`. A write past its first 4 KiB would be SIGBUS. */
+_Static_assert(sizeof(struct report_page) <= 4096, "the report must fit in one page");

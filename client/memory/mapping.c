@@ -26,9 +26,29 @@ struct mapping *mapping_new(int fd, const struct wire_segment *segment, uint64_t
     return mapping;
 }
 
+struct mapping *mapping_hold(struct mapping *mapping)
+{
+    atomic_fetch_add_explicit(&mapping->references, 1, memory_order_relaxed);
+    report_viewed(mapping->id, true);
+    return mapping;
+}
+
+void mapping_report_views(struct mapping *mapping)
+{
+    /* The release clears the report again if there is no other view. */
+    mapping_release(mapping_hold(mapping));
+}
+
 void mapping_release(struct mapping *mapping)
 {
-    if (!mapping || atomic_fetch_sub_explicit(&mapping->references, 1, memory_order_acq_rel) > 1)
+    if (!mapping)
+        return;
+
+    uint32_t id = mapping->id; /* another thread may free the mapping after the next line */
+    size_t left = atomic_fetch_sub_explicit(&mapping->references, 1, memory_order_acq_rel) - 1;
+    if (left <= 1)
+        report_viewed(id, false);
+    if (left)
         return;
     munmap((void *)mapping->base, mapping->size);
     report_mapped(-(int64_t)mapping->used);

@@ -2,6 +2,9 @@
  * One mapped segment. The mapping table holds a reference until the daemon retires the segment, and
  * each open file holds another. Releasing the last reference unmaps it. The memory of a retired
  * segment is freed when no process maps it.
+ *
+ * So any reference but the table's is a view, and the daemon is told whether there is one. If two
+ * threads race, the report may miss a view. It never keeps one that has ended.
  */
 #pragma once
 
@@ -25,13 +28,11 @@ struct mapping {
 /* Returns NULL with errno set on failure. The caller still owns the fd. */
 struct mapping *mapping_new(int fd, const struct wire_segment *segment, uint64_t instance);
 
-static inline struct mapping *mapping_hold(struct mapping *mapping)
-{
-    atomic_fetch_add_explicit(&mapping->references, 1, memory_order_relaxed);
-    return mapping;
-}
-
+struct mapping *mapping_hold(struct mapping *mapping);
 void mapping_release(struct mapping *mapping);
+
+/* Tells a new report page whether the segment has views. The caller is the mapping table. */
+void mapping_report_views(struct mapping *mapping);
 
 /* Records that a read used this segment, and that the segment has data up to offset `end`. */
 void mapping_touch(struct mapping *mapping, uint64_t end);

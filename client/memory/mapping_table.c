@@ -176,6 +176,8 @@ int mapping_table_install(uint64_t instance, int index_fd, int live_set_fd)
     pthread_rwlock_unlock(&mapped.lock);
 
     release_all(retired);
+    for (size_t i = 0; i < mapped.count; i++)
+        mapping_report_views(mapped.mappings[i]);
     if (old_index)
         munmap(old_index, old_size);
     return 0;

@@ -37,13 +37,21 @@ void report_hits(uint64_t count)
         atomic_fetch_add_explicit(&page->hits, count, memory_order_relaxed);
 }
 
+/* Writes only a change, so that threads do not take the cache line from each other. */
+static void set_flag(_Atomic uint8_t *flag, bool value)
+{
+    if (atomic_load_explicit(flag, memory_order_relaxed) != value)
+        atomic_store_explicit(flag, value, memory_order_relaxed);
+}
+
 void report_touch(uint32_t mark)
 {
-    _Atomic uint8_t *touched = &page->touched[mark % REPORT_MARKS];
+    set_flag(&page->touched[mark % REPORT_MARKS], true);
+}
 
-    /* Write only if it is not set, so that threads do not take the cache line from each other. */
-    if (!atomic_load_explicit(touched, memory_order_relaxed))
-        atomic_store_explicit(touched, 1, memory_order_relaxed);
+void report_viewed(uint32_t segment_id, bool is_viewed)
+{
+    set_flag(&page->viewed[segment_id % REPORT_VIEW_SLOTS], is_viewed);
 }
 
 void report_mapped(int64_t change)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Maps the page. Returns -1 with errno set on failure. The caller still owns the fd. */
@@ -15,4 +16,5 @@ void report_detach(void);
 /* Call these only after report_attach(). That is always so once a segment is mapped. */
 void report_hits(uint64_t count);
 void report_touch(uint32_t mark);
+void report_viewed(uint32_t segment_id, bool is_viewed);
 void report_mapped(int64_t change);

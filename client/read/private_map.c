@@ -5,23 +5,19 @@
 
 #include "client/connection/request.h"
 
-enum {
-    MAX_LIVE = 16000, /* a quarter of the default vm.max_map_count */
-};
-
 static const double TIMEOUT_SECONDS = 0.5; /* for a daemon that is running but does not answer */
 
 static _Atomic unsigned live;
 
-bool private_map_is_worthwhile(const struct file *file, size_t length)
+bool private_map_is_at_limit(void)
 {
-    return file->bytes && length > PRIVATE_MAX_COPY && live < MAX_LIVE;
+    return live >= PRIVATE_MAX_LIVE;
 }
 
 char *private_map_open(struct private_map *map, const struct file *file, const char *data,
                        size_t length)
 {
-    const struct mapping *mapping = file->place.mapping;
+    struct mapping *mapping = file->place.mapping;
     size_t offset = (size_t)(data - mapping->base);
     size_t lead = offset % (size_t)getpagesize();
     struct request request;
@@ -42,12 +38,14 @@ char *private_map_open(struct private_map *map, const struct file *file, const c
 
     live++;
     madvise(base, lead + length, MADV_DONTDUMP);
-    *map = (struct private_map){.base = base, .size = lead + length};
+    *map =
+        (struct private_map){.base = base, .size = lead + length, .segment = mapping_hold(mapping)};
     return base + lead;
 }
 
 void private_map_close(const struct private_map *map)
 {
     munmap(map->base, map->size);
+    mapping_release(map->segment);
     live--;
 }

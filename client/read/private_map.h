@@ -4,16 +4,18 @@
 #include "client/read/file.h"
 
 enum {
-    PRIVATE_MAX_COPY = 1 << 20 /* up to this size, copying is faster than mapping */
+    PRIVATE_MAX_COPY = 1 << 20, /* up to this size, copying is faster than mapping */
+    PRIVATE_MAX_LIVE = 16000,   /* a quarter of the default vm.max_map_count */
 };
 
 struct private_map {
     void *base;
     size_t size;
+    struct mapping *segment; /* a reference, because this map keeps the segment in RAM too */
 };
 
-/* False if the caller should copy instead: the data is small, or too many private maps exist. */
-bool private_map_is_worthwhile(const struct file *file, size_t length);
+/* Whether the process has PRIVATE_MAX_LIVE private maps. The caller should then copy instead. */
+bool private_map_is_at_limit(void);
 
 /*
  * Maps `length` bytes at `data`, which is in the file's segment, and returns their new address.

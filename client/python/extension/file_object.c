@@ -96,11 +96,28 @@ static void close_private_map(PyObject *capsule)
     free(map);
 }
 
+/* Raises if the program has made warnings into errors. */
+static void warn_of_copies(void)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+
+    if (!atomic_flag_test_and_set(&has_warned))
+        PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
+                         "featurecache: this process holds %d writable results of over 1 MiB, "
+                         "which is the most that can share the cache's memory. Each further one is "
+                         "a full copy. Keep fewer of them, or read them as read-only NumPy arrays.",
+                         PRIVATE_MAX_LIVE);
+}
+
 /* Returns NULL without raising if the bytes cannot be mapped. The caller then copies them. */
 static PyObject *map_privately(const struct file *file, const char *shared, uint64_t length)
 {
-    struct private_map *map = malloc(sizeof *map);
+    if (private_map_is_at_limit()) {
+        warn_of_copies();
+        return NULL;
+    }
 
+    struct private_map *map = malloc(sizeof *map);
     PyThreadState *thread = PyEval_SaveThread();
     const char *data = map ? private_map_open(map, file, shared, length) : NULL;
     PyEval_RestoreThread(thread);
@@ -156,7 +173,7 @@ PyObject *file_object_buffer(struct file_object *self, bool in_table, bool writa
         return bytes_over(base + offset, length, false, Py_NewRef(self));
 
     PyObject *array = NULL;
-    if (base && private_map_is_worthwhile(file, length))
+    if (base && length > PRIVATE_MAX_COPY)
         array = map_privately(file, base + offset, length);
     if (!array && !PyErr_Occurred())
         array = copy_bytes(self, base, offset, length);
