@@ -28,8 +28,10 @@ target_link_options(cache_rig INTERFACE
                     LINKER:--wrap=clock_gettime,--wrap=host_memory,--wrap=pool_submit)
 add_check(admission cache_rig)
 add_check(eviction cache_rig)
+add_check(fairness cache_rig)
 add_check(fill cache_rig)
 add_check(revalidation cache_rig)
+add_check(share cache_rig)
 add_check(slicing cache_rig)
 target_link_options(slicing_test PRIVATE
                     LINKER:--wrap=file_add_pins,--wrap=file_ref,--wrap=selection_match_file)

@@ -28,6 +28,7 @@ static const double FREEING_SECONDS = 0.3;
 struct held_segment {
     struct list link;
     int watch;
+    uint32_t id;
     uint64_t bytes;
     double retired_at;
 };
@@ -153,6 +154,14 @@ uint64_t arena_releasing(const struct arena *arena)
     return bytes;
 }
 
+bool arena_is_held(const struct arena *arena, uint32_t id)
+{
+    list_for_each (held, &arena->held_segments, struct held_segment, link)
+        if (held->id == id)
+            return true;
+    return false;
+}
+
 uint64_t arena_just_freed(const struct arena *arena)
 {
     return clock_now() - arena->freed_at < FREEING_SECONDS ? arena->just_freed : 0;
@@ -179,7 +188,8 @@ void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
     } else {
         struct held_segment *held = alloc_one(struct held_segment);
 
-        *held = (struct held_segment){.watch = watch, .bytes = bytes, .retired_at = clock_now()};
+        *held = (struct held_segment){
+            .watch = watch, .id = id, .bytes = bytes, .retired_at = clock_now()};
         list_append(&arena->held_segments, &held->link);
     }
 

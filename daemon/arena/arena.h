@@ -39,6 +39,9 @@ void arena_close(struct arena *arena);
 /* The held bytes that were retired a moment ago, and that clients are about to unmap. */
 uint64_t arena_releasing(const struct arena *arena);
 
+/* Whether the segment with this id is retired and not yet freed. */
+bool arena_is_held(const struct arena *arena, uint32_t id);
+
 /* Bytes that no longer count as used, but that the kernel may not have finished freeing. */
 uint64_t arena_just_freed(const struct arena *arena);
 

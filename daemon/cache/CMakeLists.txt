@@ -5,7 +5,7 @@ add_library(daemon_cache STATIC
   catalog/principal.c catalog/publish.c catalog/visible_datasets.c
   io/buffer_budget.c io/compare.c io/fetch.c io/io.c io/parse.c io/probe.c io/transfer.c
   freshness/listing.c freshness/lookup.c freshness/recheck.c freshness/sweep.c
-  fill/admission.c fill/eviction.c fill/fill.c fill/fill_waiter.c fill/open_batch.c
+  fill/admission.c fill/eviction.c fill/fair_share.c fill/fill.c fill/fill_waiter.c fill/open_batch.c
   fill/read_batch.c fill/repack.c fill/repack_queue.c fill/room.c fill/scheduler.c fill/share.c
   fill/spill.c
   jobs/evict.c jobs/failures.c jobs/filter.c jobs/filter_json.c jobs/job.c jobs/pin.c

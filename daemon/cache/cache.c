@@ -200,7 +200,7 @@ void cache_free(struct cache *cache)
 
     jobs_tick(&cache->jobs);
     assert(list_is_empty(&catalog->datasets) && !catalog->files.count && !catalog->segments.count);
-    assert(!catalog->kept_table_bytes && !cache->room.table_headroom);
+    assert(!catalog->kept_table_bytes && !catalog->dead_bytes && !cache->room.table_headroom);
     event_free(cache->ticker);
     if (catalog->disk)
         disk_close(catalog->disk);

@@ -16,6 +16,7 @@ static json_t *describe_memory(const struct cache *cache)
     json_put_count(memory, "used", cache->arena.used);
     json_put_count(memory, "pinned", (uint64_t)catalog->totals.pinned_bytes);
     json_put_count(memory, "held", cache->arena.held);
+    json_put_count(memory, "dead", catalog->dead_bytes);
     json_put_count(memory, "reserve", catalog->settings->reserve);
     json_put_count(memory, "available", cache->room.available);
     return memory;

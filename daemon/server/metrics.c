@@ -26,6 +26,7 @@ static const struct metric {
     {"memory_used_bytes", "memory", "used", "RAM that the arena occupies, held memory included."},
     {"memory_pinned_bytes", "memory", "pinned", "Bytes of pinned files in RAM."},
     {"memory_held_bytes", "memory", "held", "RAM that is evicted but still mapped by a client."},
+    {"memory_dead_bytes", "memory", "dead", "RAM of replaced files that has not been freed yet."},
     {"memory_available_bytes", "memory", "available",
      "RAM available on the host or in the cgroup."},
     {"files", NULL, "files", "Files in RAM."},

@@ -27,16 +27,21 @@ static json_t *command_of(pid_t pid)
 static json_t *describe_process(const struct catalog *catalog, const struct client *session)
 {
     uint64_t misses = 0;
+    uint64_t copies = 0;
     json_t *description = json_build("{si sI so sf}", "pid", session->pid, "uid",
                                      (json_int_t)session->principal->identity.uid, "command",
                                      command_of(session->pid), "connected_seconds",
                                      clock_now() - session->connected_at);
 
-    list_for_each (client, &catalog->clients, struct client, link)
-        if (client == session || (client->pid && client->pid == session->pid))
+    list_for_each (client, &catalog->clients, struct client, link) {
+        if (client == session || (client->pid && client->pid == session->pid)) {
             misses += client->misses;
+            copies += client->copies;
+        }
+    }
     json_put_count(description, "hits", session->hits & INT64_MAX);
     json_put_count(description, "misses", misses);
+    json_put_count(description, "copies", copies);
     json_put_count(description, "mapped_bytes", client_mapped_bytes(session));
     return description;
 }

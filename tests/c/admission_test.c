@@ -28,10 +28,10 @@ START_TEST(a_dataset_that_is_too_large_keeps_what_fits_in_every_epoch)
 }
 END_TEST
 
-START_TEST(a_miss_takes_room_only_from_a_dataset_that_was_idle_for_30_seconds)
+START_TEST(a_miss_takes_more_than_its_share_only_from_a_dataset_that_was_idle_for_30_seconds)
 {
     const struct scripted_file *old = rig_files("/old", 15, MIB);
-    const struct scripted_file *new = scripted_file_new("/new/0", MIB);
+    const struct scripted_file *new = scripted_file_new("/new/0", 10 * MIB);
 
     for (int i = 0; i < 15; i++)
         rig_open(&old[i]);
@@ -39,14 +39,14 @@ START_TEST(a_miss_takes_room_only_from_a_dataset_that_was_idle_for_30_seconds)
     ck_assert_int_eq(rig_open(new), 0);
     rig_wait(2);
     ck_assert_int_eq(rig_open(new), 1);
-    ck_assert_int_eq(rig_count_resident(old, 15), 14);
+    ck_assert_int_eq(rig_count_resident(old, 15), 5);
 }
 END_TEST
 
 START_TEST(a_new_warm_waits_to_see_whether_the_last_dataset_is_idle)
 {
     const struct scripted_file *old = rig_files("/old", 15, MIB);
-    const struct scripted_file *new = rig_files("/new", 4, MIB);
+    const struct scripted_file *new = rig_files("/new", 12, MIB);
 
     for (int i = 0; i < 15; i++)
         rig_open(&old[i]);
@@ -57,15 +57,15 @@ START_TEST(a_new_warm_waits_to_see_whether_the_last_dataset_is_idle)
     ck_assert_int_eq(rig_count_resident(old, 15), 15);
     rig_wait(3);
     ck_assert(!job_is_running(job));
-    ck_assert_int_eq(rig_count_resident(new, 4), 4);
+    ck_assert_int_eq(rig_count_resident(new, 12), 12);
 }
 END_TEST
 
-START_TEST(a_warm_takes_nothing_from_a_dataset_that_is_being_read)
+START_TEST(a_warm_takes_only_its_share_from_a_dataset_that_is_being_read)
 {
     const struct scripted_file *busy = rig_files("/busy", 15, MIB);
 
-    rig_files("/new", 4, MIB);
+    rig_files("/new", 12, MIB);
     for (int i = 0; i < 15; i++)
         rig_open(&busy[i]);
 
@@ -74,8 +74,8 @@ START_TEST(a_warm_takes_nothing_from_a_dataset_that_is_being_read)
         rig_wait(1);
         rig_open(busy);
     }
-    ck_assert_uint_eq(job->progress.unfit_files, 4);
-    ck_assert_int_eq(rig_count_resident(busy, 15), 15);
+    ck_assert_uint_eq(job->progress.unfit_files, 5);
+    ck_assert_int_eq(rig_count_resident(busy, 15), 8);
 }
 END_TEST
 
@@ -143,9 +143,9 @@ Suite *test_suite(void)
     const TTest *const tests[] = {
         a_file_larger_than_the_capacity_is_read_through_and_evicts_nothing,
         a_dataset_that_is_too_large_keeps_what_fits_in_every_epoch,
-        a_miss_takes_room_only_from_a_dataset_that_was_idle_for_30_seconds,
+        a_miss_takes_more_than_its_share_only_from_a_dataset_that_was_idle_for_30_seconds,
         a_new_warm_waits_to_see_whether_the_last_dataset_is_idle,
-        a_warm_takes_nothing_from_a_dataset_that_is_being_read,
+        a_warm_takes_only_its_share_from_a_dataset_that_is_being_read,
         nothing_is_evicted_for_a_file_that_would_still_not_fit,
         a_pin_that_does_not_fit_is_refused_before_anything_is_fetched,
         the_reserve_of_the_host_is_left_free,

@@ -175,6 +175,13 @@ int rig_open(const struct scripted_file *file)
     return rig_open_as(rig.client, file);
 }
 
+void rig_view(const struct scripted_file *file, bool is_viewed)
+{
+    struct report_page *report = rig.client->report.base;
+
+    report->viewed[rig_find(file)->segment->storage->id % REPORT_VIEW_SLOTS] = is_viewed;
+}
+
 struct job *rig_start_warm(const char *target, struct warm_options options)
 {
     struct string_list targets = {0};

@@ -47,6 +47,9 @@ struct scripted_file *rig_files(const char *directory, int count, uint64_t size)
 int rig_open_as(struct client *client, const struct scripted_file *file);
 int rig_open(const struct scripted_file *file);
 
+/* Reports, as a client does, that the rig's client has or has not a view of this resident file. */
+void rig_view(const struct scripted_file *file, bool is_viewed);
+
 /* Starts a warm as the rig's client. The first form also settles the loop. */
 struct job *rig_warm(const char *target, struct warm_options options);
 struct job *rig_start_warm(const char *target, struct warm_options options);

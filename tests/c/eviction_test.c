@@ -107,6 +107,113 @@ START_TEST(a_segment_is_repacked_once_half_of_it_is_dead)
 }
 END_TEST
 
+/* Replaces two files of every five, and returns once the daemon has noticed. */
+static void replace_some(struct scripted_file *files, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (i % 5 < 2) {
+            scripted_file_write(&files[i]);
+            file_outdate(rig_find(&files[i]));
+        }
+    }
+}
+
+START_TEST(dead_bytes_make_room_for_the_new_versions_of_pinned_files)
+{
+    struct scripted_file *files = rig_files("/a", 140, 100 * KIB);
+
+    rig_warm("/a", (struct warm_options){.pin = true});
+    replace_some(files, 140);
+    ck_assert_uint_ge(rig.cache->catalog.dead_bytes, 56 * 100 * KIB);
+    rig_wait(1);
+    ck_assert_int_eq(rig_count_resident(files, 140), 140);
+    ck_assert_uint_eq(rig.cache->catalog.counters.evictions, 0);
+    ck_assert_uint_eq(scripted_source.read_bytes, (140 + 56) * 100 * KIB);
+}
+END_TEST
+
+START_TEST(dead_bytes_make_room_for_a_miss_before_any_file_is_evicted)
+{
+    const struct scripted_file *idle = rig_files("/idle", 2, MIB);
+    struct scripted_file *files = rig_files("/a", 130, 100 * KIB);
+
+    rig_warm("/idle", (struct warm_options){0});
+    rig_warm("/a", (struct warm_options){0});
+    replace_some(files, 130);
+    rig_wait(31);
+    for (int i = 0; i < 130; i++)
+        ck_assert_int_eq(rig_open(&files[i]), 1);
+    ck_assert_int_eq(rig_count_resident(idle, 2), 2);
+}
+END_TEST
+
+START_TEST(dead_bytes_go_before_pinned_files_when_the_capacity_falls)
+{
+    struct scripted_file *files = rig_files("/a", 100, 100 * KIB);
+
+    rig_warm("/a", (struct warm_options){.pin = true});
+    replace_some(files, 100);
+    rig_wait(1);
+    rig.settings.capacity = 11 * MIB;
+    rig_wait(1);
+    ck_assert_uint_le(rig.cache->arena.used, 11 * MIB);
+    ck_assert_int_eq(rig_count_resident(files, 100), 100);
+    ck_assert_uint_eq(rig.cache->catalog.counters.evictions, 0);
+}
+END_TEST
+
+START_TEST(a_dry_run_counts_a_pinned_file_once)
+{
+    struct scripted_file *files = rig_files("/a", 12, MIB);
+
+    rig_warm("/a", (struct warm_options){.pin = true});
+    scripted_file_write(&files[11]);
+    ck_assert_uint_eq(rig_warm("/a", (struct warm_options){.dry_run = true})->progress.unfit_files,
+                      0);
+}
+END_TEST
+
+START_TEST(a_segment_with_a_view_is_passed_over_until_the_view_ends)
+{
+    const struct scripted_file *old = rig_files("/old", 15, MIB);
+    const struct scripted_file *new = rig_files("/new", 8, MIB);
+
+    rig_warm("/old", (struct warm_options){0});
+    for (int i = 3; i < 15; i++)
+        rig_view(&old[i], true);
+    rig_wait(31);
+    rig_warm("/new", (struct warm_options){0});
+    rig_wait(4);
+    ck_assert_int_eq(rig_count_resident(old + 3, 12), 12);
+    ck_assert_int_eq(rig_count_resident(new, 8), 3);
+
+    for (int i = 3; i < 15; i++)
+        rig_view(&old[i], false);
+    rig_warm("/new", (struct warm_options){0});
+    ck_assert_int_eq(rig_count_resident(new, 8), 8);
+}
+END_TEST
+
+START_TEST(a_segment_with_a_view_is_not_repacked_if_its_files_would_be_lost)
+{
+    const struct scripted_file *files = rig_files("/a", 8, 100 * KIB);
+
+    rig_warm("/a", (struct warm_options){0});
+    rig.settings.capacity = 900 * KIB;
+    rig_view(&files[7], true);
+    rig_wait(1);
+    for (int i = 0; i < 5; i++)
+        file_drop(rig_find(&files[i]));
+    rig_wait(1);
+    ck_assert_uint_ge(rig.cache->catalog.dead_bytes, 500 * KIB);
+
+    rig_view(&files[7], false);
+    rig_wait(1.1);
+    ck_assert_uint_eq(rig.cache->catalog.dead_bytes, 0);
+    ck_assert_int_eq(rig_count_resident(files, 8), 3);
+}
+END_TEST
+
 START_TEST(a_pin_ends_with_its_time_to_live)
 {
     rig_files("/a", 2, KIB);
@@ -127,6 +234,12 @@ Suite *test_suite(void)
         pinned_files_go_last_when_the_host_is_short_and_come_back_after,
         a_pinned_file_is_moved_out_of_a_segment_without_a_second_fetch,
         a_segment_is_repacked_once_half_of_it_is_dead,
+        dead_bytes_make_room_for_the_new_versions_of_pinned_files,
+        dead_bytes_make_room_for_a_miss_before_any_file_is_evicted,
+        dead_bytes_go_before_pinned_files_when_the_capacity_falls,
+        a_dry_run_counts_a_pinned_file_once,
+        a_segment_with_a_view_is_passed_over_until_the_view_ends,
+        a_segment_with_a_view_is_not_repacked_if_its_files_would_be_lost,
         a_pin_ends_with_its_time_to_live,
     };
 

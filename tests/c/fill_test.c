@@ -142,18 +142,6 @@ START_TEST(the_rate_limit_slows_a_warm_and_not_a_miss)
 }
 END_TEST
 
-START_TEST(another_user_maps_a_segment_only_if_they_may_read_all_of_it)
-{
-    struct scripted_file *files = rig_files("/a", 2, KIB);
-
-    files[1].denied_uid = 1002;
-    rig_warm("/a", (struct warm_options){0});
-    ck_assert_int_eq(rig_open_as(rig_session(1001), &files[0]), 1);
-    ck_assert_int_eq(rig_open_as(rig_session(1002), &files[0]), 0);
-    ck_assert_uint_eq(scripted_source.read_bytes, 2 * KIB);
-}
-END_TEST
-
 Suite *test_suite(void)
 {
     const TTest *const tests[] = {
@@ -165,7 +153,6 @@ Suite *test_suite(void)
         a_cancelled_fill_keeps_its_memory_until_its_reads_have_ended,
         a_cancelled_fill_starts_again_if_someone_else_asks,
         the_rate_limit_slows_a_warm_and_not_a_miss,
-        another_user_maps_a_segment_only_if_they_may_read_all_of_it,
     };
 
     return rig_suite("fill", tests, COUNT(tests));

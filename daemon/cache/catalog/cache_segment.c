@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/cache/catalog/client.h"
 #include "daemon/cache/catalog/grant.h"
 #include "daemon/common/alloc.h"
 
@@ -12,6 +13,9 @@ enum {
     MAX_RECORDS = 4096,    /* bounds the work of sharing or evicting one segment */
     TABLE_SPACE = 1 << 27, /* extra address space, for tables that are larger than their files */
 };
+
+/* The views of a dataset that nobody has read for this long are not about to end. */
+static const double READING_SECONDS = 3;
 
 struct cache_segment *cache_segment_find(const struct catalog *catalog, uint32_t segment_id)
 {
@@ -60,6 +64,20 @@ void cache_segment_move(struct cache_segment *segment, struct dataset *dataset)
     dataset->catalog->revision++;
 }
 
+bool cache_segment_is_viewed(const struct cache_segment *segment)
+{
+    return segment->owner->catalog->viewed[segment->storage->id % REPORT_VIEW_SLOTS];
+}
+
+bool cache_segment_would_be_freed(const struct cache_segment *segment)
+{
+    const struct dataset *dataset = segment->dataset;
+
+    return !cache_segment_is_viewed(segment) ||
+           (clients_are_reading(dataset->catalog, dataset->mark, READING_SECONDS) &&
+            !arena_is_held(dataset->catalog->arena, dataset->retired_with_views));
+}
+
 static void retire_if_unused(struct cache_segment *segment)
 {
     struct catalog *catalog = segment->owner->catalog;
@@ -69,6 +87,9 @@ static void retire_if_unused(struct cache_segment *segment)
     grants_revoke_all(segment);
     map_remove(&catalog->segments, &segment->by_id);
     list_remove(&segment->in_queue);
+    if (cache_segment_is_viewed(segment))
+        segment->dataset->retired_with_views = segment->storage->id;
+    catalog->dead_bytes -= segment->dead_bytes;
     leave_dataset(segment);
     segment_retire(segment->storage);
     principal_unref(segment->owner);
@@ -96,14 +117,17 @@ void cache_segment_close(struct cache_segment *segment)
     segment->is_open = false;
 }
 
-static struct cache_segment *find_open(const struct dataset *dataset, const struct principal *owner)
+static struct cache_segment *find_open(const struct file_access *access)
 {
+    const struct dataset *dataset = access->file->dataset;
+
     /* Search from the newest, which is nearly always the open one. */
     for (struct list *at = dataset->segments.previous; at != &dataset->segments;
          at = at->previous) {
         struct cache_segment *segment = container_of(at, struct cache_segment, in_dataset);
 
-        if (segment->is_open && segment->owner == owner)
+        if (segment->is_open && segment->owner == access->as &&
+            segment->restriction == access->file->restriction)
             return segment;
     }
     return NULL;
@@ -112,7 +136,7 @@ static struct cache_segment *find_open(const struct dataset *dataset, const stru
 /* Returns the open segment if the file fits in it. Otherwise closes it, and returns NULL. */
 static struct cache_segment *find_space(const struct file_access *access)
 {
-    struct cache_segment *segment = find_open(access->file->dataset, access->as);
+    struct cache_segment *segment = find_open(access);
 
     if (!segment || (segment->storage->end + access->file->footprint <= segment->limit &&
                      segment->record_count < MAX_RECORDS))
@@ -170,6 +194,7 @@ struct cache_segment *cache_segment_begin_fill(const struct file_access *access,
         cache_segment_unref(segment);
         return NULL;
     }
+    segment->restriction = file->restriction;
     segment->record_count++;
     segment->fills++;
     return segment;
@@ -188,6 +213,7 @@ void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uin
     segment->dead = alloc_grow(segment->dead, segment->dead_count, sizeof *segment->dead);
     segment->dead[segment->dead_count++] = offset;
     segment->dead_bytes += bytes;
+    segment->owner->catalog->dead_bytes += bytes;
     segment->owner->catalog->revision++;
     /*
      * A dead record is still readable through the fd, and access to it cannot be checked. Its file

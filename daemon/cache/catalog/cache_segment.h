@@ -24,15 +24,22 @@ struct cache_segment {
 
     bool is_open;
     uint64_t limit; /* while open: the offset up to which it takes files */
+    /*
+     * It takes only files with this `restriction`. A file's is raised when some user may read its
+     * neighbours but not it, so that a repack separates it from them (fill/share.h).
+     */
+    uint8_t restriction;
     unsigned record_count;
     unsigned fills; /* records that are reserved and not yet committed or dead */
     double filled_at;
 
     struct list files;
     int pinned_count;
+    int64_t unpinned_footprint;
     uint64_t *dead; /* the offsets of its dead records, which the saved state lists */
     size_t dead_count;
     uint64_t dead_bytes;
+    uint64_t refused_bytes; /* of those, the records whose tables found no room */
 
     struct list grants;   /* see grant.h */
     struct list in_queue; /* for fill/repack_queue.c */
@@ -64,6 +71,16 @@ void cache_segment_unref(struct cache_segment *segment);
 
 void cache_segment_close(struct cache_segment *segment);
 void cache_segment_move(struct cache_segment *segment, struct dataset *dataset);
+
+/* Whether a client had a view of it, at the last clients_scan(). */
+bool cache_segment_is_viewed(const struct cache_segment *segment);
+
+/*
+ * Whether retiring it is expected to free its memory. Views prevent that. But a job that is reading
+ * always has some views, and most of them end soon. So the segments of a dataset that is being read
+ * are tried one at a time, until one of them stays held.
+ */
+bool cache_segment_would_be_freed(const struct cache_segment *segment);
 
 /* This may retire and free the segment. */
 void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uint64_t bytes);

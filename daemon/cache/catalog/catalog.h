@@ -46,7 +46,7 @@ struct file_totals {
     int64_t pinned_resident_files;
     int64_t pinned_bytes; /* of the pinned files that are resident */
     int64_t pinned_footprint;
-    int64_t evictable_footprint; /* of files that are resident and not pinned */
+    int64_t unpinned_footprint; /* of the other files that are resident or being fetched into RAM */
 };
 
 struct catalog_counters {
@@ -78,10 +78,12 @@ struct catalog {
     struct file_totals totals;
     struct catalog_counters counters;
     uint64_t kept_table_bytes; /* see file_keep_table() */
+    uint64_t dead_bytes;       /* in all segments */
     uint32_t last_dataset_id;
     uint64_t revision; /* grows with each change that the saved state must record */
 
     double mark_used_at[REPORT_MARKS]; /* see `mark` in struct dataset */
+    uint8_t viewed[REPORT_VIEW_SLOTS]; /* the clients' reports together, at the last scan */
     double clients_scanned_at;
     double started_at;
     double refreshed_at;

@@ -1,6 +1,7 @@
 #include "daemon/cache/catalog/client.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/common/alloc.h"
 
@@ -49,6 +50,19 @@ static void scan(struct client *client)
             client_touch(client, mark);
         }
     }
+}
+
+static void collect_views(struct catalog *catalog, const struct client *client)
+{
+    uint8_t viewed[REPORT_VIEW_SLOTS];
+    const struct report_page *report = client->report.base;
+
+    if (!report)
+        return;
+    /* One copy is much faster than an atomic load for each flag, and they are only hints. */
+    memcpy(viewed, (const void *)report->viewed, sizeof viewed);
+    for (size_t slot = 0; slot < REPORT_VIEW_SLOTS; slot++)
+        catalog->viewed[slot] |= viewed[slot];
 }
 
 void client_leave(struct client *client)
@@ -100,8 +114,11 @@ void clients_scan(struct catalog *catalog, double seconds)
     if (now - catalog->clients_scanned_at < seconds)
         return;
     catalog->clients_scanned_at = now;
-    list_for_each (client, &catalog->clients, struct client, link)
+    memset(catalog->viewed, 0, sizeof catalog->viewed);
+    list_for_each (client, &catalog->clients, struct client, link) {
         scan(client);
+        collect_views(catalog, client);
+    }
 }
 
 bool clients_are_reading(const struct catalog *catalog, uint32_t mark, double seconds)

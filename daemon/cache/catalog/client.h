@@ -7,6 +7,9 @@
 
 #include "daemon/cache/catalog/principal.h"
 
+/* Seconds. Before a segment is chosen to be freed, the clients' reports are at most this old. */
+#define CLIENT_REPORT_MAX_AGE 0.01
+
 struct client {
     struct list link;
     struct principal *principal;
@@ -14,6 +17,7 @@ struct client {
     double connected_at;
     uint64_t hits;
     uint64_t misses;
+    uint64_t copies;                   /* the misses whose file was in RAM */
     struct shm report;                 /* empty unless this is a session */
     uint32_t touched_at[REPORT_MARKS]; /* tenths of a second on clock_now(), or 0 */
 };

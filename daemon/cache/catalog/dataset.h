@@ -25,6 +25,7 @@ struct dataset {
     struct list files;
     struct list segments; /* oldest first */
     size_t segment_count;
+    uint32_t retired_with_views; /* the id of the last such segment, or 0 */
     struct file_totals totals;
     unsigned jobs; /* that are warming it */
     double warm_began_at;

@@ -38,8 +38,8 @@ static void add_to_totals(struct file_totals *totals, const struct file *file, i
         totals->pinned_footprint += footprint;
         totals->pinned_resident_files += file->segment ? sign : 0;
         totals->pinned_bytes += file->segment ? bytes : 0;
-    } else if (file->segment) {
-        totals->evictable_footprint += footprint;
+    } else if (file->segment || file->is_filling) {
+        totals->unpinned_footprint += footprint;
     }
 }
 
@@ -52,6 +52,8 @@ static void count(const struct file *file, int sign)
     add_to_totals(&file->catalog->totals, file, sign);
     if (file->segment && file->pins)
         file->segment->pinned_count += sign;
+    else if (file->segment)
+        file->segment->unpinned_footprint += sign * (int64_t)file->footprint;
 }
 
 struct file *file_find(const struct catalog *catalog, const struct file_id *id)
@@ -202,6 +204,13 @@ void file_set_table_size(struct file *file, uint64_t size)
     file->footprint -= segment_table_bound(file->table_size ? file->table_size : USUAL_TABLE_SIZE);
     file->footprint += segment_table_bound(size);
     file->table_size = size;
+    count(file, 1);
+}
+
+void file_set_filling(struct file *file, bool is_filling)
+{
+    count(file, -1);
+    file->is_filling = is_filling;
     count(file, 1);
 }
 

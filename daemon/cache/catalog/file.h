@@ -24,6 +24,7 @@ struct file {
     uint64_t footprint;  /* the most RAM that it needs; the table's part is a guess until parsed */
     uint64_t table_size; /* 0 until it has been parsed */
     int64_t fetched_ns;
+    uint8_t restriction; /* see struct cache_segment */
 
     /* While resident. */
     struct cache_segment *segment;
@@ -35,6 +36,7 @@ struct file {
 
     /* While not resident. */
     struct table *table;    /* from a probe, or NULL */
+    bool is_filling;        /* it has a record that is not complete yet */
     bool needs_whole_parse; /* the parser needs most of its bytes, so it cannot be read by rows */
 
     /* For the layers above. */
@@ -79,6 +81,7 @@ void file_outdate(struct file *file);
 void file_keep_table(struct file *file, const struct table *table);
 
 void file_set_table_size(struct file *file, uint64_t size);
+void file_set_filling(struct file *file, bool is_filling);
 void file_add_pins(struct file *file, int pins);
 void file_move(struct file *file, struct dataset *dataset);
 

@@ -68,6 +68,7 @@ static void leave_segment(struct fill *fill)
         return;
     if (fill->access.file->segment != fill->segment)
         cache_segment_mark_dead(fill->segment, fill->offset, fill->record->block.length);
+    file_set_filling(fill->access.file, false);
     cache_segment_end_fill(fill->segment);
     fill->segment = NULL;
     room_end_fill(fill->scheduler->room, fill_weight(fill));
@@ -184,10 +185,12 @@ bool fill_place_table(struct fill *fill)
         return false;
 
     fill->table_offset = admission == ADMIT_NOW ? segment_reserve_table(storage, size) : 0;
-    if (fill->table_offset)
+    if (fill->table_offset) {
         begin_commit(fill);
-    else
+    } else {
+        fill->segment->refused_bytes += fill->record->block.length;
         fill_refuse(fill);
+    }
     return true;
 }
 
@@ -290,6 +293,7 @@ void fill_begin(struct fill *fill)
         fill_refuse(fill);
         return;
     }
+    file_set_filling(fill->access.file, true);
     fill->record = segment_at(fill->segment->storage, fill->offset);
     fill->transfer = (struct transfer){
         .access = &fill->access,

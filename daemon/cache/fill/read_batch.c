@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/cache/fill/fill.h"
+#include "daemon/cache/fill/share.h"
 #include "proto/buffer.h"
 
 static void fill_files(const struct read_batch *batch)
@@ -108,8 +109,11 @@ static void on_found(struct lookup *lookup)
     struct read_batch *batch = container_of(lookup, struct read_batch, lookup);
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < batch->path_count; i++)
+    for (size_t i = 0; i < batch->path_count; i++) {
         client_count_miss(batch->client);
+        if (lookup->results[i].status == 0)
+            share_note_read(batch->scheduler, batch->client, lookup->results[i].access.file);
+    }
     for (size_t i = 0; i < batch->range_count; i++)
         bytes += batch->ranges[i].length;
     batch->claim.task.done = on_buffer_granted;

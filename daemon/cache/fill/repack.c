@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/pool.h"
+#include "daemon/cache/catalog/client.h"
 #include "daemon/cache/fill/fill.h"
 #include "daemon/common/alloc.h"
 
@@ -93,9 +94,12 @@ static void on_copied(struct task *task)
 void repack_start_next(struct fill_scheduler *scheduler)
 {
     struct repack_queue *queue = scheduler->room->repacks;
-    struct cache_segment *segment =
-        queue->running || queue->pauses ? NULL : repack_queue_next(queue);
 
+    if (queue->running || queue->pauses || list_is_empty(&queue->segments))
+        return;
+    clients_scan(scheduler->catalog, CLIENT_REPORT_MAX_AGE);
+
+    struct cache_segment *segment = repack_queue_next(queue);
     if (!segment)
         return;
 
@@ -115,6 +119,7 @@ void repack_start_next(struct fill_scheduler *scheduler)
             .size = file_size(file),
         };
     queue->running = repack;
+    queue->used_at_start = scheduler->catalog->arena->used;
     pool_submit(scheduler->catalog->arena->pages, &repack->copying, PRIORITY_URGENT);
 }
 

@@ -12,10 +12,20 @@ void repack_queue_add(struct repack_queue *queue, struct cache_segment *segment)
         list_append(&queue->segments, &segment->in_queue);
 }
 
+static bool has_room_for_files(const struct repack_queue *queue,
+                               const struct cache_segment *segment)
+{
+    uint64_t used = segment->storage->arena->used;
+
+    return cache_segment_would_be_freed(segment) ||
+           used + segment_charge(segment->storage) <= queue->limit + segment->dead_bytes;
+}
+
 struct cache_segment *repack_queue_next(const struct repack_queue *queue)
 {
     list_for_each (segment, &queue->segments, struct cache_segment, in_queue)
-        if (!segment->references && !segment->owner->catalog->stopping)
+        if (!segment->references && !segment->owner->catalog->stopping &&
+            has_room_for_files(queue, segment))
             return segment;
     return NULL;
 }

@@ -6,6 +6,8 @@
 struct repack_queue {
     struct list segments;
     struct repack *running; /* or NULL */
+    uint64_t used_at_start; /* by the arena, when the running repack began */
+    uint64_t limit;         /* on the arena's size, as last measured */
     unsigned pauses;
 };
 
@@ -14,7 +16,7 @@ void repack_queue_init(struct repack_queue *queue);
 /* Does nothing if the segment is queued already. */
 void repack_queue_add(struct repack_queue *queue, struct cache_segment *segment);
 
-/* The first queued segment that nothing is using, or NULL. */
+/* The first queued segment that nothing is using, and whose files would find room. Or NULL. */
 struct cache_segment *repack_queue_next(const struct repack_queue *queue);
 
 /* Whether a repack is running, or a segment is ready for one. */

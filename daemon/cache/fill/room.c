@@ -18,6 +18,7 @@ void room_measure(struct room *room, uint64_t unpopulated_bytes)
     uint64_t host_ceiling = MAX(occupied + room->available, reserve) - reserve;
     uint64_t store_ceiling = MAX(arena->used, occupied + arena->store->free_space(arena->store));
     room->ceiling = MIN(host_ceiling, store_ceiling);
+    room->repacks->limit = room_limit(room);
 }
 
 uint64_t room_limit(const struct room *room)

@@ -20,6 +20,10 @@ struct room {
      */
     unsigned fills_in_flight;
     uint64_t table_headroom;
+
+    /* For fair_share.c. */
+    uint64_t kept_bytes;
+    double kept_until;
 };
 
 void room_init(struct room *room, struct catalog *catalog, struct repack_queue *repacks);

@@ -1,5 +1,6 @@
 #include "daemon/cache/fill/share.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "daemon/base/sliced_loop.h"
@@ -10,7 +11,8 @@
 
 /*
  * Closing a segment after every file would make many tiny ones. So once a dataset has this many
- * segments, its open one is closed for sharing only after this long without a new file.
+ * segments, its open one is closed for sharing only when it is half full, or after this long
+ * without a new file.
  */
 enum { MANY_SEGMENTS = 64 };
 static const double QUIET_SECONDS = 1;
@@ -18,25 +20,47 @@ static const double QUIET_SECONDS = 1;
 /* After a denial, the source is not asked again for this long. */
 static const double DENIAL_SECONDS = 30;
 
+/* Bounds the number of open segments, and how often users' permissions can make a file move. */
+enum { MAX_RESTRICTION = 8 };
+
 struct share_check {
+    struct repack_queue *repacks;
     struct grant *grant;
     struct cache_segment *segment;
     struct string_list paths;
-    struct file_version *versions;
+    struct file **files; /* a reference for each path */
     struct source_resolve resolve;
     struct sliced_loop answers;
 };
 
-static bool all_were_readable(const struct share_check *check)
+static bool was_readable(const struct share_check *check, size_t index)
 {
-    for (size_t i = 0; i < check->resolve.count; i++) {
-        const struct source_entry *entry = &check->resolve.entries[i];
+    const struct source_entry *entry = &check->resolve.entries[index];
 
-        if (entry->status < 0 || entry->is_unlisted ||
-            !file_version_equal(&entry->file.version, &check->versions[i]))
-            return false;
+    return entry->status == 0 && !entry->is_unlisted &&
+           file_version_equal(&entry->file.version, &check->files[index]->at.version);
+}
+
+/* An outage says nothing about who may read a file. */
+static bool was_refused(const struct share_check *check, size_t index)
+{
+    int status = check->resolve.entries[index].status;
+
+    return !was_readable(check, index) && status != -EHOSTDOWN && status != -ECANCELED;
+}
+
+static void separate_refused_files(const struct share_check *check)
+{
+    struct cache_segment *segment = check->segment;
+
+    if (segment->restriction == MAX_RESTRICTION)
+        return;
+    for (size_t i = 0; i < check->paths.count; i++) {
+        if (was_refused(check, i)) {
+            check->files[i]->restriction = segment->restriction + 1;
+            repack_queue_add(check->repacks, segment);
+        }
     }
-    return true;
 }
 
 static void decide(struct sliced_loop *loop)
@@ -46,14 +70,21 @@ static void decide(struct sliced_loop *loop)
     struct principal *principal = check->grant->principal;
     bool is_outdated =
         segment->dead_count || check->grant->asked_at < principal->catalog->refreshed_at;
+    size_t readable = 0;
 
-    grant_decide(segment, check->grant, !is_outdated && all_were_readable(check));
+    for (size_t i = 0; i < check->paths.count; i++)
+        readable += was_readable(check, i);
+    grant_decide(segment, check->grant, !is_outdated && readable == check->paths.count);
     /* An outdated check must not count as a denial. */
     if (is_outdated)
         grant_revoke(segment, principal);
+    else if (readable)
+        separate_refused_files(check);
+    for (size_t i = 0; i < check->paths.count; i++)
+        file_unref(check->files[i]);
     source_entries_free(check->resolve.entries, check->resolve.count);
     string_list_clear(&check->paths);
-    free(check->versions);
+    free(check->files);
     free(check);
     cache_segment_unref(segment);
 }
@@ -75,15 +106,17 @@ static void on_resolved(struct source_resolve *resolve)
                       learn_name, decide);
 }
 
-static struct grant *begin_check(struct cache_segment *segment, struct principal *principal)
+static struct grant *begin_check(struct repack_queue *repacks, struct cache_segment *segment,
+                                 struct principal *principal)
 {
     struct share_check *check = alloc_one(struct share_check);
 
+    check->repacks = repacks;
     check->grant = grant_new(segment, principal);
     check->segment = cache_segment_ref(segment);
-    check->versions = alloc_zeroed(segment->record_count, sizeof *check->versions);
+    check->files = alloc_zeroed(segment->record_count, sizeof(struct file *));
     list_for_each (file, &segment->files, struct file, in_segment) {
-        check->versions[check->paths.count] = file->at.version;
+        check->files[check->paths.count] = file_ref(file);
         string_list_add(&check->paths, file->path);
     }
     check->resolve = (struct source_resolve){
@@ -102,6 +135,7 @@ static bool may_close(const struct cache_segment *segment)
 {
     return !segment->fills &&
            (!segment->is_open || segment->dataset->segment_count < MANY_SEGMENTS ||
+            2 * segment->storage->end > segment->limit ||
             clock_now() - segment->filled_at > QUIET_SECONDS);
 }
 
@@ -111,13 +145,20 @@ static bool is_recent_denial(const struct grant *grant)
            clock_now() - grant->asked_at < DENIAL_SECONDS;
 }
 
+static bool await_repack(struct fill_scheduler *scheduler, struct waiter *waiter)
+{
+    if (waiter)
+        repack_wait(scheduler, waiter);
+    return true;
+}
+
 bool share_request(struct fill_scheduler *scheduler, struct cache_segment *segment,
                    struct principal *principal, struct waiter *waiter)
 {
     struct grant *grant = grant_find(segment, principal);
 
     if (grant && is_recent_denial(grant))
-        return false;
+        return !list_is_empty(&segment->in_queue) && await_repack(scheduler, waiter);
     if (!grant || grant->state != GRANT_CHECKING) {
         grant_revoke(segment, principal);
         if (!may_close(segment))
@@ -125,11 +166,21 @@ bool share_request(struct fill_scheduler *scheduler, struct cache_segment *segme
         cache_segment_close(segment);
         if (segment->dead_count) {
             repack_queue_add(scheduler->room->repacks, segment);
-            repack_wait(scheduler, waiter);
-            return true;
+            return await_repack(scheduler, waiter);
         }
-        grant = begin_check(segment, principal);
+        grant = begin_check(scheduler->room->repacks, segment, principal);
     }
-    list_append(&grant->waiters, &waiter->task.link);
+    if (waiter)
+        list_append(&grant->waiters, &waiter->task.link);
     return true;
+}
+
+void share_note_read(struct fill_scheduler *scheduler, struct client *client,
+                     const struct file *file)
+{
+    if (!file->segment)
+        return;
+    client->copies++;
+    if (!grant_allows(file->segment, client->principal))
+        share_request(scheduler, file->segment, client->principal, NULL);
 }

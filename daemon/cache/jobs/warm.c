@@ -153,19 +153,35 @@ static bool is_in_place(const struct warm *warm, const struct file_version *vers
     return file && file->segment && file_version_equal(&file->at.version, version);
 }
 
-static void count_in_dry_run(struct warm *warm, const struct file_version *version)
+/* A dry run's room leaves out what is pinned, so a pinned file needs only what it has grown by. */
+static uint64_t dry_room_needed(const struct warm *warm, const struct walk_find *find)
 {
+    const struct file_version *version = &find->entry->file.version;
+    const struct name *name = name_find(warm->walk.as, find->path);
+    const struct file *known = file_find(warm->catalog, &version->id);
+
+    if (!known && name)
+        known = name->file; /* the version that it replaces */
+    if (warm->options.to_disk || !known || !known->pins)
+        return version->size;
+    return version->size - MIN(file_size(known), version->size);
+}
+
+static void count_in_dry_run(struct warm *warm, const struct walk_find *find)
+{
+    const struct file_version *version = &find->entry->file.version;
     struct progress *progress = &warm->job->progress;
+    uint64_t needed = dry_room_needed(warm, find);
 
     if (!set_add(&warm->dry_files, &version->id, sizeof version->id))
         return;
     count_file(&progress->files, &progress->bytes, version->size);
     if (is_in_place(warm, version))
         count_file(&progress->done_files, &progress->done_bytes, version->size);
-    else if (version->size > warm->dry_room)
+    else if (needed > warm->dry_room)
         count_file(&progress->unfit_files, &progress->unfit_bytes, version->size);
-    if (version->size <= warm->dry_room)
-        warm->dry_room -= version->size;
+    if (needed <= warm->dry_room)
+        warm->dry_room -= needed;
 }
 
 /* Returns a new reference. */
@@ -192,7 +208,7 @@ static void on_found(struct walk *walk, const struct walk_find *find)
         return;
 
     if (warm->options.dry_run) {
-        count_in_dry_run(warm, &find->entry->file.version);
+        count_in_dry_run(warm, find);
         return;
     }
     count_file(&progress->files, &progress->bytes, find->entry->file.version.size);

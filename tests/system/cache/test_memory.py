@@ -80,12 +80,12 @@ def test_the_longest_idle_dataset_goes_first(small, data):
     assert counts["old"] < len(old)
 
 
-def test_a_dataset_in_use_is_spared(small, data):
+def test_a_dataset_in_use_keeps_its_share(small, data):
     busy, other = save_many(data / "busy", 24), save_many(data / "other", 24)
     fc.warm(data / "busy")
     for mine, theirs in zip(busy, other, strict=True):
         assert reads_right([mine, theirs])
-    assert resident(small)["busy"] == 24
+    assert resident(small)["busy"] >= 15
 
 
 def test_a_warm_replaces_a_dataset_that_was_read_until_just_now(small, data):
@@ -95,13 +95,13 @@ def test_a_warm_replaces_a_dataset_that_was_read_until_just_now(small, data):
     assert resident(small)["next"] == 24
 
 
-def test_a_warm_spares_a_dataset_that_goes_on_being_read(small, data):
+def test_a_warm_leaves_its_share_to_a_dataset_that_goes_on_being_read(small, data):
     busy = save_many(data / "busy", 24)
     save_many(data / "next", 24)
     assert reads_right(busy)
     small.ctl("warm", "--no-wait", data / "next")
     eventually(lambda: reads_right(busy[:1]) and not small.status()["jobs"])
-    assert resident(small)["busy"] == 24
+    assert resident(small)["busy"] >= 15
 
 
 def test_a_dataset_does_not_evict_itself(small, data):
@@ -246,7 +246,7 @@ def test_a_reload_changes_the_capacity_and_the_pins(start_daemon, scratch, data)
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: memory(daemon)["used"] <= 10 * MIB)
     assert [d["name"] for d in daemon.status()["datasets"] if d["pinned"]] == [str(data / "b")]
-    assert resident(daemon)["b"] == 8
+    eventually(lambda: resident(daemon)["b"] == 8)
 
 
 def test_a_reload_of_a_broken_config_changes_nothing(start_daemon, scratch, data):

@@ -49,9 +49,10 @@ static void show_tiers(const json_t *status)
     const json_t *disk = json_object_get(status, "disk");
 
     show_fullness("Memory", memory);
-    output_prose("", LABEL_WIDTH, "%s, %s pinned, %s evicted but still held",
+    output_prose("", LABEL_WIDTH, "%s, %s pinned, %s dead, %s evicted but still held",
                  layout_count(field_count(status, "files"), "file").text,
-                 size_of(memory, "pinned").text, size_of(memory, "held").text);
+                 size_of(memory, "pinned").text, size_of(memory, "dead").text,
+                 size_of(memory, "held").text);
     if (!json_is_object(disk))
         return;
     show_fullness("Disk", disk);
@@ -260,16 +261,16 @@ int verb_clients(const struct command *command)
     size_t i;
 
     if (json_array_size(clients))
-        output_line("%7s %-9s %-15s %8s %14s %10s %10s", "PID", "USER", "COMMAND", "FOR", "HITS",
-                    "MISSES", "MAPPED");
+        output_line("%7s %-9s %-14s %7s %11s %7s %7s %10s", "PID", "USER", "COMMAND", "FOR", "HITS",
+                    "MISSES", "COPIES", "MAPPED");
     else
         output_line("No clients are connected.");
     json_array_foreach (clients, i, client)
-        output_line("%7" PRIu64 " %s %s %8s %14s %10s %10s", field_count(client, "pid"),
+        output_line("%7" PRIu64 " %s %s %7s %11s %7s %7s %10s", field_count(client, "pid"),
                     user_cell(field_count(client, "uid"), 9).text,
-                    layout_cell(field_text(client, "command"), 15).text,
+                    layout_cell(field_text(client, "command"), 14).text,
                     units_time(field_real(client, "connected_seconds")).text,
                     number_of(client, "hits").text, number_of(client, "misses").text,
-                    size_of(client, "mapped_bytes").text);
+                    number_of(client, "copies").text, size_of(client, "mapped_bytes").text);
     return EXIT_DONE;
 }

@@ -24,6 +24,7 @@ struct budget {
     uint64_t capacity;
     uint64_t spare;     /* the RAM that the cache uses now, plus what the host could give it */
     uint64_t room;      /* the smaller of those two, minus what is pinned */
+    uint64_t dead;      /* counts as room, because the daemon frees it when it needs to */
     uint64_t disk_tier; /* its capacity, or 0 */
 
     uint64_t files;
@@ -79,6 +80,7 @@ static int find_room(json_t *survey, struct budget *budget)
                                      field_count(memory, "reserve"));
     budget->room =
         subtract_to_zero(smaller(budget->capacity, budget->spare), field_count(memory, "pinned"));
+    budget->dead = field_count(memory, "dead");
     budget->disk_tier = *field_text(disk, "fault") ? 0 : field_count(disk, "capacity");
     return EXIT_DONE;
 }
@@ -231,6 +233,11 @@ int verdict_reach(json_t *survey, const struct string_list *paths)
         explain_fit(verdict, &budget, field_count(survey, "ranks"));
     else
         explain_no_fit(verdict, &budget, json_object_get(survey, "disks"));
+    if (budget.dead)
+        advise(verdict,
+               "%s of the cache is dead: it holds files that were replaced or removed. That counts "
+               "as room, because the daemon frees it when room is needed.",
+               units_size(budget.dead).text);
 
     json_object_set_new(survey, "data",
                         json_pack("{sI sI sI sI}", "files", (json_int_t)budget.files, "bytes",
