@@ -155,7 +155,8 @@ static void on_committed(struct task *task)
 static void begin_commit(struct fill *fill)
 {
     move_to(fill, FILL_COMMITTING);
-    fill->commit = (struct task){.run = run_commit, .done = on_committed};
+    fill->commit.run = run_commit;
+    fill->commit.done = on_committed;
     if (segment_is_prefaulted(fill->table_offset, fill->parse.result.table->size)) {
         run_commit(&fill->commit);
         inbox_post(catalog_of(fill)->inbox, &fill->commit);
