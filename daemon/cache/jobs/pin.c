@@ -1,5 +1,6 @@
 #include "daemon/cache/jobs/pin.h"
 
+#include <event2/buffer.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,6 +47,7 @@ struct pin *pin_new(struct pins *pins, struct principal *owner, struct string_li
     pin->id = ++pins->last_id;
     pin->owner = principal_ref(owner);
     pin->targets = targets;
+    pin->encoded_targets = alloc_check(evbuffer_new());
     pin->name = name ? alloc_string(name) : NULL;
     pin->filter = filter_copy(filter);
     list_append(&pins->all, &pin->link);
@@ -77,6 +79,7 @@ static void on_released(struct sliced_loop *loop)
     pins_unlock(pin->pins);
     free(pin->files);
     string_list_clear(&pin->targets);
+    evbuffer_free(pin->encoded_targets);
     free(pin->name);
     filter_clear(&pin->filter);
     set_clear(&pin->unpinned);

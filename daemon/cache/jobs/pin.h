@@ -47,6 +47,10 @@ struct pin {
     uint64_t job_id; /* of its latest warm */
     double renew_at; /* at the earliest */
 
+    /* For state_save.c: the first `encoded_count` targets, as JSON text. */
+    struct evbuffer *encoded_targets;
+    size_t encoded_count;
+
     /* After pin_end(). */
     bool is_ended;
     struct task locking;

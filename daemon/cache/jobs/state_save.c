@@ -1,3 +1,8 @@
+/*
+ * A pin can have a million targets, and they never change. So each pin keeps them as JSON text,
+ * which is made once, in slices, and the document is put together from pieces of text.
+ */
+#include <event2/buffer.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,65 +61,169 @@ static json_t *describe_dataset(const struct dataset *dataset)
                       segments);
 }
 
-static json_t *describe_pin(const struct pin *pin)
+static int append_bytes(const char *bytes, size_t size, void *text)
 {
-    json_t *request = json_build("{so}", "targets", describe_paths(&pin->targets));
-    json_t *unpinned = json_build("{}");
-
-    if (pin->name)
-        json_put(request, "name", json_text(pin->name));
-    filter_to_json(&pin->filter, request);
-    for (const struct set_key *key = pin->unpinned.newest; key; key = key->older)
-        json_put(unpinned, key->bytes, json_true());
-    return json_build("{so so so sI}", "owner", describe_principal(pin->owner), "request", request,
-                      "except", unpinned, "expires_ns", (json_int_t)pin->expires_ns);
+    return evbuffer_add(text, bytes, size);
 }
 
-static json_t *describe(const struct saved_state *state)
+static void append_text(struct evbuffer *text, const char *piece)
+{
+    alloc_check(append_bytes(piece, strlen(piece), text) == 0 ? text : NULL);
+}
+
+/* Takes `value`. With JSON_EMBED in `flags`, an object's braces are left out. */
+static void append_json(struct evbuffer *text, json_t *value, size_t flags)
+{
+    int status =
+        json_dump_callback(value, append_bytes, text, flags | JSON_COMPACT | JSON_ENCODE_ANY);
+
+    alloc_check(status == 0 ? text : NULL);
+    json_decref(value);
+}
+
+static void encode_next_target(struct pin *pin)
+{
+    if (pin->encoded_count == pin->targets.count)
+        return;
+    append_text(pin->encoded_targets, pin->encoded_count ? "," : "");
+    append_json(pin->encoded_targets, json_path(pin->targets.items[pin->encoded_count++]), 0);
+}
+
+static void append_request(struct evbuffer *text, struct pin *pin)
+{
+    json_t *options = json_build("{}");
+
+    if (pin->name)
+        json_put(options, "name", json_text(pin->name));
+    filter_to_json(&pin->filter, options);
+    while (pin->encoded_count < pin->targets.count)
+        encode_next_target(pin);
+
+    append_text(text, "{\"targets\":[");
+    alloc_check(evbuffer_add_buffer_reference(text, pin->encoded_targets) == 0 ? text : NULL);
+    append_text(text, json_object_size(options) ? "]," : "]");
+    append_json(text, options, JSON_EMBED);
+    append_text(text, "}");
+}
+
+static void append_pin(struct evbuffer *text, struct pin *pin)
+{
+    json_t *unpinned = json_build("{}");
+
+    for (const struct set_key *key = pin->unpinned.newest; key; key = key->older)
+        json_put(unpinned, key->bytes, json_true());
+    append_text(text, "{\"request\":");
+    append_request(text, pin);
+    append_text(text, ",");
+    append_json(text,
+                json_build("{so so sI}", "owner", describe_principal(pin->owner), "except",
+                           unpinned, "expires_ns", (json_int_t)pin->expires_ns),
+                JSON_EMBED);
+    append_text(text, "}");
+}
+
+static void append_state(struct evbuffer *text, const struct saved_state *state)
 {
     json_t *datasets = json_build("[]");
-    json_t *pins = json_build("[]");
+    const char *separator = "";
 
     list_for_each (dataset, &state->catalog->datasets, struct dataset, link)
         if (dataset->segment_count)
             json_push(datasets, describe_dataset(dataset));
-    list_for_each (pin, &state->pins->all, struct pin, link)
-        if (pin_is_saved(pin))
-            json_push(pins, describe_pin(pin));
-    return json_build("{si so so}", "format", STATE_FORMAT, "datasets", datasets, "pins", pins);
+    append_text(text, "{");
+    append_json(text, json_build("{si so}", "format", STATE_FORMAT, "datasets", datasets),
+                JSON_EMBED);
+    append_text(text, ",\"pins\":[");
+    list_for_each (pin, &state->pins->all, struct pin, link) {
+        if (pin_is_saved(pin)) {
+            append_text(text, separator);
+            append_pin(text, pin);
+            separator = ",";
+        }
+    }
+    append_text(text, "]}");
 }
 
-void state_init(struct saved_state *state, const struct catalog *catalog, const struct pins *pins)
+void state_init(struct saved_state *state, const struct catalog *catalog, struct pins *pins)
 {
     *state = (struct saved_state){.catalog = catalog, .pins = pins};
+}
+
+static uint64_t current_revision(const struct saved_state *state)
+{
+    return state->catalog->revision + state->pins->revision;
+}
+
+static bool needs_saving(const struct saved_state *state)
+{
+    return current_revision(state) != state->revision && !state->catalog->stopping &&
+           state->catalog->arena->store->save;
 }
 
 void state_save(struct saved_state *state)
 {
     struct segment_store *store = state->catalog->arena->store;
-    uint64_t revision = state->catalog->revision + state->pins->revision;
+
     double started_at = clock_now();
     struct error error;
 
-    if (revision == state->revision || state->catalog->stopping || !store->save)
+    if (!needs_saving(state))
         return;
 
-    json_t *document = describe(state);
-    char *text = alloc_check(json_dumps(document, JSON_COMPACT));
-    int status = store->save(store, text, strlen(text), &error);
-    free(text);
-    json_decref(document);
+    struct evbuffer *text = alloc_check(evbuffer_new());
+    append_state(text, state);
+    const char *bytes = alloc_check(evbuffer_pullup(text, -1));
+    int status = store->save(store, bytes, evbuffer_get_length(text), &error);
+    evbuffer_free(text);
     state->next_save_at = started_at + (clock_now() - started_at) * SAVE_SPACING;
     if (status < 0) {
         log_warning("%s", error.text);
         state->next_save_at += RETRY_SECONDS;
     } else {
-        state->revision = revision;
+        state->revision = current_revision(state);
     }
+}
+
+static struct pin *find_large_new_pin(const struct pins *pins)
+{
+    list_for_each (pin, &pins->all, struct pin, link)
+        if (pin_is_saved(pin) && pin->targets.count - pin->encoded_count > SLICE_ITEMS)
+            return pin;
+    return NULL;
+}
+
+static void encode_one(struct sliced_loop *loop, size_t index)
+{
+    encode_next_target(container_of(loop, struct saved_state, encoding)->encoded_pin);
+}
+
+static void on_encoded(struct sliced_loop *loop)
+{
+    struct saved_state *state = container_of(loop, struct saved_state, encoding);
+
+    state->is_encoding = false;
+    pins_unlock(state->pins);
+}
+
+/* The lock keeps the pin from being freed. */
+static void on_locked(struct task *task)
+{
+    struct saved_state *state = container_of(task, struct saved_state, locking);
+    struct pin *pin = state->encoded_pin = find_large_new_pin(state->pins);
+
+    sliced_loop_start(&state->encoding, state->catalog->inbox, pin ? pin->targets.count : 0,
+                      encode_one, on_encoded);
 }
 
 void state_save_if_due(struct saved_state *state)
 {
-    if (clock_now() >= state->next_save_at)
+    if (!needs_saving(state) || state->is_encoding || clock_now() < state->next_save_at)
+        return;
+    if (!find_large_new_pin(state->pins)) {
         state_save(state);
+        return;
+    }
+    state->is_encoding = true;
+    state->locking.done = on_locked;
+    pins_lock(state->pins, &state->locking);
 }

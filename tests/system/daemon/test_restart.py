@@ -104,6 +104,18 @@ def test_a_dataset_whose_names_are_not_utf8_is_warmed_and_pinned_by_name(kept, d
     assert memory(kept)["pinned"] == sum(path.stat().st_size for path in paths)
 
 
+def test_pins_with_many_targets_survive(kept, data):
+    paths = save_many(data / "a", 1000, 1024) + save_many(data / "b", 3, 1024)
+    kept.ctl("warm", "--name", "clips", data / "a")
+    kept.ctl("pin", "--name", 'say "b"', "--exclude", "0001.npy", data / "b")
+    kept.ctl("pin", "clips")
+    pinned = 1002 * paths[0].stat().st_size
+    for _ in range(2):
+        eventually(lambda: not kept.status()["jobs"])
+        restart(kept)
+        assert memory(kept)["pinned"] == pinned
+
+
 def test_a_restart_during_an_outage_serves_what_is_cached(tmpfs, nfs, start_daemon, data):
     paths = save_many(data, 3)
     daemon = start_daemon("--source", f"{data}={nfs.url}", "--arena-dir", tmpfs)
