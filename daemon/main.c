@@ -70,8 +70,10 @@ static void reload(struct daemon *daemon)
     if (needs_restart(live, &new))
         log_warning("a change to socket, source, connections, arena_dir, metrics or the disk tier "
                     "takes a restart");
-    if (!new.capacity_is_default || !live->capacity_is_default)
+    if (!new.capacity_is_default)
         live->capacity = new.capacity;
+    else if (!live->capacity_is_default)
+        live->capacity = cache_default_capacity(daemon->cache);
     live->capacity_is_default = new.capacity_is_default;
     live->reserve = new.reserve;
     live->rate = new.rate;
@@ -148,7 +150,7 @@ static void prepare_process(void)
 static int start(struct daemon *daemon, struct error *error)
 {
     static const int numbers[SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP};
-    const struct settings *settings = &daemon->settings;
+    struct settings *settings = &daemon->settings;
 
     for (int i = 0; i < SIGNAL_COUNT; i++) {
         daemon->signals[i] = alloc_check(evsignal_new(daemon->loop, numbers[i], on_signal, daemon));

@@ -22,6 +22,7 @@ enum table_format {
     TABLE_SAFETENSORS,
     TABLE_PICKLE,
     TABLE_TORCH,
+    TABLE_NO_MEMORY, /* not parsed, for lack of memory at that moment; never stored or saved */
 };
 
 enum {

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from rig.build import PYTHON_PATH
+from rig.cgroup import CgroupUnavailable, MemoryCgroup
 from rig.daemon import Daemon
 from rig.nfs import NfsServer, NfsUnavailable, Proxy
 
@@ -57,6 +58,23 @@ def data(scratch):
 def tmpfs():
     with tempfile.TemporaryDirectory(prefix="fc-", dir="/dev/shm") as path:
         yield Path(path)
+
+
+@pytest.fixture
+def cgroup():
+    """cgroup(limit) makes a memory cgroup, or skips the test and says why.
+
+    Name it before start_daemon, so that it is removed after the daemon has ended.
+    """
+    with contextlib.ExitStack() as groups:
+
+        def make(limit):
+            try:
+                return groups.enter_context(MemoryCgroup(limit))
+            except CgroupUnavailable as cause:
+                pytest.skip(str(cause))
+
+        yield make
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@
 #include "client/connection/request.h"
 
 enum {
-    MAX_GAP = 1024, /* a gap up to this size is cheaper to read than to split the range at */
+    MAX_GAP = 1024,      /* a gap up to this size is cheaper to read than to split the range at */
+    MAX_RANGE = 4 << 20, /* a daemon can always hold this much, however short of memory it is */
     MAX_PATH_BYTES = WIRE_MAX_REQUEST / 2,
 };
 
@@ -32,10 +33,10 @@ int fetch_add(struct fetch *fetch, struct file *file, uint64_t offset, uint64_t 
     fetch->size += length;
     while (length) {
         struct fetch_range *last = fetch->count ? &fetch->ranges[fetch->count - 1] : NULL;
-        uint64_t part = length < WIRE_MAX_READ ? length : WIRE_MAX_READ;
+        uint64_t part = length < MAX_RANGE ? length : MAX_RANGE;
 
         if (last && last->file == file && last->offset + last->length == offset &&
-            last->length + part <= WIRE_MAX_READ)
+            last->length + part <= MAX_RANGE)
             last->length += part;
         else if (append(fetch, (struct fetch_range){file, offset, part}, call) < 0)
             return -ENOMEM;
@@ -118,14 +119,14 @@ static bool starts_a_file(const struct round *round, size_t i)
     return i == 0 || round->ranges[i].file != round->ranges[i - 1].file;
 }
 
-static struct round round_of(const struct fetch_range *ranges, size_t available)
+static struct round round_of(const struct fetch_range *ranges, size_t available, uint64_t max_bytes)
 {
     struct round round = {.ranges = ranges};
 
     for (; round.count < available && round.count < WIRE_MAX_RANGES; round.count++) {
         const struct fetch_range *range = &ranges[round.count];
 
-        if (round.bytes + range->length > WIRE_MAX_READ || round.path_bytes > MAX_PATH_BYTES)
+        if (round.bytes + range->length > max_bytes || round.path_bytes > MAX_PATH_BYTES)
             break;
         round.bytes += range->length;
         if (starts_a_file(&round, round.count))
@@ -173,7 +174,7 @@ static int check_statuses(const struct round *round, const int32_t *statuses, st
 
         if (statuses[i] >= 0)
             continue;
-        if (statuses[i] != -EHOSTDOWN) {
+        if (statuses[i] != -EHOSTDOWN && statuses[i] != -ENOMEM) {
             file->stale = true;
             name_save_description(file->name, NULL);
         }
@@ -261,12 +262,18 @@ static int run_round(const struct round *round, char *buffer, struct call *call)
 
 int fetch_run(const struct fetch *fetch, char *buffer, struct call *call)
 {
+    uint64_t max_bytes = WIRE_MAX_READ;
+
     for (size_t done = 0; done < fetch->count;) {
-        struct round round = round_of(fetch->ranges + done, fetch->count - done);
+        struct round round = round_of(fetch->ranges + done, fetch->count - done, max_bytes);
 
         if (done)
             call_progress(call);
         int status = run_round(&round, buffer, call);
+        if (status == -ENOMEM && round.bytes > MAX_RANGE) {
+            max_bytes = MAX_RANGE;
+            continue;
+        }
         if (status < 0)
             return status;
         buffer += round.bytes;

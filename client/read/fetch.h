@@ -1,7 +1,7 @@
 /*
  * Reads files that are not mapped. Callers add byte ranges, and fetch_run() asks the daemon for
  * them and stores them one after another in one buffer. It makes as few requests as the protocol's
- * limits allow.
+ * limits allow, and smaller ones if the daemon is short of memory.
  */
 #pragma once
 

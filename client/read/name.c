@@ -94,7 +94,7 @@ static bool can_be_saved(const struct table *table)
     struct table_trailer trailer = table_trailer(table);
     const struct table_array *arrays = table_at(table, trailer.arrays);
 
-    if (table->size > MAX_SAVED_TABLE)
+    if (table->size > MAX_SAVED_TABLE || table->format == TABLE_NO_MEMORY)
         return false;
     for (uint32_t i = 0; i < trailer.array_count; i++)
         if (arrays[i].place == TABLE_IN_TABLE)

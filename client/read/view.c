@@ -76,7 +76,7 @@ static int explain_absence(const struct file *file, const char *key, struct call
 
     call->subject = file->name->path;
     if (table->refusal && !count)
-        return error_set(error, code, "%s", refusal);
+        return error_set(error, table->format == TABLE_NO_MEMORY ? -ENOMEM : code, "%s", refusal);
     list_keys(table, keys, sizeof keys);
     if (key)
         error_set(error, code, "no array '%s'; its keys are %s%s%s", key, keys, also, refusal);

@@ -33,16 +33,23 @@ static void on_trimmed(struct task *task)
     container_of(task, struct heap, trim)->is_trimming = false;
 }
 
+void heap_trim(struct heap *heap, struct pool *pool)
+{
+    if (heap->is_trimming)
+        return;
+    heap->is_trimming = true;
+    heap->trim = (struct task){.run = run_trim, .done = on_trimmed};
+    pool_submit(pool, &heap->trim, PRIORITY_URGENT);
+}
+
 void heap_tick(struct heap *heap, struct pool *pool, bool is_busy)
 {
     double now = clock_now();
 
     if (is_busy)
         heap->trim_at = now + AFTER_WORK_SECONDS;
-    if (heap->is_trimming || now < heap->trim_at)
+    if (now < heap->trim_at)
         return;
     heap->trim_at = now + WHILE_IDLE_SECONDS;
-    heap->is_trimming = true;
-    heap->trim = (struct task){.run = run_trim, .done = on_trimmed};
-    pool_submit(pool, &heap->trim, PRIORITY_URGENT);
+    heap_trim(heap, pool);
 }

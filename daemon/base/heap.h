@@ -14,7 +14,10 @@ struct heap {
 /* Call it before any other thread starts. */
 void heap_configure(void);
 
+/* Trims the heap on a worker, unless one is doing so. */
+void heap_trim(struct heap *heap, struct pool *pool);
+
 /*
- * Trims the heap on a worker: soon after the daemon becomes idle, and every few seconds after that.
+ * Trims the heap: soon after the daemon becomes idle, and every few seconds after that.
  */
 void heap_tick(struct heap *heap, struct pool *pool, bool is_busy);

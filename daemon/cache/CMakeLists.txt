@@ -1,9 +1,10 @@
 add_library(daemon_cache STATIC
   cache.c
   catalog/cache_segment.c catalog/catalog.c catalog/client.c catalog/dataset.c catalog/file.c
-  catalog/file_access.c catalog/file_scan.c catalog/folder.c catalog/grant.c catalog/name.c
-  catalog/principal.c catalog/publish.c catalog/visible_datasets.c
-  io/buffer_budget.c io/compare.c io/fetch.c io/io.c io/parse.c io/probe.c io/transfer.c
+  catalog/file_access.c catalog/file_scan.c catalog/folder.c catalog/grant.c catalog/heap_table.c
+  catalog/name.c catalog/principal.c catalog/publish.c catalog/visible_datasets.c
+  io/compare.c io/disk_table.c io/fetch.c io/io.c io/memory_gauge.c io/parse.c io/probe.c
+  io/transfer.c
   freshness/listing.c freshness/lookup.c freshness/recheck.c freshness/sweep.c
   fill/admission.c fill/eviction.c fill/fair_share.c fill/fill.c fill/fill_waiter.c fill/open_batch.c
   fill/read_batch.c fill/repack.c fill/repack_queue.c fill/room.c fill/scheduler.c fill/share.c

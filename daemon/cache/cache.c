@@ -50,14 +50,19 @@ static void on_arena_changed(struct arena *arena)
 
 static void follow_host_memory(struct cache *cache)
 {
-    room_measure(&cache->room, cache->io.unpopulated_bytes);
-    io_set_available_memory(&cache->io, cache->room.available);
+    struct host_memory memory = host_memory();
+
+    memory_gauge_measure(&cache->io.gauge, memory, cache->io.unpopulated_bytes);
+    heap_tables_trim(&cache->catalog.tables, &cache->io.heap);
+    if (cache->io.gauge.needs_trim)
+        heap_trim(&cache->heap, cache->io.parsers);
+    room_measure(&cache->room, memory.available, &cache->io);
     eviction_enforce_limit(&cache->room);
 }
 
 static bool is_using_heap(const struct cache *cache)
 {
-    return cache->room.fills_in_flight || cache->io.buffers.used || cache->sweeps.running;
+    return cache->room.fills_in_flight || cache->io.heap.working || cache->sweeps.running;
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *argument)
@@ -144,7 +149,16 @@ static void apply_limits(struct cache *cache)
     follow_host_memory(cache);
 }
 
-int cache_new(struct event_base *loop, struct inbox *inbox, const struct settings *settings,
+uint64_t cache_default_capacity(const struct cache *cache)
+{
+    struct host_memory memory = host_memory();
+    uint64_t used = cache->arena.used;
+
+    /* Inherited segments may be charged to another cgroup, and then they are not missing here. */
+    return MAX(MIN(memory.available + used, memory.total) / 2, used);
+}
+
+int cache_new(struct event_base *loop, struct inbox *inbox, struct settings *settings,
               struct cache **cache, struct error *error)
 {
     struct cache *new = alloc_one(struct cache);
@@ -155,6 +169,8 @@ int cache_new(struct event_base *loop, struct inbox *inbox, const struct setting
     *cache = new;
     if (open_parts(new, loop, error) < 0)
         return error->code;
+    if (settings->capacity_is_default)
+        settings->capacity = cache_default_capacity(new);
     event_add(new->ticker, &TICK);
     pin_renewal_start(&new->jobs);
     apply_limits(new);
@@ -200,7 +216,7 @@ void cache_free(struct cache *cache)
 
     jobs_tick(&cache->jobs);
     assert(list_is_empty(&catalog->datasets) && !catalog->files.count && !catalog->segments.count);
-    assert(!catalog->kept_table_bytes && !catalog->dead_bytes && !cache->room.table_headroom);
+    assert(!catalog->tables.bytes && !catalog->dead_bytes && !cache->room.table_headroom);
     event_free(cache->ticker);
     if (catalog->disk)
         disk_close(catalog->disk);

@@ -43,10 +43,13 @@ struct cache {
 
 /*
  * Takes over what an earlier daemon left. `settings` must outlive the cache. Even after a failure
- * there is a cache, which must be stopped and freed.
+ * there is a cache, which must be stopped and freed. It sets a default capacity in `settings`.
  */
-int cache_new(struct event_base *loop, struct inbox *inbox, const struct settings *settings,
+int cache_new(struct event_base *loop, struct inbox *inbox, struct settings *settings,
               struct cache **cache, struct error *error);
+
+/* Half of the available memory, counting what the cache holds; and at least what it holds. */
+uint64_t cache_default_capacity(const struct cache *cache);
 
 /* Call after changing `settings`. */
 void cache_reconfigure(struct cache *cache);

@@ -52,6 +52,7 @@ struct host {
     char *root;
     int meminfo;
     int cgroup;
+    int status;
 
     char membership[TEXT_SIZE]; /* /proc/self/cgroup, when `groups` were opened */
     const struct hierarchy *hierarchy;
@@ -231,6 +232,8 @@ struct host_memory host_measure(struct host *host)
         host->meminfo = open_in(host->root, "proc/meminfo");
     if (host->cgroup < 0)
         host->cgroup = open_in(host->root, "proc/self/cgroup");
+    if (host->status < 0)
+        host->status = open_in(host->root, "proc/self/status");
     if (!*read_text(host->meminfo, text))
         sysinfo(&system);
 
@@ -242,6 +245,7 @@ struct host_memory host_measure(struct host *host)
     follow_membership(host);
     for (size_t i = 0; i < host->group_count; i++)
         measure_group(host, &host->groups[i], ram, &memory);
+    memory.own_heap = field(read_text(host->status, text), "RssAnon:", 0) * 1024;
     return memory;
 }
 
@@ -250,7 +254,7 @@ struct host *host_new(const char *root)
     struct host *host = alloc_one(struct host);
 
     host->root = alloc_string(root);
-    host->meminfo = host->cgroup = -1;
+    host->meminfo = host->cgroup = host->status = -1;
     return host;
 }
 
@@ -263,6 +267,8 @@ void host_free(struct host *host)
         close(host->meminfo);
     if (host->cgroup >= 0)
         close(host->cgroup);
+    if (host->status >= 0)
+        close(host->status);
     free(host->root);
     free(host);
 }

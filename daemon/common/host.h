@@ -6,6 +6,7 @@
 struct host_memory {
     uint64_t total;     /* the host's RAM, or the tightest limit of an enclosing cgroup */
     uint64_t available; /* before the host or any such cgroup runs out; page cache counts as free */
+    uint64_t own_heap;  /* the private memory of this process that is in RAM */
 };
 
 /* From one thread only. */

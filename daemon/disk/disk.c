@@ -17,6 +17,7 @@
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk_inventory.h"
 #include "proto/clock.h"
+#include "proto/table.h"
 #include "proto/units.h"
 
 enum {
@@ -101,6 +102,38 @@ static void turn_off(struct disk *disk, int status, const char *action)
 bool disk_has(const struct disk *disk, const struct file_version *version)
 {
     return disk && !disk->off && disk_inventory_find(&disk->inventory, version);
+}
+
+struct file_version disk_table_version(const struct file_version *file, uint64_t table_size)
+{
+    uint64_t seed = map_hash(FEATURECACHE_VERSION, sizeof FEATURECACHE_VERSION, TABLE_VERSION);
+    uint64_t hash = map_hash(&file->id, sizeof file->id, seed + file->size);
+    struct file_version table = *file;
+
+    table.id.volume = (uint64_t)DISK_TABLE_TAG << DISK_TAG_SHIFT | hash >> (64 - DISK_TAG_SHIFT);
+    table.size = table_size;
+    return table;
+}
+
+static struct disk_entry *find_table(const struct disk *disk, const struct file_version *file)
+{
+    struct file_version table = disk_table_version(file, 0);
+    struct disk_entry *entry = disk_inventory_find_any_version(&disk->inventory, &table);
+
+    table.size = entry ? entry->file.version.size : 0;
+    return entry && file_version_equal(&entry->file.version, &table) ? entry : NULL;
+}
+
+bool disk_find_table(struct disk *disk, const struct file_version *file, struct file_version *table)
+{
+    const struct disk_entry *entry = disk && !disk->off ? find_table(disk, file) : NULL;
+    struct disk_entry *copy = entry ? disk_inventory_find(&disk->inventory, file) : NULL;
+
+    if (!copy)
+        return false;
+    disk_inventory_touch(&disk->inventory, copy);
+    *table = entry->file.version;
+    return true;
 }
 
 static void read_file(struct task *task)
@@ -241,8 +274,10 @@ void disk_copy_end(struct disk_copy *copy)
 
 void disk_remove(struct disk *disk, const struct file_version *version)
 {
-    if (disk)
-        disk_inventory_drop(&disk->inventory, disk_inventory_find(&disk->inventory, version));
+    if (!disk)
+        return;
+    disk_inventory_drop(&disk->inventory, disk_inventory_find(&disk->inventory, version));
+    disk_inventory_drop(&disk->inventory, find_table(disk, version));
 }
 
 uint64_t disk_remove_if(struct disk *disk,

@@ -44,6 +44,19 @@ void disk_close(struct disk *disk);
 bool disk_has(const struct disk *disk, const struct file_version *version);
 
 /*
+ * A file's table is stored as one more copy, under a version that is derived from the file's. That
+ * version also depends on the daemon's own, so a table is read only by the parsers that made it.
+ */
+struct file_version disk_table_version(const struct file_version *file, uint64_t table_size);
+
+/*
+ * False unless the file's bytes are stored too, because checks against the source compare only
+ * those. It counts as a use of them.
+ */
+bool disk_find_table(struct disk *disk, const struct file_version *file,
+                     struct file_version *table);
+
+/*
  * Reads any range into any buffer. It avoids an extra copy if `buffer` and `offset` are equal
  * modulo 4 KiB.
  */
@@ -94,7 +107,7 @@ void disk_copy_append(struct disk_copy *copy, struct disk_write *request);
 /* Call it when no write is in flight. Deletes the copy if it is not complete. Accepts NULL. */
 void disk_copy_end(struct disk_copy *copy);
 
-/* Deletes the copy of this version, if there is one. */
+/* Deletes the copy of this version and its table, if they are there. */
 void disk_remove(struct disk *disk, const struct file_version *version);
 
 /* Deletes each copy that `chosen` accepts, and returns their bytes. */

@@ -20,6 +20,11 @@ static int64_t space_of(const struct disk_entry *entry)
     return (int64_t)disk_file_size(entry->file.version.size);
 }
 
+static bool is_table(const struct disk_entry *entry)
+{
+    return entry->file.version.id.volume >> DISK_TAG_SHIFT == DISK_TABLE_TAG;
+}
+
 static uint64_t hash_of(const struct file_id *id)
 {
     return map_hash(id, sizeof *id, 0);
@@ -49,6 +54,12 @@ struct disk_entry *disk_inventory_find(const struct disk_inventory *inventory,
     struct disk_entry *entry = find(inventory, version, true);
 
     return entry && file_version_equal(&entry->file.version, version) ? entry : NULL;
+}
+
+struct disk_entry *disk_inventory_find_any_version(const struct disk_inventory *inventory,
+                                                   const struct file_version *version)
+{
+    return find(inventory, version, true);
 }
 
 static void delete_files(struct task *task)
@@ -87,7 +98,7 @@ static void take_for_deletion(struct disk_inventory *inventory, struct disk_entr
 {
     if (entry->whole) {
         inventory->used -= (uint64_t)space_of(entry);
-        inventory->files--;
+        inventory->files -= !is_table(entry);
     } else {
         inventory->writing -= (uint64_t)space_of(entry);
     }
@@ -117,7 +128,7 @@ uint64_t disk_inventory_drop_if(struct disk_inventory *inventory,
     list_init(&to_delete);
     list_for_each (entry, &inventory->copies, struct disk_entry, link) {
         if (chosen(context, entry->path, entry->owner)) {
-            bytes += entry->file.version.size;
+            bytes += is_table(entry) ? 0 : entry->file.version.size;
             take_for_deletion(inventory, entry, &to_delete);
         }
     }
@@ -139,7 +150,7 @@ void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry 
     list_append(&inventory->copies, &entry->link);
     inventory->writing -= (uint64_t)space_of(entry);
     inventory->used += (uint64_t)space_of(entry);
-    inventory->files++;
+    inventory->files += !is_table(entry);
 }
 
 /* How much more may be stored. Negative when there is already too much. */

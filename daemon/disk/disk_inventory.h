@@ -8,6 +8,9 @@
 #include "daemon/base/pool.h"
 #include "daemon/disk/disk_catalog.h"
 
+/* The top bits of `id.volume`, in the version under which a table is stored. */
+enum { DISK_TABLE_TAG = 0xfc7a, DISK_TAG_SHIFT = 48 };
+
 struct disk_inventory {
     /* Set once. */
     int directory;
@@ -23,7 +26,7 @@ struct disk_inventory {
 
     struct map by_id;   /* whole copies, and those being written */
     struct list copies; /* the whole ones, least recently used first */
-    uint64_t files;
+    uint64_t files;     /* without the tables */
     uint64_t used;
     uint64_t writing;
     uint64_t next_serial;
@@ -38,6 +41,10 @@ void disk_inventory_clear(struct disk_inventory *inventory);
 /* The whole copy of this version, or NULL. */
 struct disk_entry *disk_inventory_find(const struct disk_inventory *inventory,
                                        const struct file_version *version);
+
+/* The whole copy with this version's id, or NULL. */
+struct disk_entry *disk_inventory_find_any_version(const struct disk_inventory *inventory,
+                                                   const struct file_version *version);
 
 void disk_inventory_touch(struct disk_inventory *inventory, struct disk_entry *entry);
 

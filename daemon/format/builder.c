@@ -24,12 +24,11 @@ uint64_t builder_expansion_limit(const struct parser *parser)
 
 void builder_check_growth(struct parser *parser, uint64_t size)
 {
-    uint64_t by_size = builder_expansion_limit(parser);
-    uint64_t limit = MIN(by_size, parser->input->max_table_size);
+    uint64_t limit = builder_expansion_limit(parser);
 
     if (size > limit || parser->builder->size > limit - size)
-        parser_refuse(parser, "it expands past %" PRIu64 " bytes, the limit %s", limit,
-                      limit == by_size ? "for a file of its size" : "for a cache of this capacity");
+        parser_refuse(parser, "it expands past %" PRIu64 " bytes, the limit for a file of its size",
+                      limit);
 }
 
 uint64_t builder_reserve(struct parser *parser, uint64_t size, size_t alignment)
@@ -41,6 +40,11 @@ uint64_t builder_reserve(struct parser *parser, uint64_t size, size_t alignment)
     uint64_t end = offset + size;
     builder_check_growth(parser, end - builder->size);
 
+    /* The capacity past `end` is not touched, so it takes no memory. */
+    if (end > builder->touched) {
+        parser_reserve_heap(parser, end - builder->touched);
+        builder->touched = end;
+    }
     if (end > builder->capacity) {
         uint64_t capacity = end + end / 2;
         uint8_t *bytes = realloc(builder->bytes, capacity);

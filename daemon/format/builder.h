@@ -22,6 +22,7 @@ struct builder {
     uint8_t *bytes;
     uint64_t size;
     uint64_t capacity;
+    uint64_t touched; /* the largest that `size` has been */
 
     struct builder_entry *entries;
     uint32_t entry_count;

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,7 +25,8 @@ struct format_input {
     uint64_t size;
     const struct format_range *present; /* sorted; no two overlap or touch */
     size_t present_count;
-    uint64_t max_table_size; /* a file that would expand past this is refused */
+    /* Asked before the parser's heap, with the table, grows to `bytes`. NULL allows any size. */
+    bool (*may_use)(const struct format_input *input, uint64_t bytes);
 };
 
 /* The caller frees both pointers. */
@@ -38,7 +40,7 @@ struct format_result {
  * Returns one of:
  *   0        with a table. For a damaged or unknown file, the table holds only the reason.
  *   -EAGAIN  with all the ranges that are known to be missing, so that few rounds are needed.
- *   -ENOMEM
+ *   -ENOMEM  if an allocation failed or was not allowed. That says nothing about the file.
  */
 int format_parse(const struct format_input *input, struct format_result *result);
 

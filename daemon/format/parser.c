@@ -18,6 +18,8 @@ enum {
     STEPS_PER_BYTE = 16,
 };
 
+enum { HEAP_STEP = 64 << 10 };
+
 /* The fuzzers make this 0, so that the sanitizer sees the edges of every allocation. */
 #ifndef PARSER_CHUNK_SIZE
 #define PARSER_CHUNK_SIZE (32 << 10)
@@ -77,6 +79,18 @@ void parser_charge_steps(struct parser *parser, uint64_t steps)
     parser->steps_left -= steps;
 }
 
+void parser_reserve_heap(struct parser *parser, uint64_t size)
+{
+    const struct format_input *input = parser->input;
+
+    parser->heap_used += size;
+    if (parser->heap_used <= parser->heap_allowed)
+        return;
+    parser->heap_allowed = roundup(parser->heap_used, HEAP_STEP);
+    if (input->may_use && !input->may_use(input, parser->heap_allowed))
+        parser_stop(parser, -ENOMEM);
+}
+
 void parser_charge_memory(struct parser *parser, uint64_t size)
 {
     if (size > parser->memory_left)
@@ -84,6 +98,7 @@ void parser_charge_memory(struct parser *parser, uint64_t size)
                       "it expands past %" PRIu64 " MiB of memory, the limit for a file of its size",
                       memory_limit(parser->input) >> 20);
     parser->memory_left -= size;
+    parser_reserve_heap(parser, size);
 }
 
 static uint8_t *add_chunk(struct parser *parser, size_t size)
@@ -198,6 +213,8 @@ bool parser_want(struct parser *parser, uint64_t offset, uint64_t length)
      * This memory is not charged, because a refusal must not depend on which ranges were present.
      */
     if (powerof2(count)) {
+        parser_reserve_heap(parser, MAX(count, 1) * sizeof *parser->missing);
+
         void *grown = reallocarray(parser->missing, MAX(2 * count, 1), sizeof *parser->missing);
 
         if (!grown)

@@ -38,6 +38,8 @@ struct parser {
     uint8_t *spare;
     size_t spare_size;
     uint64_t memory_left;
+    uint64_t heap_used;
+    uint64_t heap_allowed;
     uint64_t steps_left;
     struct json_t *json;
 
@@ -57,7 +59,10 @@ __attribute__((format(printf, 2, 3))) _Noreturn void parser_refuse(struct parser
 /* Counts work that can exceed the file's length. Refuses the file if it passes the limit. */
 void parser_charge_steps(struct parser *parser, uint64_t steps);
 
-/* Counts memory that a library is about to allocate. */
+/* Asks the caller of format_parse() for more heap. Stops the parse if that is not allowed. */
+void parser_reserve_heap(struct parser *parser, uint64_t size);
+
+/* Reserves working memory that is about to be allocated. Refuses the file past the limit. */
 void parser_charge_memory(struct parser *parser, uint64_t size);
 
 /* Zeroed. */

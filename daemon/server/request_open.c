@@ -21,7 +21,7 @@ static void release_segment(const void *bytes, size_t size, void *segment)
 
 static void release_table(const void *bytes, size_t size, void *table)
 {
-    free(table);
+    heap_table_unref(table);
 }
 
 static void append_failure(struct peer *peer, const struct open_result *result)
@@ -46,7 +46,7 @@ static void append_success(struct peer *peer, const struct open_result *result)
         peer_append_borrowed(peer, result->table, opened.size, release_segment,
                              result->table_segment);
     else if (result->table)
-        peer_append_borrowed(peer, result->table, opened.size, release_table, result->table);
+        peer_append_borrowed(peer, result->table, opened.size, release_table, result->heap_table);
 }
 
 static void reply(struct open_batch *batch)

@@ -38,7 +38,7 @@ struct host_memory __wrap_host_memory(void)
 {
     uint64_t used = rig.cache->arena.used - rig.cache->io.unpopulated_bytes;
 
-    return (struct host_memory){rig.host_memory, rig.host_memory - MIN(used, rig.host_memory)};
+    return (struct host_memory){rig.host_memory, rig.host_memory - MIN(used, rig.host_memory), 0};
 }
 
 void __wrap_pool_submit(struct pool *pool, struct task *task, enum priority priority)
@@ -164,7 +164,7 @@ int rig_open_as(struct client *client, const struct scripted_file *file)
     if (result.table_segment)
         segment_unref(result.table_segment);
     else
-        free(result.table);
+        heap_table_unref(result.heap_table);
     open_batch_clear(&batch);
     rig_settle();
     return result.status < 0 ? result.status : result.location != 0;

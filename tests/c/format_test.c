@@ -56,7 +56,7 @@ static void put_npy(const char *header, size_t data_size)
 static const struct table *parse(void)
 {
     free(audit.table);
-    audit = table_audit(file, size, 2 * (uint64_t)MEBIBYTE);
+    audit = table_audit(file, size, UINT64_MAX);
     return audit.table;
 }
 
@@ -327,14 +327,15 @@ START_TEST(a_pickle_that_copies_one_string_of_bytes_many_times_is_refused)
 }
 END_TEST
 
-START_TEST(a_table_keeps_to_the_size_that_it_is_allowed)
+START_TEST(a_lack_of_heap_is_no_refusal_of_the_file)
 {
     PUT("\x80\2](](K\1");
     put_many('2', 999);
     PUT("e");
     put_many('2', 999);
     PUT("e.");
-    expect_refusal("a cache of this capacity");
+    ck_assert_ptr_null(table_audit(file, size, 2 * (uint64_t)MEBIBYTE).table);
+    ck_assert(!parse()->refusal);
 }
 END_TEST
 
@@ -361,7 +362,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, nesting_is_read_up_to_the_limit);
     tcase_add_test(tests, a_pickle_that_doubles_at_each_level_is_refused);
     tcase_add_test(tests, a_pickle_that_copies_one_string_of_bytes_many_times_is_refused);
-    tcase_add_test(tests, a_table_keeps_to_the_size_that_it_is_allowed);
+    tcase_add_test(tests, a_lack_of_heap_is_no_refusal_of_the_file);
     suite_add_tcase(suite, tests);
     return suite;
 }

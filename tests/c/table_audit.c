@@ -155,7 +155,7 @@ static struct table_audit parse_in_pieces(const struct format_input *whole)
     uint8_t *bytes = malloc(size + 1);
     bool *present = calloc(size + 1, sizeof *present);
     struct format_range *ranges = calloc(size / 2 + 1, sizeof *ranges);
-    struct format_input input = {bytes, size, ranges, 0, whole->max_table_size};
+    struct format_input input = {bytes, size, ranges, 0, NULL};
     struct format_result result = {.missing = malloc(sizeof *ranges), .missing_count = 1};
     struct table_audit audit = {0};
 
@@ -188,12 +188,23 @@ static struct table_audit parse_in_pieces(const struct format_input *whole)
     return audit;
 }
 
-struct table_audit table_audit(const void *bytes, size_t size, uint64_t max_table_size)
+static uint64_t heap_limit;
+
+static bool may_use(const struct format_input *input, uint64_t bytes)
 {
-    struct format_input input = {bytes, size, &(struct format_range){0, size}, 1, max_table_size};
+    return bytes <= heap_limit;
+}
+
+struct table_audit table_audit(const void *bytes, size_t size, uint64_t max_heap)
+{
+    heap_limit = max_heap;
+
+    struct format_input input = {bytes, size, &(struct format_range){0, size}, 1, may_use};
     struct format_result result;
     int status = format_parse(&input, &result);
 
+    if (status == -ENOMEM)
+        return (struct table_audit){0};
     assert(status == 0);
     audit_table(result.table, size);
 

@@ -11,6 +11,6 @@ struct table_audit {
 
 /*
  * Parses the bytes all at once, and then range by range. Aborts unless the two tables are equal,
- * and every offset in them is in bounds.
+ * and every offset in them is in bounds. There is no table if it needs more than `max_heap`.
  */
-struct table_audit table_audit(const void *bytes, size_t size, uint64_t max_table_size);
+struct table_audit table_audit(const void *bytes, size_t size, uint64_t max_heap);

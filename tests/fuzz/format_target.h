@@ -7,12 +7,12 @@
 #include "tests/c/table_audit.h"
 #include "tests/fuzz/target.h"
 
-enum { FUZZ_MAX_TABLE_SIZE = 4 << 20 };
+enum { FUZZ_MAX_HEAP = 16 << 20 };
 
 static inline int fuzz_format(const uint8_t *data, size_t size, size_t offset, const char *magic)
 {
     if (size < offset + strlen(magic) || memcmp(data + offset, magic, strlen(magic)) != 0)
         return -1;
-    free(table_audit(data, size, FUZZ_MAX_TABLE_SIZE).table);
+    free(table_audit(data, size, FUZZ_MAX_HEAP).table);
     return 0;
 }

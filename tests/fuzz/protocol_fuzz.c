@@ -134,7 +134,7 @@ static void empty_the_cache(void)
 {
     while (!drop_everything())
         event_base_loop(loop, EVLOOP_ONCE);
-    assert(!cache->arena.held && !cache->catalog.totals.files && !cache->io.buffers.used &&
+    assert(!cache->arena.held && !cache->catalog.totals.files && !cache->io.heap.used &&
            !cache->room.fills_in_flight);
 }
 

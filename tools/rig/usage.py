@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,3 +39,28 @@ class Usage:
             sum(line.split()[1].endswith("s") for line in maps),
             kilobytes(process / "status", "RssAnon"),
         )
+
+
+class PeakHeap:
+    """The most private memory that a process has during a `with` block, sampled every 2 ms.
+
+    The kernel's own high-water mark would include the shared memory.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self.bytes = 0
+        self._status = Path(f"/proc/{pid}/status")
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._sample)
+
+    def _sample(self) -> None:
+        while not self._ended.wait(0.002):
+            self.bytes = max(self.bytes, 1024 * kilobytes(self._status, "RssAnon"))
+
+    def __enter__(self) -> PeakHeap:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()

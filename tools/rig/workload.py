@@ -68,6 +68,15 @@ def motion_of(frames: int, random: np.random.Generator) -> dict[str, Any]:
     return {"n_frames": frames, "output_fps": 25, "motion": motion}
 
 
+def save_motions(path: Path, clips: int, frames: int = 200) -> dict[str, Any]:
+    """Writes many clips as one pickle, of about 430 bytes a frame, and returns them by name."""
+    random = np.random.default_rng(clips)
+    motions = {f"clip{i}": motion_of(frames, random) for i in range(clips)}
+    path.write_bytes(pickle.dumps(motions))
+    backdate(path)
+    return motions
+
+
 def generate(
     root: Path, lengths: Sequence[int], width: int = AUDIO_WIDTH, seed: int = 0
 ) -> Workload:

@@ -327,8 +327,8 @@ PyObject *load_build(PyObject *module, PyObject *arguments)
 
     const struct table *table = load.table = load.file->file.table;
     if (table->refusal)
-        return PyErr_Format(format_error, "%s: %s", load.file->file.name->path,
-                            table_at(table, table->refusal));
+        return PyErr_Format(table->format == TABLE_NO_MEMORY ? PyExc_MemoryError : format_error,
+                            "%s: %s", load.file->file.name->path, table_at(table, table->refusal));
     if (!table->tree)
         return build_bare(&load);
 

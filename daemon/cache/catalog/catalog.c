@@ -11,6 +11,7 @@ void catalog_init(struct catalog *catalog)
     list_init(&catalog->clients);
     list_init(&catalog->datasets);
     list_init(&catalog->allocated_files);
+    list_init(&catalog->tables.by_use);
     catalog->started_at = clock_now();
 }
 

@@ -15,6 +15,7 @@
 
 #include "daemon/arena/arena.h"
 #include "daemon/base/map.h"
+#include "daemon/cache/catalog/heap_table.h"
 #include "daemon/common/settings.h"
 #include "proto/clock.h"
 #include "proto/index.h"
@@ -77,8 +78,8 @@ struct catalog {
 
     struct file_totals totals;
     struct catalog_counters counters;
-    uint64_t kept_table_bytes; /* see file_keep_table() */
-    uint64_t dead_bytes;       /* in all segments */
+    struct heap_tables tables;
+    uint64_t dead_bytes; /* in all segments */
     uint32_t last_dataset_id;
     uint64_t revision; /* grows with each change that the saved state must record */
 

@@ -14,9 +14,6 @@
 /* The size of the table of one plain array. It is the guess for a file that is not parsed yet. */
 enum { USUAL_TABLE_SIZE = 192 };
 
-/* Tables of the usual size are always kept. A larger one is kept only within this total. */
-enum { KEPT_TABLES_BUDGET = 64 << 20 };
-
 static uint64_t hash_id(const struct file_id *id)
 {
     return map_hash(id, sizeof *id, 0);
@@ -84,25 +81,6 @@ struct file *file_new(struct dataset *dataset, const struct source_file *at, con
     return file;
 }
 
-void file_keep_table(struct file *file, const struct table *table)
-{
-    uint64_t *kept = &file->catalog->kept_table_bytes;
-    bool is_usual = table->size <= 2 * USUAL_TABLE_SIZE;
-
-    if (file->table || file->segment || (!is_usual && *kept + table->size > KEPT_TABLES_BUDGET))
-        return;
-    file->table = memcpy(alloc_zeroed(1, table->size), table, table->size);
-    *kept += table->size;
-}
-
-static void forget_table(struct file *file)
-{
-    if (file->table)
-        file->catalog->kept_table_bytes -= file->table->size;
-    free(file->table);
-    file->table = NULL;
-}
-
 struct file *file_ref(struct file *file)
 {
     file->references++;
@@ -115,7 +93,7 @@ void file_unref(struct file *file)
         return;
     assert(file_is_dropped(file) && !file->pins && !file->fill);
     list_remove(&file->link);
-    forget_table(file);
+    heap_table_forget(file);
     free(file);
 }
 
@@ -132,7 +110,7 @@ void file_load(struct file *file, struct cache_segment *segment, uint64_t offset
     count(file, 1);
     file->path = alloc_string(file_record(file)->path);
     file->fetched_ns = file_record(file)->fetched_ns;
-    forget_table(file);
+    heap_table_forget(file);
     list_append(&segment->files, &file->in_segment);
     publish_file(file);
 }

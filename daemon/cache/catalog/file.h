@@ -35,13 +35,15 @@ struct file {
     bool has_outdated_refusal;
 
     /* While not resident. */
-    struct table *table;    /* from a probe, or NULL */
-    bool is_filling;        /* it has a record that is not complete yet */
-    bool needs_whole_parse; /* the parser needs most of its bytes, so it cannot be read by rows */
+    struct heap_table *table; /* or NULL */
+    bool is_filling;          /* it has a record that is not complete yet */
+    bool needs_whole_parse;   /* the parser needs most of its bytes, so it cannot be read by rows */
+    uint64_t heap_to_parse;   /* the least that its parser needs, if it was ever short of heap */
 
     /* For the layers above. */
     struct fill *fill;
     struct spill *spill;
+    struct probe_attempt *probe;
     uint64_t found_by; /* the last warm to find it, so that two names for it count once */
     bool awaits_recheck;
     bool was_evicted; /* dropped by `evict`, so a running warm must not fetch it again */
@@ -76,9 +78,6 @@ void files_evict_segment(struct cache_segment *segment);
 
 /* Drops it and its disk copy, because the source no longer has this version. */
 void file_outdate(struct file *file);
-
-/* Keeps a copy of a probe's table, within a budget, so that the next read needs no probe. */
-void file_keep_table(struct file *file, const struct table *table);
 
 void file_set_table_size(struct file *file, uint64_t size);
 void file_set_filling(struct file *file, bool is_filling);

@@ -204,8 +204,8 @@ void eviction_enforce_limit(struct room *room)
     const struct eviction_policy policy = {.from_any_dataset = true};
     struct catalog *catalog = room->catalog;
     /* The host does not yet show memory that was freed a moment ago. Do not evict for it twice. */
-    uint64_t limit =
-        MIN(catalog->settings->capacity, room->ceiling + arena_just_freed(catalog->arena));
+    uint64_t limit = MIN(catalog->settings->capacity,
+                         room->ceiling + room->heap_slack + arena_just_freed(catalog->arena));
     bool is_exceeded = room_lasting_use(room) > limit && catalog->segments.count;
 
     if (is_exceeded && !room->is_exceeded)

@@ -73,8 +73,8 @@ static void leave_segment(struct fill *fill)
     fill->segment = NULL;
     room_end_fill(fill->scheduler->room, fill_weight(fill));
     transfer_end(&fill->transfer);
-    free(fill->parse.result.table);
-    fill->parse.result.table = NULL;
+    heap_table_unref(fill->table);
+    fill->table = NULL;
 }
 
 static void start_again(struct fill *fill)
@@ -83,6 +83,13 @@ static void start_again(struct fill *fill)
     move_to(fill, FILL_QUEUED);
     fill->status = 0;
     scheduler_enqueue(fill);
+}
+
+/* For a file that found no room. If a client is about to probe it, the probe saves its bytes. */
+static bool should_spill(const struct fill *fill)
+{
+    return fill->continues_without_waiters &&
+           (fill->priority == PRIORITY_BACKGROUND || fill->access.file->table);
 }
 
 static void finish(struct fill *fill, int status)
@@ -94,12 +101,15 @@ static void finish(struct fill *fill, int status)
         start_again(fill);
         return;
     }
+    /* Whoever waits will read the file through, and need not fetch and parse it again. */
+    if (status == -ENOSPC && fill->table)
+        heap_table_keep(fill->table, file);
     leave_segment(fill);
     move_to(fill, FILL_ENDED);
     file->fill = NULL;
     if (status == 0 && !fill->memory)
         recheck_if_recent(scheduler->rechecks, &fill->access, file->fetched_ns);
-    if (status == 0 || (status == -ENOSPC && fill->continues_without_waiters))
+    if (status == 0 || (status == -ENOSPC && should_spill(fill)))
         spill_request(scheduler->spills, &fill->access, NULL);
     waiters_wake(scheduler->catalog->inbox, &fill->waiters, status);
     file_access_clear(&fill->access);
@@ -131,7 +141,7 @@ static void run_commit(struct task *task)
 {
     struct fill *fill = container_of(task, struct fill, commit);
     struct segment *storage = fill->segment->storage;
-    const struct table *table = fill->parse.result.table;
+    const struct table *table = fill->table->table;
 
     if (!segment_is_prefaulted(fill->table_offset, table->size) &&
         segment_populate(storage, fill->table_offset, table->size) < 0)
@@ -157,7 +167,7 @@ static void begin_commit(struct fill *fill)
     move_to(fill, FILL_COMMITTING);
     fill->commit.run = run_commit;
     fill->commit.done = on_committed;
-    if (segment_is_prefaulted(fill->table_offset, fill->parse.result.table->size)) {
+    if (segment_is_prefaulted(fill->table_offset, fill->table->table->size)) {
         run_commit(&fill->commit);
         inbox_post(catalog_of(fill)->inbox, &fill->commit);
     } else {
@@ -168,7 +178,8 @@ static void begin_commit(struct fill *fill)
 bool fill_place_table(struct fill *fill)
 {
     struct segment *storage = fill->segment->storage;
-    uint64_t size = fill->parse.result.table->size;
+    struct io *io = fill->scheduler->io;
+    uint64_t size = fill->table->table->size;
     uint64_t bound = segment_table_bound(size);
     enum admission admission = ADMIT_NOW;
 
@@ -182,6 +193,9 @@ bool fill_place_table(struct fill *fill)
     if (storage->end + bound > segment_charge(storage))
         admission = admission_make_room_for_table(fill->scheduler->room, fill->access.file, bound,
                                                   fill->reason);
+    /* While it is copied, the table is in both places. Other tables may be waiting as this one. */
+    if (admission == ADMIT_NOW && !fill->memory && !memory_gauge_take_for_arena(&io->gauge, bound))
+        admission = io->heap.working ? ADMIT_LATER : ADMIT_NEVER;
     if (admission == ADMIT_LATER)
         return false;
 
@@ -199,6 +213,11 @@ static void on_parsed(struct parse *parse)
 {
     struct fill *fill = container_of(parse, struct fill, parse);
 
+    if (parse->result.table)
+        fill->table = heap_table_new(parse->result.table, &parse->claim);
+    heap_claim_release(&parse->claim);
+    if (parse->status == -ENOMEM)
+        fill->access.file->heap_to_parse = parse->heap_needed;
     if (fill->status || parse->status) {
         finish(fill, fill->status ? fill->status : parse->status);
         return;
@@ -211,8 +230,9 @@ static void on_parsed(struct parse *parse)
 static void begin_parse(struct fill *fill)
 {
     move_to(fill, FILL_PARSING);
-    fill->parse.done = on_parsed;
-    fill->parse.priority = fill->priority;
+    fill->parse = (struct parse){.done = on_parsed,
+                                 .priority = fill->priority,
+                                 .heap_needed = fill->access.file->heap_to_parse};
     parse_whole(fill->scheduler->io, &fill->parse,
                 segment_at(fill->segment->storage, fill->record->bytes_offset), size_of(fill));
 }
@@ -337,6 +357,10 @@ void fill_request(struct fill_scheduler *scheduler, const struct file_access *ac
         waiter_wake(scheduler->catalog->inbox, &waiter->waiter, file->segment ? 0 : -ESTALE);
         return;
     }
+    if (!file->fill && !parse_may_fit(scheduler->io, file)) {
+        waiter_wake(scheduler->catalog->inbox, &waiter->waiter, -ENOMEM);
+        return;
+    }
 
     struct fill *fill = find_or_queue(scheduler, access);
     list_append(&fill->waiters, &waiter->waiter.task.link);
@@ -352,7 +376,8 @@ void fill_request(struct fill_scheduler *scheduler, const struct file_access *ac
 
 void fill_in_background(struct fill_scheduler *scheduler, const struct file_access *access)
 {
-    if (!access->file->segment && !file_is_dropped(access->file))
+    if (!access->file->segment && !file_is_dropped(access->file) &&
+        parse_may_fit(scheduler->io, access->file))
         find_or_queue(scheduler, access)->continues_without_waiters = true;
 }
 

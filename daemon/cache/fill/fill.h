@@ -43,6 +43,7 @@ struct fill {
     uint64_t offset;
     struct transfer transfer;
     struct parse parse;
+    struct heap_table *table; /* from PLACING on */
     struct task commit;
     uint64_t table_offset;
 };

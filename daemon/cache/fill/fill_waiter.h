@@ -6,7 +6,10 @@
 #include "daemon/cache/fill/admission.h"
 #include "daemon/cache/io/rate_limit.h"
 
-/* Woken with 0, -ENOSPC if there is no room, -ESTALE if the file was dropped, or a read's error. */
+/*
+ * Woken with 0, -ENOSPC if there is no room, -ENOMEM if there is too little heap to parse the file,
+ * -ESTALE if the file was dropped, or a read's error.
+ */
 struct fill_waiter {
     struct waiter waiter;
     enum fill_reason reason;

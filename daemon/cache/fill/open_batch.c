@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/cache/catalog/grant.h"
 #include "daemon/cache/fill/fill.h"
@@ -16,7 +15,8 @@ enum {
     MAX_SHARE_STEPS = 6,
     /*
      * A batch holds its tables until it ends. So it parses only this many bytes of files that do
-     * not fit in the cache and must be parsed whole. The client is told to ask again for the rest.
+     * not fit in the cache and must be parsed whole. All batches together keep to a quarter of the
+     * heap budget, but each gets one file. The client is told to ask again for the rest.
      */
     MAX_PARSED_BYTES = 256 << 20,
 };
@@ -54,22 +54,49 @@ static void on_woken(struct task *task)
     struct open_item *item = container_of(task, struct open_item, waiter.waiter.task);
     int status = item->waiter.waiter.status;
 
-    /* A file for which there is no room is read through, so that is not a failure. */
-    if (status < 0 && status != -ENOSPC && status != -ECANCELED)
+    /* A file for which there is no room or no heap is read through, so that is not a failure. */
+    if (status < 0 && status != -ENOSPC && status != -ENOMEM && status != -ECANCELED)
         answer(item, status);
     else
         step(item);
 }
 
+static void answer_with_table(struct open_item *item, struct heap_table *table)
+{
+    item->result->heap_table = table;
+    item->result->table = table->table;
+    answer(item, 0);
+}
+
 static void on_probed(struct probe *probe)
 {
     struct open_item *item = container_of(probe, struct open_item, probe);
+    struct fill_scheduler *scheduler = item->batch->scheduler;
 
-    item->result->table = probe->table;
-    if (probe->status == -EFBIG)
+    if (probe->saved_ns)
+        recheck_if_recent(scheduler->rechecks, item->access, probe->saved_ns);
+    else if (probe->table && item->tried_fill)
+        spill_request(scheduler->spills, item->access, NULL);
+
+    if (probe->table)
+        answer_with_table(item, probe->table);
+    else if (probe->status == -EFBIG)
         step(item);
     else
         answer(item, probe->status);
+}
+
+/* Counts a file that is parsed whole. Returns false if it must be left for the next batch. */
+static bool add_parsed_bytes(struct open_batch *batch, uint64_t bytes)
+{
+    struct io *io = batch->scheduler->io;
+
+    if (batch->parsed_bytes &&
+        (batch->parsed_bytes > MAX_PARSED_BYTES || io->batched_bytes + bytes > io->heap.limit / 4))
+        return false;
+    batch->parsed_bytes += bytes;
+    io->batched_bytes += bytes;
+    return true;
 }
 
 static void begin_probe(struct open_item *item)
@@ -78,11 +105,10 @@ static void begin_probe(struct open_item *item)
     const struct file *file = item->access->file;
     bool is_whole = item->tried_fill && (file->needs_whole_parse || file_size(file) <= SMALL_FILE);
 
-    if (is_whole && batch->parsed_bytes > MAX_PARSED_BYTES) {
+    if (is_whole && !add_parsed_bytes(batch, MAX(file_size(file), file->table_size))) {
         answer(item, -ESTALE);
         return;
     }
-    batch->parsed_bytes += is_whole ? file_size(file) : 0;
     item->probe =
         (struct probe){.access = item->access, .may_fetch_all = is_whole, .done = on_probed};
     probe_start(batch->scheduler->io, &item->probe);
@@ -134,9 +160,7 @@ static void step(struct open_item *item)
         item->tried_fill = true;
         fill_request(batch->scheduler, item->access, &item->waiter);
     } else if (file->table) {
-        item->result->table =
-            memcpy(alloc_zeroed(1, file->table->size), file->table, file->table->size);
-        answer(item, 0);
+        answer_with_table(item, heap_table_ref(file->table));
     } else {
         begin_probe(item);
     }
@@ -184,6 +208,7 @@ void open_batch_start(struct fill_scheduler *scheduler, struct sweeps *sweeps,
 
 void open_batch_clear(struct open_batch *batch)
 {
+    batch->scheduler->io->batched_bytes -= batch->parsed_bytes;
     lookup_clear(&batch->lookup);
     free(batch->items);
     free(batch->results);

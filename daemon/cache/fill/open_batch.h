@@ -19,12 +19,10 @@ struct open_result {
     struct file_version version;
     uint64_t location; /* or 0, and then there is a table */
 
-    /*
-     * The caller takes the table. If it lies in a segment, the caller releases `table_segment`.
-     * Otherwise that is NULL, and the caller frees the table.
-     */
-    struct table *table;
+    /* The table lies in one of the two, and the caller releases that one. */
+    const struct table *table;
     struct segment *table_segment;
+    struct heap_table *heap_table;
 };
 
 struct open_batch {

@@ -86,10 +86,10 @@ static void start_range(struct read_batch *batch, struct read_range *range, uint
 
 static void on_buffer_granted(struct task *task)
 {
-    struct read_batch *batch = container_of(task, struct read_batch, claim.task);
+    struct read_batch *batch = container_of(task, struct read_batch, claim.waiter.task);
     uint64_t position = 0;
 
-    batch->buffer = buffer_allocate(batch->claim.bytes);
+    batch->buffer = batch->claim.waiter.status == 0 ? buffer_allocate(batch->claim.bytes) : NULL;
     batch->unfinished = 1;
     for (size_t i = 0; i < batch->range_count; i++) {
         start_range(batch, &batch->ranges[i], position);
@@ -116,8 +116,8 @@ static void on_found(struct lookup *lookup)
     }
     for (size_t i = 0; i < batch->range_count; i++)
         bytes += batch->ranges[i].length;
-    batch->claim.task.done = on_buffer_granted;
-    buffer_budget_claim(&batch->scheduler->io->buffers, &batch->claim, bytes);
+    batch->claim.waiter.task.done = on_buffer_granted;
+    heap_claim_request(&batch->scheduler->io->heap, &batch->claim, bytes, 0);
 }
 
 void read_batch_start(struct fill_scheduler *scheduler, struct sweeps *sweeps,
@@ -137,6 +137,6 @@ void read_batch_clear(struct read_batch *batch)
 {
     fill_files(batch);
     lookup_clear(&batch->lookup);
-    buffer_budget_release(&batch->scheduler->io->buffers, &batch->claim);
     free(batch->buffer);
+    heap_claim_release(&batch->claim);
 }

@@ -35,7 +35,7 @@ struct read_batch {
     /* Private. */
     struct fill_scheduler *scheduler;
     struct lookup lookup;
-    struct buffer_claim claim;
+    struct heap_claim claim;
     char *buffer;
     size_t unfinished;
 };

@@ -1,21 +1,20 @@
 #include "daemon/cache/fill/room.h"
 
-#include "daemon/common/host.h"
-
 void room_init(struct room *room, struct catalog *catalog, struct repack_queue *repacks)
 {
     *room = (struct room){.catalog = catalog, .repacks = repacks};
 }
 
-void room_measure(struct room *room, uint64_t unpopulated_bytes)
+void room_measure(struct room *room, uint64_t available, const struct io *io)
 {
     struct arena *arena = room->catalog->arena;
-    uint64_t occupied = arena->used - MIN(unpopulated_bytes, arena->used);
+    uint64_t occupied = arena->used - MIN(io->unpopulated_bytes, arena->used);
     uint64_t reserve = room->catalog->settings->reserve;
 
-    room->available = host_memory().available;
+    room->available = available;
+    room->heap_slack = io->gauge.recent - io->gauge.resident;
 
-    uint64_t host_ceiling = MAX(occupied + room->available, reserve) - reserve;
+    uint64_t host_ceiling = MAX(occupied + available + io->gauge.resident, reserve) - reserve;
     uint64_t store_ceiling = MAX(arena->used, occupied + arena->store->free_space(arena->store));
     room->ceiling = MIN(host_ceiling, store_ceiling);
     room->repacks->limit = room_limit(room);

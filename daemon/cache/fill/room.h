@@ -10,9 +10,10 @@
 struct room {
     struct catalog *catalog;
     struct repack_queue *repacks;
-    uint64_t available; /* on the host, at the last room_measure() */
-    uint64_t ceiling;   /* the size that the arena could reach and still leave the reserve free */
-    bool is_exceeded;   /* at the last eviction_enforce_limit() */
+    uint64_t available;  /* on the host, at the last room_measure() */
+    uint64_t ceiling;    /* the size that the arena could reach and still leave the reserve free */
+    uint64_t heap_slack; /* heap that was claimed lately, and that `ceiling` may have missed */
+    bool is_exceeded;    /* at the last eviction_enforce_limit() */
 
     /*
      * The size of a file's table is known only after the file is fetched and parsed. So some room
@@ -28,8 +29,8 @@ struct room {
 
 void room_init(struct room *room, struct catalog *catalog, struct repack_queue *repacks);
 
-/* `unpopulated_bytes` are counted as used by the arena, but are still available on the host. */
-void room_measure(struct room *room, uint64_t unpopulated_bytes);
+/* `available` is what the host says. The heap that `io` is using counts as available too. */
+void room_measure(struct room *room, uint64_t available, const struct io *io);
 
 uint64_t room_limit(const struct room *room);
 

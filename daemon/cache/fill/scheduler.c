@@ -54,6 +54,10 @@ static bool admit(struct fill_scheduler *scheduler, struct fill_queue *queue, st
         fill_refuse(fill);
         return true;
     }
+    /* A repack gives back as much memory as it takes. */
+    if (!fill->memory &&
+        !memory_gauge_take_for_arena(&scheduler->io->gauge, fill->access.file->footprint))
+        return false;
     if (!cache_segment_prepare(&fill->access))
         return false;
     take_slot(queue, fill);

@@ -20,7 +20,7 @@ struct spill {
     bool needs_ram; /* nobody waits for it, so it stops if the file leaves RAM */
 
     struct disk_copy *copy;
-    void *buffer;
+    struct heap_claim claim;
     uint64_t written;
     struct fetch fetch;
     struct disk_write write;
@@ -45,7 +45,6 @@ static void finish(struct spill *spill, int status)
     disk_copy_end(spill->copy);
     waiters_wake(spills->io->catalog->inbox, &spill->waiters, status);
     file_access_clear(&spill->access);
-    free(spill->buffer);
     free(spill);
 }
 
@@ -73,10 +72,18 @@ static int reason_to_stop(const struct spill *spill)
 
 static void next_piece(struct spill *spill);
 
+/* Each piece has its own buffer, so that a paused spill holds no heap. */
+static void free_buffer(struct spill *spill)
+{
+    free(spill->fetch.buffer);
+    heap_claim_release(&spill->claim);
+}
+
 static void on_written(struct disk_write *write)
 {
     struct spill *spill = container_of(write, struct spill, write);
 
+    free_buffer(spill);
     spill->written += write->length;
     if (write->status < 0)
         finish_and_go_on(spill, -ENOSPC);
@@ -91,6 +98,8 @@ static void on_fetched(struct fetch *fetch)
     struct spill *spill = container_of(fetch, struct spill, fetch);
     struct fill_waiter *waiter = waiter_of(spill);
 
+    if (fetch->status < 0)
+        free_buffer(spill);
     if (fetch->status == -EHOSTDOWN) {
         list_append(&spill->spills->paused, &spill->link);
     } else if (fetch->status < 0) {
@@ -98,9 +107,23 @@ static void on_fetched(struct fetch *fetch)
     } else {
         if (waiter && waiter->fetched && fetch->came_from_source)
             *waiter->fetched += fetch->length;
-        spill->write = (struct disk_write){spill->buffer, fetch->length, on_written, 0};
+        spill->write = (struct disk_write){fetch->buffer, fetch->length, on_written, 0};
         disk_copy_append(spill->copy, &spill->write);
     }
+}
+
+static void on_claimed(struct task *task)
+{
+    struct spill *spill = container_of(task, struct spill, claim.waiter.task);
+
+    if (spill->claim.waiter.status == 0)
+        spill->fetch.buffer = aligned_alloc(BUFFER_ALIGNMENT, spill->claim.bytes);
+    if (spill->fetch.buffer) {
+        fetch_start(spill->spills->io, &spill->fetch);
+        return;
+    }
+    free_buffer(spill);
+    finish_and_go_on(spill, -ENOMEM);
 }
 
 static void next_piece(struct spill *spill)
@@ -122,16 +145,16 @@ static void next_piece(struct spill *spill)
         .access = &spill->access,
         .offset = spill->written,
         .length = length,
-        .buffer = spill->buffer,
         .done = on_fetched,
     };
-    fetch_start(spills->io, &spill->fetch);
+    spill->claim.waiter.task.done = on_claimed;
+    heap_claim_request(&spills->io->heap, &spill->claim, roundup(MAX(length, 1), BUFFER_ALIGNMENT),
+                       0);
 }
 
 static int begin(struct spill *spill)
 {
     const struct file_access *access = &spill->access;
-    uint64_t size = MIN(file_size(access->file) + 1, PIECE_SIZE);
 
     if (reason_to_stop(spill))
         return reason_to_stop(spill);
@@ -141,8 +164,7 @@ static int begin(struct spill *spill)
         return -ENOSPC;
     if (!access->file->segment)
         recheck_if_recent(spill->spills->rechecks, access, clock_wall_ns());
-    spill->buffer = aligned_alloc(BUFFER_ALIGNMENT, roundup(size, BUFFER_ALIGNMENT));
-    return spill->buffer ? 0 : -ENOMEM;
+    return 0;
 }
 
 static void start_more(struct spills *spills)

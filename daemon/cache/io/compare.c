@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/common/alloc.h"
-
 enum { PIECE_SIZE = 1 << 20 };
 
 bool compare_is_possible(const struct file *file)
@@ -17,6 +15,7 @@ bool compare_is_possible(const struct file *file)
 static void finish(struct compare *compare, int status)
 {
     free(compare->buffers);
+    heap_claim_release(&compare->claim);
     compare->status = status;
     compare->done(compare);
 }
@@ -72,10 +71,21 @@ static void next_piece(struct compare *compare, uint64_t offset)
     fetch_start(compare->io, &compare->source);
 }
 
+static void on_claimed(struct task *task)
+{
+    struct compare *compare = container_of(task, struct compare, claim.waiter.task);
+
+    compare->buffers = compare->claim.waiter.status == 0 ? malloc(compare->claim.bytes) : NULL;
+    if (compare->buffers)
+        next_piece(compare, 0);
+    else
+        finish(compare, -ENOMEM);
+}
+
 void compare_start(struct io *io, struct compare *compare)
 {
     compare->io = io;
-    compare->buffers =
-        alloc_check(malloc(2 * MIN(file_size(compare->access.file), PIECE_SIZE) + 1));
-    next_piece(compare, 0);
+    compare->claim = (struct heap_claim){.waiter.task.done = on_claimed};
+    heap_claim_request(&io->heap, &compare->claim,
+                       2 * MIN(file_size(compare->access.file), PIECE_SIZE) + 1, 0);
 }

@@ -13,6 +13,7 @@ struct compare {
     struct io *io;
     struct fetch cached;
     struct fetch source;
+    struct heap_claim claim;
     char *buffers;
 };
 

@@ -4,15 +4,17 @@
 
 #include "daemon/base/pool.h"
 
-enum {
-    PARSE_THREADS = 8, /* so that a few slow files leave threads for the others */
-    MIN_PARSE_LIMIT = 64 << 20,
-};
+enum { PARSE_THREADS = 8 }; /* so that a few slow files leave threads for the others */
+
+static bool forget_a_table(struct heap_budget *budget)
+{
+    return heap_tables_forget_oldest(&container_of(budget, struct io, heap)->catalog->tables);
+}
 
 void io_init(struct io *io, struct catalog *catalog)
 {
-    *io = (struct io){.catalog = catalog, .parse_limit = MIN_PARSE_LIMIT};
-    buffer_budget_init(&io->buffers, catalog->inbox);
+    *io = (struct io){.catalog = catalog, .gauge = {.catalog = catalog, .budget = &io->heap}};
+    heap_budget_init(&io->heap, catalog->inbox, forget_a_table);
 }
 
 int io_start_parsers(struct io *io, struct error *error)
@@ -24,11 +26,6 @@ int io_start_parsers(struct io *io, struct error *error)
 
 void io_close(struct io *io)
 {
-    assert(!io->unpopulated_bytes && !io->buffers.used);
+    assert(!io->unpopulated_bytes && !io->heap.used && !io->batched_bytes);
     pool_free(io->parsers);
-}
-
-void io_set_available_memory(struct io *io, uint64_t bytes)
-{
-    io->parse_limit = MAX(bytes / PARSE_THREADS, MIN_PARSE_LIMIT);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "daemon/cache/catalog/catalog.h"
-#include "daemon/cache/io/buffer_budget.h"
+#include "daemon/cache/io/memory_gauge.h"
 
 /* Bucket i counts reads that took at most LATENCY_BASE * 2^i seconds. The last counts the rest. */
 enum { LATENCY_BUCKETS = 16 };
@@ -19,8 +19,9 @@ struct latency_histogram {
 struct io {
     struct catalog *catalog;
     struct pool *parsers;
-    uint64_t parse_limit; /* the most heap for parsing one file: for its bytes, or for its table */
-    struct buffer_budget buffers;
+    struct heap_budget heap;
+    struct memory_gauge gauge;
+    uint64_t batched_bytes; /* see MAX_PARSED_BYTES in fill/open_batch.c */
     struct latency_histogram source_latency;
 
     /* Bytes that the arena counts as used, but for which transfers have not yet taken pages. */
@@ -30,6 +31,3 @@ struct io {
 void io_init(struct io *io, struct catalog *catalog);
 int io_start_parsers(struct io *io, struct error *error);
 void io_close(struct io *io);
-
-/* Sets the limit for parsing from the memory that the host has available. */
-void io_set_available_memory(struct io *io, uint64_t bytes);

@@ -5,13 +5,21 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "daemon/cache/io/disk_table.h"
 #include "daemon/cache/io/fetch.h"
 #include "daemon/cache/io/parse.h"
 #include "daemon/common/alloc.h"
+#include "proto/units.h"
 
 enum {
     HEAD_SIZE = 512,
+    PAGE_BYTES = 4096,
     MAX_ROUNDS = 64,
+    /*
+     * A parser that runs out of heap costs a second fetch. So the claim for a whole file includes
+     * what a pickle of small objects needs.
+     */
+    USUAL_HEAP_PER_BYTE = 6,
 };
 
 struct probe_piece {
@@ -21,7 +29,10 @@ struct probe_piece {
 
 struct probe_attempt {
     struct io *io;
-    struct probe *probe;
+    struct file_access access;
+    struct list probes;
+    bool may_fetch_all;
+    int64_t began_ns;
     int status;
     unsigned rounds;
     uint8_t head[HEAD_SIZE];
@@ -31,47 +42,88 @@ struct probe_attempt {
     struct probe_piece *pieces;
     size_t piece_count;
     size_t in_flight;
-    struct buffer_claim claim;
     struct parse parse;
+    struct heap_table *table;
+    struct disk_table_load load;
+    struct disk_table_save save;
 };
 
 static struct file *file_of(const struct probe_attempt *attempt)
 {
-    return attempt->probe->access->file;
+    return attempt->access.file;
 }
 
-static void finish(struct probe_attempt *attempt, int status, struct table *table)
+static void free_bytes(struct probe_attempt *attempt)
 {
-    struct probe *probe = attempt->probe;
-    struct file *file = file_of(attempt);
-
-    if (table && !file->segment && !file->fill)
-        file_set_table_size(file, table->size);
-    if (table)
-        file_keep_table(file, table);
     if (attempt->bytes != attempt->head)
-        munmap(attempt->bytes, file_size(file));
-    buffer_budget_release(&attempt->io->buffers, &attempt->claim);
+        munmap(attempt->bytes, file_size(file_of(attempt)));
+    attempt->bytes = attempt->head;
+}
+
+static void free_attempt(struct disk_table_save *save)
+{
+    struct probe_attempt *attempt = container_of(save, struct probe_attempt, save);
+
+    free_bytes(attempt);
+    heap_table_unref(attempt->table);
+    heap_claim_release(&attempt->parse.claim);
+    file_access_clear(&attempt->access);
     free(attempt->present);
     free(attempt->pieces);
     free(attempt);
-    probe->status = status;
-    probe->table = table;
-    probe->done(probe);
 }
 
-/*
- * Ends with a table that holds the reason, not with an error: the file's bytes can still be read.
- */
-static void refuse(struct probe_attempt *attempt, const char *why)
+/* Wakes every probe. The attempt lives on while it writes to the disk tier. */
+static void finish(struct probe_attempt *attempt, int status)
+{
+    bool is_saving = attempt->save.table && disk_table_save(&attempt->save);
+
+    file_of(attempt)->probe = NULL;
+    for (struct probe *probe; (probe = list_pop(&attempt->probes, struct probe, link));) {
+        probe->status = status;
+        probe->table = attempt->table ? heap_table_ref(attempt->table) : NULL;
+        probe->saved_ns = is_saving ? attempt->began_ns : 0;
+        probe->done(probe);
+    }
+    if (!is_saving)
+        free_attempt(&attempt->save);
+}
+
+static void succeed(struct probe_attempt *attempt, struct heap_table *table)
+{
+    struct file *file = file_of(attempt);
+
+    if (!file->segment && !file->fill)
+        file_set_table_size(file, table->table->size);
+    attempt->table = table;
+    heap_table_keep(table, file);
+    heap_tables_trim(&file->catalog->tables, &attempt->io->heap);
+    finish(attempt, 0);
+}
+
+/* A refusal is a table and not an error, because the file's bytes can still be read. */
+static struct heap_table *new_refusal(enum table_format format, const char *why)
 {
     size_t size = sizeof(struct table) + strlen(why) + 1;
     struct table *table = alloc_zeroed(1, size);
 
-    table->size = size;
-    table->refusal = sizeof *table;
+    *table = (struct table){.size = size, .format = format, .refusal = sizeof *table};
     memcpy(table + 1, why, size - sizeof *table);
-    finish(attempt, 0, table);
+    return heap_table_new(table, &(struct heap_claim){0});
+}
+
+/* The file does not keep this table, because memory may be free a moment later. */
+static void refuse_for_now(struct probe_attempt *attempt)
+{
+    uint64_t needed = attempt->parse.input_heap + attempt->parse.heap_needed;
+    char *why = alloc_printf("featurecached is short of memory: parsing this file needs at least "
+                             "%s, and it can use %s now",
+                             units_size(needed).text,
+                             units_size(heap_budget_largest_claim(&attempt->io->heap)).text);
+
+    attempt->table = new_refusal(TABLE_NO_MEMORY, why);
+    free(why);
+    finish(attempt, 0);
 }
 
 static void on_parsed(struct parse *parse);
@@ -85,7 +137,7 @@ static void on_fetched(struct fetch *fetch)
     if (--attempt->in_flight)
         return;
     if (attempt->status < 0) {
-        finish(attempt, attempt->status, NULL);
+        finish(attempt, attempt->status);
         return;
     }
     attempt->parse.done = on_parsed;
@@ -101,8 +153,13 @@ static void on_fetched(struct fetch *fetch)
 
 static void fetch_pieces(struct task *task)
 {
-    struct probe_attempt *attempt = container_of(task, struct probe_attempt, claim.task);
+    struct probe_attempt *attempt =
+        container_of(task, struct probe_attempt, parse.claim.waiter.task);
 
+    if (attempt->parse.claim.waiter.status < 0) {
+        refuse_for_now(attempt);
+        return;
+    }
     attempt->in_flight = attempt->piece_count;
     for (size_t i = 0; i < attempt->piece_count; i++)
         fetch_start(attempt->io, &attempt->pieces[i].fetch);
@@ -113,7 +170,7 @@ static void add_piece(struct probe_attempt *attempt, uint64_t from, uint64_t to)
     attempt->pieces = alloc_grow(attempt->pieces, attempt->piece_count, sizeof *attempt->pieces);
     attempt->pieces[attempt->piece_count++] = (struct probe_piece){
         .attempt = attempt,
-        .fetch = {.access = attempt->probe->access,
+        .fetch = {.access = &attempt->access,
                   .offset = from,
                   .length = to - from,
                   .buffer = attempt->bytes + from,
@@ -200,44 +257,126 @@ static bool map_whole_file(struct probe_attempt *attempt)
     return true;
 }
 
-static void on_parsed(struct parse *parse)
+/* Waits for a claim that covers `bytes` of the file and the parser, and then fetches the pieces. */
+static void claim_and_fetch(struct probe_attempt *attempt, uint64_t bytes)
 {
-    struct probe_attempt *attempt = container_of(parse, struct probe_attempt, parse);
+    struct parse *parse = &attempt->parse;
+    uint64_t guess = file_of(attempt)->needs_whole_parse ? USUAL_HEAP_PER_BYTE * bytes : 0;
+
+    /* Each range takes whole pages. */
+    parse->input_heap = bytes + attempt->present_count * 2 * PAGE_BYTES;
+    parse->claim.waiter.task.done = fetch_pieces;
+    /* This releases the old claim first, so that no probe holds one while it waits for more. */
+    heap_claim_request(&attempt->io->heap, &parse->claim, parse->input_heap + parse->heap_needed,
+                       parse->input_heap + MAX(guess, 2 * parse->heap_needed));
+}
+
+static void begin_with_head(struct probe_attempt *attempt)
+{
+    uint64_t length = MIN(file_size(file_of(attempt)), HEAD_SIZE);
+
+    *attempt->present = (struct format_range){0, length};
+    attempt->present_count = length > 0;
+    attempt->piece_count = 0;
+    add_piece(attempt, 0, length);
+    claim_and_fetch(attempt, length);
+}
+
+/* Frees the bytes too: if probes kept them while they waited, they could fill the budget. */
+static void wait_for_heap(struct probe_attempt *attempt)
+{
+    struct file *file = file_of(attempt);
+    struct parse *parse = &attempt->parse;
+
+    if (file->needs_whole_parse)
+        file->heap_to_parse = MAX(file->heap_to_parse, parse->heap_needed);
+    if (parse->input_heap + parse->heap_needed > heap_budget_largest_claim(&attempt->io->heap)) {
+        refuse_for_now(attempt);
+        return;
+    }
+    free_bytes(attempt);
+    attempt->rounds = 0;
+    begin_with_head(attempt);
+}
+
+static void fetch_missing(struct probe_attempt *attempt, const struct format_result *result)
+{
     struct file *file = file_of(attempt);
 
-    if (parse->status != -EAGAIN) {
-        finish(attempt, parse->status, parse->result.table);
+    if (!map_whole_file(attempt)) {
+        finish(attempt, -ENOMEM);
         return;
     }
 
-    uint64_t bytes = map_whole_file(attempt) ? plan(attempt, &parse->result) : UINT64_MAX;
-    free(parse->result.missing);
+    uint64_t bytes = plan(attempt, result);
     file->needs_whole_parse = bytes > file_size(file) / 2;
-    if (file->needs_whole_parse && !attempt->probe->may_fetch_all) {
-        finish(attempt, -EFBIG, NULL);
-    } else if (bytes > attempt->io->parse_limit) {
-        refuse(attempt, "it has to be parsed whole, and fits neither the cache nor free memory");
-    } else if (!attempt->piece_count || ++attempt->rounds > MAX_ROUNDS) {
-        refuse(attempt, "its structure is too scattered to read unless the file is cached");
+    if (file->needs_whole_parse && !attempt->may_fetch_all)
+        finish(attempt, -EFBIG);
+    else if (attempt->piece_count && ++attempt->rounds <= MAX_ROUNDS)
+        claim_and_fetch(attempt, bytes);
+    else
+        succeed(attempt, new_refusal(TABLE_UNKNOWN, "its structure is too scattered to read "
+                                                    "unless the file is cached"));
+}
+
+static void on_parsed(struct parse *parse)
+{
+    struct probe_attempt *attempt = container_of(parse, struct probe_attempt, parse);
+    const struct file *file = file_of(attempt);
+    struct format_result result = parse->result;
+
+    if (parse->status == -EAGAIN) {
+        fetch_missing(attempt, &result);
+        free(result.missing);
+    } else if (parse->status == -ENOBUFS) {
+        wait_for_heap(attempt);
+    } else if (parse->status < 0) {
+        finish(attempt, parse->status);
     } else {
-        /* Release first: probes that hold one claim while they wait for more could deadlock. */
-        buffer_budget_release(&attempt->io->buffers, &attempt->claim);
-        buffer_budget_claim(&attempt->io->buffers, &attempt->claim, bytes);
+        /* A refusal is not saved, because a later daemon may be able to parse the file. */
+        if (file->needs_whole_parse && !result.table->refusal)
+            attempt->save.table = result.table;
+        if (attempt->present->length == file_size(file))
+            attempt->save.bytes = attempt->bytes;
+        succeed(attempt, heap_table_new(result.table, &parse->claim));
     }
+}
+
+static void on_loaded(struct disk_table_load *load)
+{
+    struct probe_attempt *attempt = container_of(load, struct probe_attempt, load);
+
+    file_of(attempt)->needs_whole_parse = true;
+    if (load->table)
+        succeed(attempt, load->table);
+    else
+        begin_with_head(attempt);
+}
+
+static struct probe_attempt *begin(struct io *io, const struct file_access *access)
+{
+    struct probe_attempt *attempt = alloc_one(struct probe_attempt);
+
+    attempt->io = io;
+    attempt->access = file_access_copy(access);
+    attempt->began_ns = clock_wall_ns();
+    attempt->bytes = attempt->head;
+    attempt->present = alloc_one(struct format_range);
+    attempt->parse.heap_needed = access->file->heap_to_parse;
+    attempt->load.done = on_loaded;
+    attempt->save = (struct disk_table_save){.access = &attempt->access, .done = free_attempt};
+    list_init(&attempt->probes);
+    if (!disk_table_load(io, access->file, &attempt->load))
+        begin_with_head(attempt);
+    return attempt;
 }
 
 void probe_start(struct io *io, struct probe *probe)
 {
-    struct probe_attempt *attempt = alloc_one(struct probe_attempt);
-    uint64_t length = MIN(file_size(probe->access->file), HEAD_SIZE);
+    struct file *file = probe->access->file;
 
-    attempt->io = io;
-    attempt->probe = probe;
-    attempt->bytes = attempt->head;
-    attempt->present = alloc_one(struct format_range);
-    attempt->present->length = length;
-    attempt->present_count = length > 0;
-    attempt->claim.task.done = fetch_pieces;
-    add_piece(attempt, 0, length);
-    fetch_pieces(&attempt->claim.task);
+    if (!file->probe)
+        file->probe = begin(io, probe->access);
+    file->probe->may_fetch_all |= probe->may_fetch_all;
+    list_append(&file->probe->probes, &probe->link);
 }

@@ -259,7 +259,8 @@ static void account(struct warm *warm, const struct file_access *access, int sta
         progress->bytes -= size;
         walk_add(&warm->walk, access->path);
     } else {
-        on_failed(&warm->walk, access->path, status, NULL);
+        on_failed(&warm->walk, access->path, status,
+                  status == -ENOMEM ? "featurecached is short of memory to parse it" : NULL);
     }
 }
 

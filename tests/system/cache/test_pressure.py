@@ -1,9 +1,7 @@
 """The cache gives way before its cgroup runs out."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from seeded_files import MIB, memory, reads_right, resident, save_many
@@ -14,30 +12,9 @@ LIMIT = 400 * MIB
 HOG = "import sys; hog = b'x' * int(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
 
-def own_memory_cgroup():
-    """Its directory, and the name of a limit there."""
-    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
-    if "memory" in groups:
-        return Path("/sys/fs/cgroup/memory" + groups["memory"]), "memory.limit_in_bytes"
-    return Path("/sys/fs/cgroup" + groups[""]), "memory.max"
-
-
 @pytest.fixture
-def confine(scratch):
-    """A preexec_fn that moves a process into a new cgroup of LIMIT bytes."""
-    parent, limit = own_memory_cgroup()
-    group = parent / scratch.name
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a memory cgroup: {error}")
-    try:
-        if not (group / limit).exists():
-            pytest.skip("the memory controller is not delegated to this cgroup")
-        (group / limit).write_text(str(LIMIT))
-        yield lambda: (group / "cgroup.procs").write_text(str(os.getpid()))
-    finally:
-        group.rmdir()
+def confine(cgroup):
+    return cgroup(LIMIT).enter
 
 
 def hog(confine, size):
