@@ -179,6 +179,9 @@ int format_parse(const struct format_input *input, struct format_result *result)
 
 bool format_refusal_is_outdated(const struct table *table, const uint8_t *bytes, uint64_t size)
 {
+    static const char truncated[] = "truncated";
+
     return table->refusal && table_trailer(table).version < TABLE_VERSION &&
+           strncmp(table_at(table, table->refusal), truncated, strlen(truncated)) != 0 &&
            recognise(bytes, MIN(size, START_SIZE));
 }
