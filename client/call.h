@@ -11,7 +11,7 @@
 #include "proto/error.h"
 
 struct call {
-    unsigned flags; /* only FC_NO_WAIT and FC_NO_START are used */
+    unsigned flags; /* of the public call; waiting uses FC_NO_WAIT and FC_NO_START */
     bool (*interrupted)(void *context);
     void *context;
     double timeout;      /* in seconds; 0 means FEATURECACHE_TIMEOUT */

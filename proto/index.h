@@ -59,7 +59,16 @@ static inline uint64_t index_page_probe(const struct index_page *page, struct pa
     }
 }
 
-/* The location of a path's record, or 0. */
+/*
+ * A record in a standalone segment (proto/segment.h) is listed under this hash and not under its
+ * path's own, so that clients which cannot map it do not find it.
+ */
+static inline struct path_hash index_standalone_hash(struct path_hash hash)
+{
+    return (struct path_hash){hash.low, ~hash.high};
+}
+
+/* The location that is listed under a hash, or 0. */
 static inline uint64_t index_page_find(const struct index_page *page, struct path_hash hash)
 {
     bool found;

@@ -31,3 +31,14 @@ void *segment_map(int fd, uint64_t size, int protection)
     madvise(base, length, MADV_DONTDUMP);
     return base;
 }
+
+const struct file_attributes *record_attributes(const struct record *record, uint64_t offset)
+{
+    uint64_t start = record_attributes_offset(record->path);
+    uint64_t end = start + sizeof(struct file_attributes);
+    const struct file_attributes *attributes = (const void *)((const char *)record + start);
+
+    if (end > record->block.length || offset + end > record->bytes_offset)
+        return NULL;
+    return attributes->mode ? attributes : NULL;
+}

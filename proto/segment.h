@@ -10,15 +10,24 @@
  *
  * The segment's file is longer than its blocks, and reading a hole allocates memory. Read only
  * committed records.
+ *
+ * A standalone segment has one record, and keeps that file's bytes in a second shared-memory file,
+ * at offset 0 and of their exact size. A descriptor of that second file can stand in for the
+ * source's. Its name is a label (proto/label.h).
  */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "proto/attributes.h"
 #include "proto/version.h"
 
 #define SEGMENT_MAGIC 0x544e454d47455346ULL /* "FSEGMENT" */
+
+/* The `bytes_offset` of a standalone segment's record. Offsets from here on are in its second file.
+ */
+#define SEGMENT_STANDALONE_OFFSET (1ULL << 62)
 
 enum {
     SEGMENT_FORMAT = 1,
@@ -50,8 +59,20 @@ struct record {
     int64_t fetched_ns; /* wall clock */
     uint64_t bytes_offset;
     uint64_t table_offset; /* of a `struct table` */
-    char path[];           /* with links resolved */
+    char path[];           /* with links resolved; the attributes follow it */
 };
+
+/* Where a record's attributes are, counted from the start of the record. */
+static inline uint64_t record_attributes_offset(const char *path)
+{
+    return (sizeof(struct record) + strlen(path) + 8) / 8 * 8;
+}
+
+/*
+ * The attributes of the record at `offset` in its segment, or NULL. A record of format 1 has none:
+ * its path is followed by zeros, and then by its bytes.
+ */
+const struct file_attributes *record_attributes(const struct record *record, uint64_t offset);
 
 /* Maps `fd`, shared, at a huge-page boundary. NULL with errno set if it cannot. */
 void *segment_map(int fd, uint64_t size, int protection);
@@ -62,6 +83,12 @@ static inline uint64_t location_make(uint32_t segment_id, uint64_t offset)
     return (uint64_t)segment_id << 32 | offset / SEGMENT_ALIGNMENT;
 }
 
+/*
+ * Set in the location of a standalone segment's record. Clients of version 0.1 cannot map such a
+ * segment, and are never given such a location.
+ */
+#define LOCATION_STANDALONE (1ULL << 31)
+
 static inline uint32_t location_segment(uint64_t location)
 {
     return (uint32_t)(location >> 32);
@@ -69,5 +96,5 @@ static inline uint32_t location_segment(uint64_t location)
 
 static inline uint64_t location_offset(uint64_t location)
 {
-    return (location & UINT32_MAX) * SEGMENT_ALIGNMENT;
+    return (location & (LOCATION_STANDALONE - 1)) * SEGMENT_ALIGNMENT;
 }

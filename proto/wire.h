@@ -9,6 +9,7 @@
 
 #include <stdint.h>
 
+#include "proto/attributes.h"
 #include "proto/version.h"
 
 #define WIRE_MAGIC 0x48434346U /* "FCCH" */
@@ -16,11 +17,12 @@
 
 enum {
     WIRE_PROTOCOL = 1,
-    WIRE_MAX_REQUEST = 64 << 20, /* bytes in a request's body */
-    WIRE_MAX_PATHS = 1024,       /* in one WIRE_OPEN */
-    WIRE_MAX_RANGES = 16384,     /* in one WIRE_READ */
-    WIRE_MAX_READ = 64 << 20,    /* bytes asked for by one WIRE_READ */
-    WIRE_MAX_FDS = 64,           /* in one reply */
+    WIRE_MAX_REQUEST = 64 << 20,   /* bytes in a request's body */
+    WIRE_MAX_PATHS = 1024,         /* in one WIRE_OPEN */
+    WIRE_MAX_RANGES = 16384,       /* in one WIRE_READ */
+    WIRE_MAX_READ = 64 << 20,      /* bytes asked for by one WIRE_READ */
+    WIRE_MAX_FDS = 64,             /* in one reply */
+    WIRE_MAX_SMALL_FILE = 1 << 20, /* see WIRE_DESCRIPTOR */
 };
 
 enum wire_type {
@@ -30,6 +32,8 @@ enum wire_type {
     WIRE_READ,
     WIRE_LIST,
     WIRE_CONTROL, /* one JSON object each way: see docs/protocol.md */
+    WIRE_STAT,
+    WIRE_DESCRIPTOR,
 };
 
 struct wire_header {
@@ -60,7 +64,9 @@ struct wire_welcome {
 
 /*
  * WIRE_SEGMENTS asks for up to WIRE_MAX_FDS uint32_t segment ids. The reply has one of these, and
- * one fd, for each segment that is not retired and that the caller may map.
+ * one fd, for each segment that is not retired and that the caller may map. A standalone
+ * segment (proto/segment.h) has two: its blocks, and then its bytes. Segments that would take the
+ * reply over WIRE_MAX_FDS are left out.
  */
 struct wire_segment {
     uint32_t id;
@@ -83,6 +89,7 @@ enum wire_open_flag {
     WIRE_OPEN_CHECK = 1 << 1, /* look at the source now */
     WIRE_OPEN_PEEK = 1 << 2,  /* fetch nothing: a file that cannot be mapped is -ENODATA */
     WIRE_OPEN_COPY = 1 << 3,  /* describe the file even if it can be mapped */
+    WIRE_OPEN_MAPS_STANDALONE = 1 << 8, /* without it, a standalone file is only described */
 };
 
 /*
@@ -112,6 +119,21 @@ struct wire_range {
     uint64_t offset;
     uint64_t length;
     uint64_t path; /* offset from the first path; ranges may share one */
+};
+
+/*
+ * A WIRE_STAT or WIRE_DESCRIPTOR request is a struct wire_open with a count of 1 and no flag but
+ * WIRE_OPEN_CHECK, then the path. The reply is this struct. WIRE_STAT fetches nothing.
+ *
+ * WIRE_DESCRIPTOR caches the file first, if it fits. For a file of over WIRE_MAX_SMALL_FILE bytes
+ * the reply also has a newly opened, read-only fd of the bytes of its standalone segment. If there
+ * is no fd, the client makes a private copy.
+ */
+struct wire_stat {
+    struct file_version version;
+    struct file_attributes attributes;
+    uint32_t is_resident;
+    uint32_t was_fetched; /* the request waited for the file to be cached */
 };
 
 /*

@@ -45,6 +45,10 @@ add_executable(holder c/holder.c)
 target_link_libraries(holder PRIVATE featurecache)
 set_target_properties(holder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+add_executable(print_attributes c/print_attributes.c)
+target_link_libraries(print_attributes PRIVATE featurecache)
+set_target_properties(print_attributes PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 # It needs a daemon, so a system test runs it.
 add_executable(client_scenario c/client_scenario.c c/main.c)
 target_link_libraries(client_scenario PRIVATE featurecache proto PkgConfig::check)

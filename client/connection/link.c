@@ -153,6 +153,14 @@ void link_close_fds(struct link *link)
     unlock_links();
 }
 
+int link_take_fd(struct link *link)
+{
+    lock_links();
+    int fd = link->fds[--link->fd_count];
+    unlock_links();
+    return fd;
+}
+
 static int link_break(struct link *link, int status)
 {
     lock_links();

@@ -43,6 +43,9 @@ void link_make_idle(struct link *link);
 
 void link_close_fds(struct link *link);
 
+/* Gives the caller the last fd of the reply, which must have one. */
+int link_take_fd(struct link *link);
+
 int link_send(struct link *link, enum wire_type type, const void *body, size_t size,
               struct call *call);
 

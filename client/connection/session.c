@@ -180,9 +180,14 @@ int session_map(uint64_t instance, const struct wire_segment *segments, const st
     int status = 0;
 
     pthread_mutex_lock(&session.lock);
-    for (unsigned i = 0; i < link->fd_count && status == 0; i++)
-        if (mapping_table_add(instance, &segments[i], link->fds[i]) < 0)
+    for (unsigned i = 0; i < link->fd_count && status == 0; i++) {
+        bool is_standalone = i + 1 < link->fd_count && segments[i + 1].id == segments[i].id;
+        struct segment_parts segment = {&segments[i], &link->fds[i], is_standalone};
+
+        if (mapping_table_add(instance, &segment) < 0)
             status = error_from_errno(&call->error, "cannot map the cached copy");
+        i += is_standalone;
+    }
     start_unmapper();
     pthread_mutex_unlock(&session.lock);
     return status;

@@ -19,6 +19,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,10 +32,11 @@ struct fc_error {
 };
 
 enum fc_flag {
-    FC_WHOLE = 1 << 0,    /* most of the file will be read: cache it first, if it fits */
-    FC_CHECK = 1 << 1,    /* look at the source now for a newer version */
-    FC_NO_WAIT = 1 << 2,  /* fail at once if the daemon or the source is unavailable */
-    FC_NO_START = 1 << 3, /* do not start the user's own daemon */
+    FC_WHOLE = 1 << 0,       /* most of the file will be read: cache it first, if it fits */
+    FC_CHECK = 1 << 1,       /* look at the source now for a newer version */
+    FC_NO_WAIT = 1 << 2,     /* fail at once if the daemon or the source is unavailable */
+    FC_NO_START = 1 << 3,    /* do not start the user's own daemon */
+    FC_CACHED_ONLY = 1 << 4, /* fc_open_fd() fails with ENOSPC if the cache cannot hold the file */
 };
 
 /*
@@ -139,6 +141,33 @@ struct fc_batch {
  */
 int fc_gather(const struct fc_window *windows, size_t count, const struct fc_batch *batch,
               struct fc_error *error);
+
+/*
+ * Descriptors, for readers that need a real file. They need /proc.
+ */
+
+/*
+ * Returns in `*fd` a read-only, close-on-exec descriptor with the bytes of one version of a file.
+ * It has its own offset, and stays valid whatever happens to the cache, the source or the daemon.
+ * Close it with close(). The call waits until the whole file is fetched.
+ *
+ * A file of up to 1 MiB is a private copy, and needs no request to the daemon if it is cached. A
+ * larger file is the host's one copy, so a lock on it is seen by every other reader. If the daemon
+ * cannot share a file, the result is a private copy, or ENOSPC for a file of over 256 MiB.
+ */
+int fc_open_fd(const char *path, unsigned flags, int *fd, struct fc_error *error);
+
+/*
+ * Like stat(), for a regular file; a directory is EISDIR. It follows links, needs permission to
+ * read the file, and fetches none of it. A cached file needs no call to the source.
+ */
+int fc_stat(const char *path, unsigned flags, struct stat *attributes, struct fc_error *error);
+
+/*
+ * Gives what fc_stat() gave for the file when `fd` was opened, also after dup() and exec(). Returns
+ * false if `fd` does not come from fc_open_fd(). It is one readlink(), and is async-signal-safe.
+ */
+bool fc_fstat(int fd, struct stat *attributes);
 
 /* Directories. */
 

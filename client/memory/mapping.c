@@ -2,27 +2,64 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "client/memory/report.h"
 #include "proto/segment.h"
 
-struct mapping *mapping_new(int fd, const struct wire_segment *segment, uint64_t instance)
-{
-    struct mapping *mapping = malloc(sizeof *mapping);
-    char *base = mapping ? segment_map(fd, segment->size, PROT_READ) : NULL;
+/*
+ * The blocks of a standalone segment never grow. Up to this size they are copied, so that each such
+ * file takes only one of the process's limited number of mappings.
+ */
+enum { MAX_COPIED_BLOCKS = 16 << 10 };
 
-    if (!base) {
-        free(mapping);
+static char *copy_blocks(int fd, uint64_t size)
+{
+    char *copy = aligned_alloc(SEGMENT_ALIGNMENT, size);
+
+    if (copy && pread(fd, copy, size, 0) == (ssize_t)size)
+        return copy;
+    free(copy);
+    return NULL;
+}
+
+static void mapping_free(struct mapping *mapping)
+{
+    if (mapping->is_copy)
+        free((void *)mapping->base);
+    else if (mapping->base)
+        munmap((void *)mapping->base, mapping->size);
+    if (mapping->bytes)
+        munmap((void *)mapping->bytes, mapping->bytes_size);
+    free(mapping);
+}
+
+struct mapping *mapping_new(const struct segment_parts *segment, uint64_t instance)
+{
+    const struct wire_segment *blocks = &segment->parts[0];
+    struct mapping *mapping = malloc(sizeof *mapping);
+
+    if (!mapping)
+        return NULL;
+    *mapping = (struct mapping){
+        .size = blocks->size,
+        .is_copy = segment->is_standalone && blocks->size <= MAX_COPIED_BLOCKS,
+        .bytes_size = segment->is_standalone ? segment->parts[1].size : 0,
+        .instance = instance,
+        .id = blocks->id,
+        .mark = blocks->mark,
+        .used = blocks->used,
+        .references = 1,
+    };
+    mapping->base = mapping->is_copy ? copy_blocks(segment->fds[0], blocks->size)
+                                     : segment_map(segment->fds[0], blocks->size, PROT_READ);
+    if (mapping->base && segment->is_standalone)
+        mapping->bytes = segment_map(segment->fds[1], mapping->bytes_size, PROT_READ);
+    if (!mapping->base || (segment->is_standalone && !mapping->bytes)) {
+        mapping_free(mapping);
         return NULL;
     }
-    *mapping = (struct mapping){.base = base,
-                                .size = segment->size,
-                                .instance = instance,
-                                .id = segment->id,
-                                .mark = segment->mark,
-                                .used = segment->used,
-                                .references = 1};
-    report_mapped((int64_t)segment->used);
+    report_mapped((int64_t)(mapping->used + mapping->bytes_size));
     return mapping;
 }
 
@@ -50,9 +87,10 @@ void mapping_release(struct mapping *mapping)
         report_viewed(id, false);
     if (left)
         return;
-    munmap((void *)mapping->base, mapping->size);
-    report_mapped(-(int64_t)mapping->used);
-    free(mapping);
+
+    uint64_t bytes = mapping->used + mapping->bytes_size;
+    mapping_free(mapping);
+    report_mapped(-(int64_t)bytes);
 }
 
 void mapping_touch(struct mapping *mapping, uint64_t end)

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,6 +18,9 @@
 struct mapping {
     const char *base;
     uint64_t size;
+    bool is_copy;      /* `base` is on the heap */
+    const char *bytes; /* the second file of a standalone segment, or NULL */
+    uint64_t bytes_size;
     uint64_t instance;
     uint32_t id;
     uint32_t mark;
@@ -25,8 +29,15 @@ struct mapping {
     struct mapping *next_retired; /* used only by the mapping table */
 };
 
-/* Returns NULL with errno set on failure. The caller still owns the fd. */
-struct mapping *mapping_new(int fd, const struct wire_segment *segment, uint64_t instance);
+/* One segment of a WIRE_SEGMENTS reply. It has two parts if it is standalone, and otherwise one. */
+struct segment_parts {
+    const struct wire_segment *parts;
+    const int *fds;
+    bool is_standalone;
+};
+
+/* Returns NULL with errno set on failure. The caller still owns the fds. */
+struct mapping *mapping_new(const struct segment_parts *segment, uint64_t instance);
 
 struct mapping *mapping_hold(struct mapping *mapping);
 void mapping_release(struct mapping *mapping);

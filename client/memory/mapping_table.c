@@ -84,6 +84,8 @@ struct place mapping_table_find(struct path_hash hash, bool even_if_old)
     if (is_current() || (even_if_old && mapped.index)) {
         place.instance = mapped.instance;
         place.location = index_page_find(mapped.index, hash);
+        if (!place.location)
+            place.location = index_page_find(mapped.index, index_standalone_hash(hash));
         hold(&place);
     }
     pthread_rwlock_unlock(&mapped.lock);
@@ -211,17 +213,19 @@ static int insert(struct mapping *mapping)
     return 0;
 }
 
-int mapping_table_add(uint64_t instance, const struct wire_segment *segment, int fd)
+int mapping_table_add(uint64_t instance, const struct segment_parts *segment)
 {
+    uint32_t id = segment->parts->id;
+
     /*
      * If the segment is retired after this check, the unmapper wakes up, waits for the session's
      * lock, and then releases it.
      */
-    if (instance != mapped.instance || mapping_of(segment->id) ||
-        !live_set_page_contains(mapped.live_set, segment->id))
+    if (instance != mapped.instance || mapping_of(id) ||
+        !live_set_page_contains(mapped.live_set, id))
         return 0;
 
-    struct mapping *mapping = mapping_new(fd, segment, instance);
+    struct mapping *mapping = mapping_new(segment, instance);
     if (!mapping)
         return -1;
     pthread_rwlock_wrlock(&mapped.lock);

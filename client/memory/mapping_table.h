@@ -42,7 +42,7 @@ struct place mapping_table_find(struct path_hash hash, bool even_if_old);
 void mapping_table_hold(struct place *place);
 
 /* Maps a segment, unless it is mapped or retired. Returns -1 with errno set. */
-int mapping_table_add(uint64_t instance, const struct wire_segment *segment, int fd);
+int mapping_table_add(uint64_t instance, const struct segment_parts *segment);
 
 bool mapping_table_is_empty(void);
 

@@ -10,6 +10,7 @@
 enum {
     OPEN_BATCH = 256, /* limited, because the reply may hold a large table for each file */
     TRIES_TO_MAP = 3,
+    MAP_BATCH = WIRE_MAX_FDS / 2, /* a standalone segment comes as two fds */
 };
 
 static void attach_mapping(struct file *file)
@@ -19,7 +20,7 @@ static void attach_mapping(struct file *file)
         (const struct record *)(mapping->base + location_offset(file->place.location));
 
     file->version = &record->version;
-    file->bytes = mapping->base + record->bytes_offset;
+    file->bytes = mapping->bytes ? mapping->bytes : mapping->base + record->bytes_offset;
     file->table = (const struct table *)(mapping->base + record->table_offset);
     mapping_touch(mapping, record->table_offset + file->table->size);
     /*
@@ -48,6 +49,27 @@ static bool find(struct file *file, bool even_if_old)
 bool file_find(struct file *file)
 {
     return find(file, false);
+}
+
+bool file_find_after_renewal(struct file *file, struct call *call)
+{
+    struct session_peer peer;
+
+    if (file_find(file))
+        return true;
+    if (mapping_table_is_current())
+        return false;
+    session_renew(&peer, call);
+    return find(file, !(call->flags & FC_NO_WAIT));
+}
+
+const struct file_attributes *file_attributes(const struct file *file)
+{
+    uint64_t offset = location_offset(file->place.location);
+
+    if (!file->place.mapping)
+        return NULL;
+    return record_attributes((const struct record *)(file->place.mapping->base + offset), offset);
 }
 
 void file_close(struct file *file)
@@ -202,11 +224,11 @@ static int map_batch(const uint32_t *ids, size_t count, struct call *call)
 static int map(struct file **files, size_t count, struct call *call)
 {
     for (size_t next = 0; next < count;) {
-        uint32_t ids[WIRE_MAX_FDS];
+        uint32_t ids[MAP_BATCH];
         size_t id_count = 0;
         size_t first = next;
 
-        for (; next < count && id_count < WIRE_MAX_FDS; next++) {
+        for (; next < count && id_count < MAP_BATCH; next++) {
             if (!lacks_segment(files[next]))
                 continue;
 
@@ -230,8 +252,9 @@ static int map(struct file **files, size_t count, struct call *call)
 
 static uint32_t wire_flags_of(unsigned flags, unsigned tries)
 {
-    return (flags & FC_WHOLE ? WIRE_OPEN_WHOLE : 0) | (flags & FC_CHECK ? WIRE_OPEN_CHECK : 0) |
-           (flags & FILE_PEEK ? WIRE_OPEN_PEEK : 0) | (tries >= TRIES_TO_MAP ? WIRE_OPEN_COPY : 0);
+    return WIRE_OPEN_MAPS_STANDALONE | (flags & FC_WHOLE ? WIRE_OPEN_WHOLE : 0) |
+           (flags & FC_CHECK ? WIRE_OPEN_CHECK : 0) | (flags & FILE_PEEK ? WIRE_OPEN_PEEK : 0) |
+           (tries >= TRIES_TO_MAP ? WIRE_OPEN_COPY : 0);
 }
 
 /*

@@ -40,6 +40,13 @@ struct file {
 /* The hot path, with no system call. Returns false if the file needs file_open(). */
 bool file_find(struct file *file);
 
+/* The same, but if the session has ended it tries once to open another, or else uses the old one.
+ */
+bool file_find_after_renewal(struct file *file, struct call *call);
+
+/* NULL unless the file is mapped, and its record has them. */
+const struct file_attributes *file_attributes(const struct file *file);
+
 /*
  * Opens each of `files` that is not open yet. If one file fails, its `failure` is set. An error is
  * returned only if the whole request failed.

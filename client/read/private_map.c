@@ -18,7 +18,10 @@ char *private_map_open(struct private_map *map, const struct file *file, const c
                        size_t length)
 {
     struct mapping *mapping = file->place.mapping;
-    size_t offset = (size_t)(data - mapping->base);
+    bool in_bytes =
+        mapping->bytes && (uintptr_t)data - (uintptr_t)file->bytes < file->version->size;
+    unsigned part = in_bytes ? 1 : 0; /* of the segment: see WIRE_SEGMENTS */
+    size_t offset = (size_t)(data - (in_bytes ? mapping->bytes : mapping->base));
     size_t lead = offset % (size_t)getpagesize();
     struct request request;
     struct call call;
@@ -29,9 +32,9 @@ char *private_map_open(struct private_map *map, const struct file *file, const c
     call.timeout = TIMEOUT_SECONDS;
     if (request_segments(&request, &mapping->id, 1, &call) < 0)
         return NULL;
-    if (request.link->fd_count == 1 && request.link->instance == mapping->instance)
+    if (request.link->fd_count > part && request.link->instance == mapping->instance)
         base = mmap(NULL, lead + length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                    request.link->fds[0], (off_t)(offset - lead));
+                    request.link->fds[part], (off_t)(offset - lead));
     request_finish(&request);
     if (base == MAP_FAILED)
         return NULL;

@@ -8,10 +8,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "daemon/arena/standalone.h"
 #include "daemon/base/log.h"
 #include "daemon/base/pool.h"
 #include "daemon/common/alloc.h"
 #include "proto/clock.h"
+#include "proto/fd.h"
 #include "proto/index.h"
 
 static const struct pool_options PAGE_WORKERS = {.name = "pages", .threads = 4};
@@ -35,10 +37,7 @@ struct held_segment {
 
 static int watch_for_end(int inotify, int fd)
 {
-    char path[32];
-
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    return inotify_add_watch(inotify, path, IN_DELETE_SELF);
+    return inotify_add_watch(inotify, fd_path(fd).text, IN_DELETE_SELF);
 }
 
 static void count_freed(struct arena *arena, uint64_t bytes)
@@ -113,6 +112,7 @@ int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox
         pool_new(PAGE_WORKERS, inbox, &arena->pages, error) < 0)
         return error->code;
     start_watching(arena, loop);
+    arena->standalone_limit = standalone_find_limit();
     if (directory)
         return segment_store_open_directory(directory, &arena->store, stored, error);
     arena->store = segment_store_open_memfd(stored);
@@ -174,14 +174,10 @@ void arena_mark_live(struct arena *arena, uint32_t id)
     live_set->bits[id % LIVE_SET_BITS / 64] |= 1ULL << id % 64;
 }
 
-void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
+void arena_hold(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
 {
-    struct live_set_page *live_set = arena->live_set.base;
-
-    if (arena->shutting_down)
-        return;
-
     int watch = arena->watcher ? watch_for_end(event_get_fd(arena->watcher), fd) : -1;
+
     arena->held += bytes;
     if (watch < 0) {
         count_freed(arena, bytes);
@@ -192,8 +188,16 @@ void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
             .watch = watch, .id = id, .bytes = bytes, .retired_at = clock_now()};
         list_append(&arena->held_segments, &held->link);
     }
+}
 
-    arena->store->remove(arena->store, id);
+void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
+{
+    struct live_set_page *live_set = arena->live_set.base;
+
+    if (arena->shutting_down)
+        return;
+    arena_hold(arena, id, fd, bytes);
+    arena->store->remove(arena->store, segment_store_name(id).text);
     live_set->bits[id % LIVE_SET_BITS / 64] &= ~(1ULL << id % 64);
     live_set->retirements++;
     syscall(SYS_futex, &live_set->retirements, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);

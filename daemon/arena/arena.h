@@ -25,7 +25,10 @@ struct arena {
     uint32_t last_id;
     struct spare_segment *spare; /* or NULL */
     size_t segment_count;        /* that the daemon still has open */
-    struct list held_segments;   /* retired but not yet freed, oldest first */
+    size_t standalone_count;     /* of those, the standalone ones (standalone.h) */
+    size_t standalone_limit;
+    size_t standalone_stored;  /* those that are in the store */
+    struct list held_segments; /* retired but not yet freed, oldest first */
     struct event *watcher;
     double freed_at;
     uint64_t just_freed;
@@ -48,3 +51,6 @@ uint64_t arena_just_freed(const struct arena *arena);
 /* For segment.c. These add a segment to the live set (proto/index.h), and remove it. */
 void arena_mark_live(struct arena *arena, uint32_t id);
 void arena_retire(struct arena *arena, uint32_t id, int fd, uint64_t bytes);
+
+/* Counts `bytes` as held until the last process has closed and unmapped the file of `fd`. */
+void arena_hold(struct arena *arena, uint32_t id, int fd, uint64_t bytes);

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "daemon/common/alloc.h"
+#include "proto/segment.h"
 
 enum {
     FIRST_SLOT_COUNT = 4096,
@@ -118,6 +119,12 @@ static void copy_some(struct index *index)
     free(successor);
 }
 
+static void put_in_both(struct index *index, struct path_hash hash, uint64_t location)
+{
+    if (put(index, hash, location) < index->copied)
+        put(index->successor, hash, location);
+}
+
 void index_set(struct index *index, const char *path, uint64_t location)
 {
     const struct index_page *page = index->shm.base;
@@ -128,8 +135,8 @@ void index_set(struct index *index, const char *path, uint64_t location)
     struct path_hash hash = path_hash(path, strlen(path));
     uint64_t slot_count = page->slot_mask + 1;
 
-    if (put(index, hash, location) < index->copied)
-        put(index->successor, hash, location);
+    put_in_both(index, hash, location & LOCATION_STANDALONE ? 0 : location);
+    put_in_both(index, index_standalone_hash(hash), location & LOCATION_STANDALONE ? location : 0);
     if (!index->successor && index->taken >= slot_count / 16 * 7)
         begin_successor(index, slot_count);
     if (index->successor)

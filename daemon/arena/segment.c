@@ -29,9 +29,20 @@ static uint64_t page_size(void)
     return (uint64_t)getpagesize();
 }
 
-uint64_t segment_charge(const struct segment *segment)
+static uint64_t blocks_charge(const struct segment *segment)
 {
     return roundup(segment->end, page_size());
+}
+
+uint64_t segment_charge(const struct segment *segment)
+{
+    return blocks_charge(segment) +
+           (segment->standalone ? standalone_charge(segment->standalone) : 0);
+}
+
+uint64_t segment_rest_of_page(const struct segment *segment)
+{
+    return blocks_charge(segment) - segment->end;
 }
 
 uint64_t segment_overhead(void)
@@ -133,9 +144,24 @@ int segment_adopt(struct arena *arena, uint32_t id, int fd, struct segment **seg
     return 0;
 }
 
+void segment_adopt_bytes(struct arena *arena, struct segment *segment, int fd)
+{
+    struct standalone *standalone = standalone_adopt(arena, fd);
+
+    if (segment && !segment->standalone) {
+        segment->standalone = standalone;
+    } else if (standalone) {
+        standalone_retire(standalone);
+        shm_clear(&standalone->shm);
+        standalone_free(standalone);
+    }
+}
+
 void segment_retire(struct segment *segment)
 {
-    arena_retire(segment->arena, segment->id, segment->shm.fd, segment_charge(segment));
+    if (segment->standalone)
+        standalone_retire(segment->standalone);
+    arena_retire(segment->arena, segment->id, segment->shm.fd, blocks_charge(segment));
     segment_unref(segment);
 }
 
@@ -147,7 +173,11 @@ struct segment *segment_ref(struct segment *segment)
 
 static void drop_page_tables(const struct segment *segment)
 {
-    madvise(segment->shm.base, segment_charge(segment), MADV_DONTNEED);
+    const struct standalone *standalone = segment->standalone;
+
+    madvise(segment->shm.base, blocks_charge(segment), MADV_DONTNEED);
+    if (standalone && standalone->shm.base)
+        madvise(standalone->shm.base, standalone->shm.size, MADV_DONTNEED);
 }
 
 static void run_close(struct task *task)
@@ -157,6 +187,8 @@ static void run_close(struct task *task)
     /* munmap() would also drop them, but it would hold the lock that every page fault needs. */
     drop_page_tables(segment);
     shm_clear(&segment->shm);
+    if (segment->standalone)
+        shm_clear(&segment->standalone->shm);
 }
 
 static void on_closed(struct task *task)
@@ -164,6 +196,7 @@ static void on_closed(struct task *task)
     struct segment *segment = container_of(task, struct segment, task);
 
     segment->arena->segment_count--;
+    standalone_free(segment->standalone);
     free(segment);
 }
 
@@ -197,9 +230,15 @@ static uint64_t bytes_alignment(uint64_t file_size)
     return file_size >= DIRECT_FILE_SIZE ? DIRECT_ALIGNMENT : SEGMENT_ALIGNMENT;
 }
 
+/* The part of a record before its bytes. */
+static uint64_t record_head_size(const char *path)
+{
+    return record_attributes_offset(path) + sizeof(struct file_attributes);
+}
+
 uint64_t segment_record_bound(const char *path, uint64_t file_size)
 {
-    return sizeof(struct record) + strlen(path) + bytes_alignment(file_size) +
+    return record_head_size(path) + bytes_alignment(file_size) +
            roundup(file_size, SEGMENT_ALIGNMENT);
 }
 
@@ -214,7 +253,7 @@ uint64_t segment_table_bound(uint64_t table_size)
  */
 static uint64_t first_huge_page(uint64_t offset)
 {
-    uint64_t head = offset - MIN(offset, DIRECT_ALIGNMENT);
+    uint64_t head = offset - MIN(offset % SEGMENT_STANDALONE_OFFSET, DIRECT_ALIGNMENT);
 
     return head - head % SEGMENT_HUGE_PAGE;
 }
@@ -244,21 +283,33 @@ static void *reserve(struct segment *segment, enum block_kind kind, uint64_t hea
     return block;
 }
 
-uint64_t segment_reserve_record(struct segment *segment, const char *path,
-                                const struct file_version *version, int64_t fetched_ns)
+static void make_standalone(struct segment *segment, const struct record_contents *contents)
+{
+    struct segment_store *store = segment->arena->store;
+
+    segment->standalone = standalone_new(
+        segment->arena, &(struct label){segment->id, *contents->version, *contents->attributes});
+    if (!segment_is_stored(segment))
+        store->remove(store, segment_store_name(segment->id).text);
+}
+
+uint64_t segment_reserve_record(struct segment *segment, const struct record_contents *contents)
 {
     uint64_t offset = segment->end;
-    uint64_t path_size = strlen(path) + 1;
-    uint64_t bytes =
-        roundup(offset + sizeof(struct record) + path_size, bytes_alignment(version->size));
-    struct record *record = reserve(segment, BLOCK_RECORD, bytes, bytes + version->size);
+    uint64_t size = contents->is_standalone ? 0 : contents->version->size;
+    uint64_t bytes = roundup(offset + record_head_size(contents->path), bytes_alignment(size));
+    struct record *record = reserve(segment, BLOCK_RECORD, bytes, bytes + size);
 
     if (!record)
         return 0;
-    record->version = *version;
-    record->fetched_ns = fetched_ns;
-    record->bytes_offset = bytes;
-    memcpy(record->path, path, path_size);
+    record->version = *contents->version;
+    record->fetched_ns = contents->fetched_ns;
+    record->bytes_offset = contents->is_standalone ? SEGMENT_STANDALONE_OFFSET : bytes;
+    memcpy(record->path, contents->path, strlen(contents->path) + 1);
+    memcpy(segment_at(segment, offset + record_attributes_offset(contents->path)),
+           contents->attributes, sizeof *contents->attributes);
+    if (contents->is_standalone)
+        make_standalone(segment, contents);
     return offset;
 }
 
@@ -294,10 +345,26 @@ int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
      * Only huge pages that are reserved in full. Otherwise the segment would use more memory than
      * it is charged for.
      */
-    uint64_t reserved = segment->end / SEGMENT_HUGE_PAGE * SEGMENT_HUGE_PAGE;
+    uint64_t reserved = segment->end;
 
+    if (offset >= SEGMENT_STANDALONE_OFFSET) {
+        if (standalone_create(segment->standalone) < 0)
+            return -ENOSPC;
+        reserved = SEGMENT_STANDALONE_OFFSET + segment->standalone->shm.size;
+    }
+    reserved -= reserved % SEGMENT_HUGE_PAGE;
     make_huge(segment, first_huge_page(offset), MIN(roundup(end, SEGMENT_HUGE_PAGE), reserved));
     return fault_in(segment, offset, end);
+}
+
+static bool has_its_bytes(const struct segment *segment, const struct record *record, uint64_t path,
+                          uint64_t end)
+{
+    if (segment->standalone)
+        return record->bytes_offset == SEGMENT_STANDALONE_OFFSET &&
+               record->version.size == segment->standalone->shm.size;
+    return record->bytes_offset > path && record->bytes_offset <= end &&
+           record->version.size <= end - record->bytes_offset;
 }
 
 bool segment_record_is_valid(const struct segment *segment, uint64_t offset)
@@ -306,17 +373,14 @@ bool segment_record_is_valid(const struct segment *segment, uint64_t offset)
     uint64_t path = offset + offsetof(struct record, path);
     uint64_t end = offset + record->block.length;
 
-    if (!record->block.committed || end <= path)
-        return false;
-    if (record->bytes_offset <= path || record->bytes_offset > end ||
-        record->version.size > end - record->bytes_offset)
+    if (!record->block.committed || end <= path || !has_its_bytes(segment, record, path, end))
         return false;
     if (record->table_offset % SEGMENT_ALIGNMENT || record->table_offset >= segment->end)
         return false;
 
     const struct table *table = segment_at(segment, record->table_offset);
     return table->size <= segment->end - record->table_offset && record->path[0] == '/' &&
-           memchr(record->path, '\0', record->bytes_offset - path);
+           memchr(record->path, '\0', MIN(record->bytes_offset, end) - path);
 }
 
 static uint64_t next_block(const struct segment *segment, uint64_t offset)

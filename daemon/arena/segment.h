@@ -1,18 +1,19 @@
 /*
  * One segment (proto/segment.h), as the daemon writes it. The loop thread reserves blocks, and
  * workers that hold a reference fill them. A segment's charge is what it adds to `arena->used`: the
- * size of its blocks, rounded up to a page.
+ * size of its blocks, rounded up to a page, and the same for a standalone segment's bytes.
  */
 #pragma once
 
 #include <stdbool.h>
 
-#include "daemon/arena/arena.h"
+#include "daemon/arena/standalone.h"
 #include "proto/segment.h"
 
 struct segment {
     struct arena *arena;
     struct shm shm;
+    struct standalone *standalone; /* or NULL */
     uint32_t id;
     _Atomic uint64_t end; /* of the last block; workers read it */
 
@@ -36,6 +37,12 @@ int segment_create(struct arena *arena, struct segment **segment, struct error *
 int segment_adopt(struct arena *arena, uint32_t id, int fd, struct segment **segment,
                   struct error *error);
 
+/*
+ * The same, for the bytes of a standalone segment. If `segment` is NULL, because its blocks were
+ * lost, the bytes are freed.
+ */
+void segment_adopt_bytes(struct arena *arena, struct segment *segment, int fd);
+
 /* Retires the segment (arena.h), and drops the reference that it was created with. */
 void segment_retire(struct segment *segment);
 
@@ -44,10 +51,21 @@ void segment_unref(struct segment *segment);
 
 static inline void *segment_at(const struct segment *segment, uint64_t offset)
 {
+    if (offset >= SEGMENT_STANDALONE_OFFSET)
+        return (char *)segment->standalone->shm.base + (offset - SEGMENT_STANDALONE_OFFSET);
     return (char *)segment->shm.base + offset;
 }
 
 uint64_t segment_charge(const struct segment *segment);
+
+/* The bytes that can be appended without raising the charge. */
+uint64_t segment_rest_of_page(const struct segment *segment);
+
+/* Whether the next daemon gets it, if the store keeps anything. */
+static inline bool segment_is_stored(const struct segment *segment)
+{
+    return !segment->standalone || segment->standalone->is_stored;
+}
 
 /* The most bytes that a record, or a table, adds to a segment. */
 uint64_t segment_record_bound(const char *path, uint64_t file_size);
@@ -59,9 +77,17 @@ uint64_t segment_table_bound(uint64_t table_size);
  */
 uint64_t segment_overhead(void);
 
+/* What a new record says about its file. */
+struct record_contents {
+    const char *path;
+    const struct file_version *version;
+    const struct file_attributes *attributes;
+    int64_t fetched_ns;
+    bool is_standalone; /* makes the segment standalone, so it must be empty */
+};
+
 /* Each returns the offset of the record or table, or 0 if there is no space or no memory. */
-uint64_t segment_reserve_record(struct segment *segment, const char *path,
-                                const struct file_version *version, int64_t fetched_ns);
+uint64_t segment_reserve_record(struct segment *segment, const struct record_contents *contents);
 uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size);
 
 /*

@@ -5,11 +5,12 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "daemon/arena/shm.h"
 
-/* What the previous daemon left in the store. The receiver owns the fds and the array. */
+/* What the previous daemon left in the store. The receiver owns the fds and the arrays. */
 struct stored_fds {
     int state_fd; /* or -1 */
     struct stored_segment {
@@ -17,13 +18,15 @@ struct stored_fds {
         int fd;
     } *segments;
     size_t segment_count;
+    struct stored_segment *bytes; /* the second files of standalone segments */
+    size_t bytes_count;
 };
 
 struct segment_store {
     /* Called on a worker. The fd in `shm` is safe to give to clients. */
-    int (*create)(struct segment_store *store, uint32_t id, uint64_t size, struct shm *shm,
+    int (*create)(struct segment_store *store, const char *name, uint64_t size, struct shm *shm,
                   struct error *error);
-    void (*remove)(struct segment_store *store, uint32_t id);
+    void (*remove)(struct segment_store *store, const char *name);
 
     /* Atomic: a crash leaves the old state or the new one. NULL if this store keeps nothing. */
     int (*save)(struct segment_store *store, const char *state, size_t size, struct error *error);
@@ -47,7 +50,8 @@ struct segment_store_name {
 
 struct segment_store_name segment_store_name(uint32_t id);
 
-/* The id in a segment's name, or 0 for any other name. */
-uint32_t segment_store_parse_name(const char *name);
+/* Whether `name` is that of a segment, or of a standalone segment's bytes. */
+bool segment_store_knows_name(const char *name);
 
-void stored_fds_add(struct stored_fds *stored, uint32_t id, int fd);
+/* Takes the fd of a file that has such a name. */
+void stored_fds_add(struct stored_fds *stored, const char *name, int fd);

@@ -39,21 +39,20 @@ static int open_in(struct segment_store *store, const char *name, int flags)
     return openat(directory_of(store), name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
 }
 
-static void remove_segment(struct segment_store *store, uint32_t id)
+static void remove_segment(struct segment_store *store, const char *name)
 {
-    unlinkat(directory_of(store), segment_store_name(id).text, 0);
+    unlinkat(directory_of(store), name, 0);
 }
 
-static int create(struct segment_store *store, uint32_t id, uint64_t size, struct shm *shm,
+static int create(struct segment_store *store, const char *name, uint64_t size, struct shm *shm,
                   struct error *error)
 {
-    int fd = open_in(store, segment_store_name(id).text, O_RDWR | O_CREAT | O_EXCL);
+    int fd = open_in(store, name, O_RDWR | O_CREAT | O_EXCL);
 
     if (fd < 0)
         return error_from_errno(error, "cannot create a segment in arena_dir");
     if (shm_map(fd, size, PROT_READ | PROT_WRITE, shm, error) == 0) {
-        int reader =
-            ftruncate(fd, (off_t)size) ? -1 : open_in(store, segment_store_name(id).text, 0);
+        int reader = ftruncate(fd, (off_t)size) ? -1 : open_in(store, name, 0);
 
         if (reader >= 0) {
             close(fd);
@@ -63,7 +62,7 @@ static int create(struct segment_store *store, uint32_t id, uint64_t size, struc
         error_from_errno(error, "cannot size and reopen a segment in arena_dir");
         shm_clear(shm);
     }
-    remove_segment(store, id);
+    remove_segment(store, name);
     return error->code;
 }
 
@@ -154,11 +153,11 @@ int segment_store_open_directory(const char *path, struct segment_store **store,
         return error_from_errno(error, "cannot list arena_dir %s", path);
     *stored = (struct stored_fds){.state_fd = open_own(*store, STATE)};
     for (int i = 0; i < count; i++) {
-        uint32_t id = segment_store_parse_name(entries[i]->d_name);
-        int fd = id ? open_own(*store, entries[i]->d_name) : -1;
+        const char *name = entries[i]->d_name;
+        int fd = segment_store_knows_name(name) ? open_own(*store, name) : -1;
 
         if (fd >= 0)
-            stored_fds_add(stored, id, fd);
+            stored_fds_add(stored, name, fd);
         free(entries[i]);
     }
     free(entries);

@@ -38,21 +38,21 @@ static void remove_state(uint64_t number)
     sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=" STATE_PREFIX "%" PRIu64, number);
 }
 
-static int create(struct segment_store *store, uint32_t id, uint64_t size, struct shm *shm,
+static int create(struct segment_store *store, const char *name, uint64_t size, struct shm *shm,
                   struct error *error)
 {
-    if (shm_create(segment_store_name(id).text, size, SHM_DAEMON_WRITES, shm, error) < 0)
+    if (shm_create(name, size, SHM_DAEMON_WRITES, shm, error) < 0)
         return error->code;
 
-    int status = store_fd(shm->fd, segment_store_name(id).text);
+    int status = store_fd(shm->fd, name);
     if (status < 0)
-        log_warning("segment %u will not survive a restart: %s", id, strerror(-status));
+        log_warning("%s will not survive a restart: %s", name, strerror(-status));
     return 0;
 }
 
-static void remove_segment(struct segment_store *store, uint32_t id)
+static void remove_segment(struct segment_store *store, const char *name)
 {
-    sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", segment_store_name(id).text);
+    sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name);
 }
 
 static int save(struct segment_store *store, const char *state, size_t size, struct error *error)
@@ -107,11 +107,10 @@ struct segment_store *segment_store_open_memfd(struct stored_fds *stored)
         create, remove_segment, getenv("NOTIFY_SOCKET") ? save : NULL, free_space, free_store};
     *stored = (struct stored_fds){.state_fd = -1};
     for (int i = 0; i < count; i++) {
-        uint32_t id = segment_store_parse_name(names[i]);
         int fd = SD_LISTEN_FDS_START + i;
 
-        if (id)
-            stored_fds_add(stored, id, fd);
+        if (segment_store_knows_name(names[i]))
+            stored_fds_add(stored, names[i], fd);
         else if (strncmp(names[i], STATE_PREFIX, strlen(STATE_PREFIX)) == 0)
             inherit_state(self, stored, strtoull(names[i] + strlen(STATE_PREFIX), NULL, 10), fd);
         free(names[i]);

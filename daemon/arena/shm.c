@@ -1,10 +1,14 @@
 #include "daemon/arena/shm.h"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "proto/segment.h"
+
+enum { MAX_NUMA_NODES = 1024 };
 
 int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error *error)
 {
@@ -39,6 +43,14 @@ int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct s
         return error->code;
     }
     return 0;
+}
+
+void shm_interleave(const struct shm *shm)
+{
+    unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))];
+
+    if (syscall(SYS_get_mempolicy, NULL, nodes, MAX_NUMA_NODES, NULL, MPOL_F_MEMS_ALLOWED) == 0)
+        syscall(SYS_mbind, shm->base, shm->size, MPOL_INTERLEAVE, nodes, MAX_NUMA_NODES, 0);
 }
 
 void shm_clear(struct shm *shm)

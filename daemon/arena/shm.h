@@ -24,4 +24,7 @@ int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct s
 /* Maps `fd` at a huge-page boundary. Takes ownership of the fd, and closes it on failure. */
 int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error *error);
 
+/* Spreads its pages evenly over the NUMA nodes, because every rank reads every segment. */
+void shm_interleave(const struct shm *shm);
+
 void shm_clear(struct shm *shm);

@@ -1,14 +1,9 @@
 #include "daemon/arena/spare_segment.h"
 
-#include <linux/mempolicy.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "daemon/base/pool.h"
 #include "daemon/common/alloc.h"
-
-enum { MAX_NUMA_NODES = 1024 };
 
 struct spare_segment {
     struct task task;
@@ -22,22 +17,14 @@ struct spare_segment {
     struct error error;
 };
 
-/* Every rank reads every segment, so the pages are spread evenly over the NUMA nodes. */
-static void interleave(const struct shm *shm)
-{
-    unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))];
-
-    if (syscall(SYS_get_mempolicy, NULL, nodes, MAX_NUMA_NODES, NULL, MPOL_F_MEMS_ALLOWED) == 0)
-        syscall(SYS_mbind, shm->base, shm->size, MPOL_INTERLEAVE, nodes, MAX_NUMA_NODES, 0);
-}
-
 static void run_make(struct task *task)
 {
     struct spare_segment *spare = container_of(task, struct spare_segment, task);
     struct segment_store *store = spare->arena->store;
 
-    if (store->create(store, spare->id, spare->size, &spare->shm, &spare->error) == 0)
-        interleave(&spare->shm);
+    if (store->create(store, segment_store_name(spare->id).text, spare->size, &spare->shm,
+                      &spare->error) == 0)
+        shm_interleave(&spare->shm);
 }
 
 static void on_made(struct task *task)
@@ -82,6 +69,6 @@ void spare_segment_discard(struct arena *arena)
     if (!arena->spare || !arena->spare->is_ready ||
         spare_segment_take(arena, &id, &shm, &error) < 0)
         return;
-    arena->store->remove(arena->store, id);
+    arena->store->remove(arena->store, segment_store_name(id).text);
     shm_clear(&shm);
 }

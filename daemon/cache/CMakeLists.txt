@@ -8,7 +8,7 @@ add_library(daemon_cache STATIC
   freshness/listing.c freshness/lookup.c freshness/recheck.c freshness/sweep.c
   fill/admission.c fill/eviction.c fill/fair_share.c fill/fill.c fill/fill_waiter.c fill/open_batch.c
   fill/read_batch.c fill/repack.c fill/repack_queue.c fill/room.c fill/scheduler.c fill/share.c
-  fill/spill.c
+  fill/spill.c fill/whole_open.c
   jobs/evict.c jobs/failures.c jobs/filter.c jobs/filter_json.c jobs/job.c jobs/pin.c
   jobs/pin_hold.c jobs/pin_renewal.c jobs/pin_scan.c jobs/refresh.c jobs/selection.c
   jobs/state_recover.c jobs/state_save.c jobs/unpin.c jobs/verify.c jobs/walk.c jobs/warm.c)

@@ -103,6 +103,7 @@ void request_open(struct peer *peer)
         .count = message->count,
         .wants_whole = message->flags & WIRE_OPEN_WHOLE,
         .wants_table = message->flags & WIRE_OPEN_COPY,
+        .maps_standalone = message->flags & WIRE_OPEN_MAPS_STANDALONE,
         .must_check = message->flags & WIRE_OPEN_CHECK,
         .mapped_only = message->flags & WIRE_OPEN_PEEK,
         .done = reply,

@@ -25,6 +25,30 @@ static void request_hello(struct peer *peer)
     peer_reply_fds(peer, fds, WIRE_HELLO_FDS);
 }
 
+/* Returns how many of `fds` it has set, which is 0 if it needs more than `space`. */
+static size_t append_segment(struct peer *peer, const struct cache_segment *segment, int *fds,
+                             size_t space)
+{
+    const struct segment *storage = segment->storage;
+    struct wire_segment parts[2] = {
+        {storage->id, segment->dataset->mark, storage->shm.size, storage->end}};
+    size_t count = storage->standalone ? 2 : 1;
+
+    /* Until its file is resident, a standalone segment's bytes belong to the workers. */
+    if (count > space || (storage->standalone && list_is_empty(&segment->files)))
+        return 0;
+    fds[0] = storage->shm.fd;
+    if (storage->standalone) {
+        const struct shm *bytes = &storage->standalone->shm;
+
+        parts[0].size = storage->end;
+        parts[1] = (struct wire_segment){storage->id, parts[0].mark, bytes->size, bytes->size};
+        fds[1] = bytes->fd;
+    }
+    peer_append(peer, parts, count * sizeof *parts);
+    return count;
+}
+
 static void request_segments(struct peer *peer)
 {
     uint32_t ids[WIRE_MAX_FDS];
@@ -40,14 +64,8 @@ static void request_segments(struct peer *peer)
     for (size_t i = 0; i < size / sizeof *ids; i++) {
         const struct cache_segment *segment = cache_segment_find(&peer->cache->catalog, ids[i]);
 
-        if (!segment || !grant_allows(segment, peer->client->principal))
-            continue;
-
-        const struct segment *storage = segment->storage;
-        struct wire_segment reply = {ids[i], segment->dataset->mark, storage->shm.size,
-                                     storage->end};
-        peer_append(peer, &reply, sizeof reply);
-        fds[count++] = storage->shm.fd;
+        if (segment && grant_allows(segment, peer->client->principal))
+            count += append_segment(peer, segment, fds + count, WIRE_MAX_FDS - count);
     }
     peer_reply_fds(peer, fds, count);
 }
@@ -58,6 +76,7 @@ void requests_handle(struct peer *peer)
         [WIRE_HELLO] = request_hello, [WIRE_SEGMENTS] = request_segments,
         [WIRE_OPEN] = request_open,   [WIRE_READ] = request_read,
         [WIRE_LIST] = request_list,   [WIRE_CONTROL] = request_control,
+        [WIRE_STAT] = request_stat,   [WIRE_DESCRIPTOR] = request_stat,
     };
     uint16_t type = peer->header.type;
 

@@ -7,5 +7,6 @@ void requests_handle(struct peer *peer);
 
 void request_open(struct peer *peer);
 void request_read(struct peer *peer);
+void request_stat(struct peer *peer);
 void request_list(struct peer *peer);
 void request_control(struct peer *peer);

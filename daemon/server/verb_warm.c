@@ -46,6 +46,7 @@ static int read_options(const struct command *command, struct warm_options *opti
 
     *options = (struct warm_options){
         .to_disk = strcmp(tier, "disk") == 0,
+        .standalone = command_flag(command, "standalone"),
         .dry_run = command_flag(command, "dry_run"),
         .pin = command_flag(command, "pin"),
         .holder = command_flag(command, "while_connected") ? command->peer->client : NULL,

@@ -21,6 +21,7 @@
 
 #include "daemon/base/inbox.h"
 #include "daemon/base/priority.h"
+#include "proto/attributes.h"
 #include "proto/version.h"
 
 struct identity {
@@ -37,6 +38,7 @@ enum { SOURCE_HANDLE_SIZE = 64 };
  */
 struct source_file {
     struct file_version version;
+    struct file_attributes attributes;
     struct source *source;
     gid_t group; /* always sent, if the requester has more than NFS's 16 groups */
     uint8_t handle_size;

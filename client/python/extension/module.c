@@ -4,6 +4,7 @@
 
 #include "client/connection/autostart.h"
 #include "client/python/extension/load.h"
+#include "client/read/descriptor.h"
 #include "client/read/listing.h"
 #include "client/read/private_map.h"
 #include "proto/units.h"
@@ -52,6 +53,26 @@ static PyObject *list_directory(PyObject *module, PyObject *path)
     free(entries);
     name_clear(&name);
     return list;
+}
+
+static PyObject *open_fd(PyObject *module, PyObject *arguments)
+{
+    struct released_call released;
+    struct name name;
+    PyObject *path;
+    unsigned flags;
+
+    if (!PyArg_ParseTuple(arguments, "OI", &path, &flags) || name_from_python(&name, path) < 0)
+        return NULL;
+    released_call_init(&released, flags, Py_None);
+
+    int fd = descriptor_open(&name, released_call_begin(&released));
+    PyObject *number =
+        released_call_end(&released, fd < 0 ? fd : 0) < 0 ? NULL : PyLong_FromLong(fd);
+    if (!number && fd >= 0)
+        close(fd);
+    name_clear(&name);
+    return number;
 }
 
 static PyObject *shard_of(PyObject *module, PyObject *arguments)
@@ -148,6 +169,7 @@ static PyMethodDef functions[] = {
     {"is_refused", is_refused, METH_O, NULL},
     {"list_directory", list_directory, METH_O, NULL},
     {"make_error", make_error, METH_VARARGS, NULL},
+    {"open_fd", open_fd, METH_VARARGS, NULL},
     {"outline", load_outline, METH_VARARGS, NULL},
     {"parse_size", parse_size, METH_O, NULL},
     {"parse_time", parse_time, METH_O, NULL},

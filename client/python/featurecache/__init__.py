@@ -17,7 +17,7 @@ from featurecache._core import VERSION as __version__
 from featurecache._core import FormatError, NotServed, Unavailable
 from featurecache._dataset import Dataset, collate
 from featurecache._feeding.per_sample import PerSample
-from featurecache._files import keys, read_bytes
+from featurecache._files import keys, open_fd, read_bytes
 from featurecache._load import load
 from featurecache._loader import Loader
 from featurecache._patch import patch, unpatch
@@ -41,6 +41,7 @@ __all__ = [
     "keys",
     "load",
     "open",
+    "open_fd",
     "patch",
     "pin",
     "read_bytes",

@@ -58,3 +58,11 @@ def keys(path: Path) -> list[str]:
 def read_bytes(path: Path) -> memoryview:
     """Any file's bytes, read-only. If it is cached they are the shared copy itself."""
     return with_file(path, _core.WHOLE, File.buffer).data
+
+
+def open_fd(path: Path) -> int:
+    """A real, read-only descriptor with the bytes of one version of a file. The caller closes it.
+
+    A file of over 1 MiB is the host's one copy, also when it is mapped. A smaller one is private.
+    """
+    return _core.open_fd(path, 0)

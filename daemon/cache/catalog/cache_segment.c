@@ -133,11 +133,13 @@ static struct cache_segment *find_open(const struct file_access *access)
     return NULL;
 }
 
-/* Returns the open segment if the file fits in it. Otherwise closes it, and returns NULL. */
+/* Returns the open segment if the file can go in it, or else NULL. Closes it if it is full. */
 static struct cache_segment *find_space(const struct file_access *access)
 {
-    struct cache_segment *segment = find_open(access);
+    if (file_gets_standalone(access->file))
+        return NULL;
 
+    struct cache_segment *segment = find_open(access);
     if (!segment || (segment->storage->end + access->file->footprint <= segment->limit &&
                      segment->record_count < MAX_RECORDS))
         return segment;
@@ -184,12 +186,14 @@ struct cache_segment *cache_segment_begin_fill(const struct file_access *access,
                                                uint64_t *offset)
 {
     const struct file *file = access->file;
+    const struct record_contents contents = {access->path, &file->at.version, &file->at.attributes,
+                                             fetched_ns, file_gets_standalone(file)};
     struct cache_segment *segment = find_space(access);
 
     segment = segment ? cache_segment_ref(segment) : open_new(file->dataset, access->as);
     if (!segment)
         return NULL;
-    *offset = segment_reserve_record(segment->storage, access->path, &file->at.version, fetched_ns);
+    *offset = segment_reserve_record(segment->storage, &contents);
     if (!*offset) {
         cache_segment_unref(segment);
         return NULL;
@@ -197,6 +201,8 @@ struct cache_segment *cache_segment_begin_fill(const struct file_access *access,
     segment->restriction = file->restriction;
     segment->record_count++;
     segment->fills++;
+    if (contents.is_standalone)
+        cache_segment_close(segment);
     return segment;
 }
 

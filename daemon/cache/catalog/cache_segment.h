@@ -1,7 +1,7 @@
 /*
  * A segment of the arena, with what the cache knows about it. It belongs to one dataset, and holds
  * only files that were fetched as one principal, its owner. While it is open, new files are
- * appended to it.
+ * appended to it. A standalone segment is never open: it has one file.
  *
  * When a file is unloaded, its record in the segment is dead. A dead record keeps its memory until
  * the whole segment is retired, which happens once it has no file and no reference.
@@ -88,5 +88,8 @@ void cache_segment_mark_dead(struct cache_segment *segment, uint64_t offset, uin
 /* Where a resident file is, in the form that the index holds (proto/index.h). */
 static inline uint64_t cache_segment_locate(const struct file *file)
 {
-    return location_make(file->segment->storage->id, file->offset);
+    const struct segment *storage = file->segment->storage;
+
+    return location_make(storage->id, file->offset) |
+           (storage->standalone ? LOCATION_STANDALONE : 0);
 }

@@ -10,6 +10,7 @@
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 #include "proto/table.h"
+#include "proto/wire.h"
 
 /* The size of the table of one plain array. It is the guess for a file that is not parsed yet. */
 enum { USUAL_TABLE_SIZE = 192 };
@@ -102,6 +103,24 @@ const struct record *file_record(const struct file *file)
     return segment_at(file->segment->storage, file->offset);
 }
 
+void file_want_standalone(struct file *file)
+{
+    file->wants_standalone = file_size(file) > WIRE_MAX_SMALL_FILE;
+}
+
+bool file_gets_standalone(const struct file *file)
+{
+    return file->wants_standalone && standalone_is_available(file->catalog->arena);
+}
+
+const struct file_attributes *file_source_attributes(const struct file *file)
+{
+    const struct file_attributes *recorded =
+        file->segment ? record_attributes(file_record(file), file->offset) : NULL;
+
+    return recorded ? recorded : &file->at.attributes;
+}
+
 void file_load(struct file *file, struct cache_segment *segment, uint64_t offset)
 {
     count(file, -1);
@@ -110,6 +129,8 @@ void file_load(struct file *file, struct cache_segment *segment, uint64_t offset
     count(file, 1);
     file->path = alloc_string(file_record(file)->path);
     file->fetched_ns = file_record(file)->fetched_ns;
+    file->at.attributes = *file_source_attributes(file);
+    file->wants_standalone |= segment->storage->standalone != NULL;
     heap_table_forget(file);
     list_append(&segment->files, &file->in_segment);
     publish_file(file);

@@ -24,7 +24,8 @@ struct file {
     uint64_t footprint;  /* the most RAM that it needs; the table's part is a guess until parsed */
     uint64_t table_size; /* 0 until it has been parsed */
     int64_t fetched_ns;
-    uint8_t restriction; /* see struct cache_segment */
+    uint8_t restriction;   /* see struct cache_segment */
+    bool wants_standalone; /* see file_want_standalone() */
 
     /* While resident. */
     struct cache_segment *segment;
@@ -83,6 +84,18 @@ void file_set_table_size(struct file *file, uint64_t size);
 void file_set_filling(struct file *file, bool is_filling);
 void file_add_pins(struct file *file, int pins);
 void file_move(struct file *file, struct dataset *dataset);
+
+/*
+ * Records that descriptors of it are wanted. If it is large, it gets a standalone segment
+ * (proto/segment.h) whenever it is filled.
+ */
+void file_want_standalone(struct file *file);
+
+/* Whether a fill that began now would give it a standalone segment. */
+bool file_gets_standalone(const struct file *file);
+
+/* Those of its record, if it has one, so that a client that maps the record sees the same atime. */
+const struct file_attributes *file_source_attributes(const struct file *file);
 
 /* For a resident file. */
 const struct record *file_record(const struct file *file);

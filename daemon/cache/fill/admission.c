@@ -142,7 +142,7 @@ static enum admission make_room(struct room *room, const struct file *file, uint
     uint64_t limit = room_limit(room);
 
     /* A repack may use again what it has freed, even if the arena is over its limit. */
-    if (reason == FILL_FOR_REPACK)
+    if (reason == FILL_FOR_REPACK && room->repacks->running)
         limit = MAX(limit, room->repacks->used_at_start);
     if (request.bytes > limit)
         return ADMIT_NEVER;

@@ -113,7 +113,10 @@ static void finish(struct fill *fill, int status)
         spill_request(scheduler->spills, &fill->access, NULL);
     waiters_wake(scheduler->catalog->inbox, &fill->waiters, status);
     file_access_clear(&fill->access);
-    free(fill->memory);
+    if (fill->memory_segment)
+        segment_unref(fill->memory_segment);
+    else
+        free(fill->memory);
     free(fill);
     scheduler_wake(scheduler);
 }
@@ -190,7 +193,7 @@ bool fill_place_table(struct fill *fill)
         return true;
     }
     /* A table that fits in the segment's last page needs no more memory. */
-    if (storage->end + bound > segment_charge(storage))
+    if (bound > segment_rest_of_page(storage))
         admission = admission_make_room_for_table(fill->scheduler->room, fill->access.file, bound,
                                                   fill->reason);
     /* While it is copied, the table is in both places. Other tables may be waiting as this one. */
@@ -392,6 +395,18 @@ void fill_from_memory(struct fill_scheduler *scheduler, const struct file_access
     waiter->reason = FILL_FOR_REPACK;
     scheduler_enqueue(fill);
     fill_request(scheduler, access, waiter);
+}
+
+void fill_from_record(struct fill_scheduler *scheduler, const struct file_access *access,
+                      struct fill_waiter *waiter)
+{
+    struct file *file = access->file;
+    struct segment *storage = segment_ref(file->segment->storage);
+    void *bytes = segment_at(storage, file_record(file)->bytes_offset);
+
+    file_unload(file);
+    fill_from_memory(scheduler, access, bytes, waiter);
+    file->fill->memory_segment = storage;
 }
 
 bool fill_ends_soon(const struct file *file)

@@ -34,7 +34,8 @@ struct fill {
     enum fill_reason reason;
     enum priority priority;
     bool continues_without_waiters;
-    void *memory; /* from fill_from_memory(), or NULL */
+    void *memory;                   /* from fill_from_memory(), or NULL */
+    struct segment *memory_segment; /* if not NULL, `memory` is in it and is not on the heap */
 
     /* From FETCHING on. */
     struct fill_queue *queue; /* whose slot it holds, or NULL */
@@ -57,6 +58,10 @@ void fill_in_background(struct fill_scheduler *scheduler, const struct file_acce
 /* For a repack. Takes `bytes`, a malloc()ed copy of the whole file. */
 void fill_from_memory(struct fill_scheduler *scheduler, const struct file_access *access,
                       void *bytes, struct fill_waiter *waiter);
+
+/* Unloads a resident file, and fills it again from its old record. That needs room for both. */
+void fill_from_record(struct fill_scheduler *scheduler, const struct file_access *access,
+                      struct fill_waiter *waiter);
 
 /* Whether waiting for the file's fill is about as quick as fetching a part of the file again. */
 bool fill_ends_soon(const struct file *file);

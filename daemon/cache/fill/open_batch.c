@@ -119,11 +119,13 @@ static void step_resident(struct open_item *item, const struct file *file)
     const struct open_batch *batch = item->batch;
     struct open_result *result = item->result;
     struct principal *as = item->access->as;
+    bool would_map =
+        !batch->wants_table && (batch->maps_standalone || !file->segment->storage->standalone);
 
-    if (!batch->wants_table && grant_allows(file->segment, as)) {
+    if (would_map && grant_allows(file->segment, as)) {
         result->location = cache_segment_locate(file);
         answer(item, 0);
-    } else if (!batch->wants_table && item->share_steps++ < MAX_SHARE_STEPS &&
+    } else if (would_map && item->share_steps++ < MAX_SHARE_STEPS &&
                share_request(batch->scheduler, file->segment, as, &item->waiter.waiter)) {
         return;
     } else if (batch->mapped_only) {

@@ -29,10 +29,11 @@ struct open_batch {
     struct client *client;
     const char *const *paths;
     size_t count;
-    bool wants_whole; /* most of each file will be read */
-    bool wants_table; /* even for a file that could be mapped */
-    bool must_check;  /* ask the source about trusted names too */
-    bool mapped_only; /* fetch nothing: a file that cannot be mapped is -ENODATA */
+    bool wants_whole;     /* most of each file will be read */
+    bool wants_table;     /* even for a file that could be mapped */
+    bool maps_standalone; /* if false, a file in a standalone segment gets its table */
+    bool must_check;      /* ask the source about trusted names too */
+    bool mapped_only;     /* fetch nothing: a file that cannot be mapped is -ENODATA */
     void (*done)(struct open_batch *batch); /* never inside the call */
 
     struct open_result *results; /* one for each path, until open_batch_clear() */

@@ -58,6 +58,12 @@ static void on_fetched(struct fetch *fetch)
     transfer->arrived(transfer, length, status);
 }
 
+/* Call it after populating. Until then, a standalone segment's bytes have no address. */
+static void *destination(const struct transfer_piece *piece)
+{
+    return segment_at(piece->transfer->segment, piece->transfer->offset + piece->fetch.offset);
+}
+
 static void run_populate(struct task *task)
 {
     struct transfer_piece *piece = container_of(task, struct transfer_piece, task);
@@ -67,7 +73,7 @@ static void run_populate(struct task *task)
     fetch->status =
         segment_populate(transfer->segment, transfer->offset + fetch->offset, fetch->length);
     if (fetch->status == 0 && transfer->memory)
-        memcpy(fetch->buffer, (const char *)transfer->memory + fetch->offset, fetch->length);
+        memcpy(destination(piece), (const char *)transfer->memory + fetch->offset, fetch->length);
 }
 
 static void on_populated(struct task *task)
@@ -78,10 +84,12 @@ static void on_populated(struct task *task)
     transfer->unpopulated_bytes -= piece->fetch.length;
     transfer->io->unpopulated_bytes -= piece->fetch.length;
     piece->fetch.priority = *transfer->priority;
-    if (transfer->is_abandoned || transfer->memory || piece->fetch.status < 0)
+    if (transfer->is_abandoned || transfer->memory || piece->fetch.status < 0) {
         on_fetched(&piece->fetch);
-    else
-        fetch_start(transfer->io, &piece->fetch);
+        return;
+    }
+    piece->fetch.buffer = destination(piece);
+    fetch_start(transfer->io, &piece->fetch);
 }
 
 static void ask_for_piece(struct transfer *transfer, uint64_t length)
@@ -94,7 +102,6 @@ static void ask_for_piece(struct transfer *transfer, uint64_t length)
         .access = transfer->access,
         .offset = transfer->asked,
         .length = length,
-        .buffer = segment_at(transfer->segment, transfer->offset + transfer->asked),
         .done = on_fetched,
     };
     transfer->asked += length;

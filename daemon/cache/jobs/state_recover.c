@@ -128,14 +128,23 @@ static void recover_files(struct state_recovery *recovery, struct cache_segment 
     free(dead);
 }
 
+/* The segment's place in `recovery->segments`, or NULL. */
+static struct segment **find_storage(const struct state_recovery *recovery, uint32_t id)
+{
+    const struct stored_fds *stored = recovery->stored;
+    struct stored_segment key = {.id = id};
+    const struct stored_segment *found =
+        stored->segment_count
+            ? bsearch(&key, stored->segments, stored->segment_count, sizeof key, by_id)
+            : NULL;
+
+    return found ? &recovery->segments[found - stored->segments] : NULL;
+}
+
 static void recover_segment(struct state_recovery *recovery, struct dataset *dataset,
                             const json_t *description)
 {
-    const struct stored_fds *stored = recovery->stored;
-    struct stored_segment key = {.id = (uint32_t)integer(description, "id")};
-    const struct stored_segment *found =
-        bsearch(&key, stored->segments, stored->segment_count, sizeof key, by_id);
-    struct segment **storage = found ? &recovery->segments[found - stored->segments] : NULL;
+    struct segment **storage = find_storage(recovery, (uint32_t)integer(description, "id"));
     struct principal *owner =
         read_principal(recovery->catalog, json_object_get(description, "owner"));
 
@@ -179,7 +188,7 @@ static void recover_dataset(struct state_recovery *recovery, const json_t *descr
     dataset->is_partial = json_is_true(json_object_get(description, "partial"));
     for (size_t i = 0; i < roots.count && json_is_true(json_object_get(description, "warmed")); i++)
         dataset_add_root(dataset, roots.items[i]);
-    for (size_t i = 0; i < json_array_size(segments) && recovery->stored->segment_count; i++)
+    for (size_t i = 0; i < json_array_size(segments); i++)
         recover_segment(recovery, dataset, json_array_get(segments, i));
     string_list_clear(&roots);
     dataset_unref(dataset);
@@ -259,7 +268,12 @@ static int adopt_segments(struct state_recovery *recovery, struct error *error)
     }
     for (size_t i = 0; i < stored->segment_count; i++)
         if (!recovery->segments[i])
-            arena->store->remove(arena->store, stored->segments[i].id);
+            arena->store->remove(arena->store, segment_store_name(stored->segments[i].id).text);
+    for (size_t i = 0; i < stored->bytes_count; i++) {
+        struct segment **storage = find_storage(recovery, stored->bytes[i].id);
+
+        segment_adopt_bytes(arena, storage ? *storage : NULL, stored->bytes[i].fd);
+    }
     return 0;
 }
 
@@ -291,5 +305,6 @@ int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *er
     json_decref(state);
     free(recovery.segments);
     free(stored->segments);
+    free(stored->bytes);
     return status;
 }

@@ -54,7 +54,8 @@ static json_t *describe_dataset(const struct dataset *dataset)
     json_t *segments = json_build("[]");
 
     list_for_each (segment, &dataset->segments, struct cache_segment, in_dataset)
-        json_push(segments, describe_segment(segment));
+        if (segment_is_stored(segment->storage))
+            json_push(segments, describe_segment(segment));
     return json_build("{so sI sb sb so so}", "name", json_path(dataset->name), "uid",
                       (json_int_t)dataset->owner, "warmed", dataset->warmed, "partial",
                       dataset->is_partial, "roots", describe_paths(&dataset->roots), "segments",

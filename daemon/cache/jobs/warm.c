@@ -222,6 +222,8 @@ static void on_found(struct walk *walk, const struct walk_find *find)
         const struct dataset *old = name->file->dataset;
 
         name->file->found_by = warm->job->id;
+        if (warm->options.standalone)
+            file_want_standalone(name->file);
         /* A file leaves a warmed dataset only if that dataset's owner warms it under a name. */
         if (old != dataset && (!old->warmed || (warm->name && old->owner == dataset->owner)))
             file_move(name->file, dataset);

@@ -11,6 +11,7 @@
 struct warm_options {
     uint64_t rate; /* bytes a second, or 0 for no limit */
     bool to_disk;
+    bool standalone; /* the files will be opened as descriptors: see file_want_standalone() */
     bool dry_run;
     bool pin;
     double ttl;                  /* the seconds after which the pin ends, or 0 */

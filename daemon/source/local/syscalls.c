@@ -80,6 +80,14 @@ static int describe_at(int at, const char *name, int sync, struct node *node)
                          .size = found.stx_size,
                          .mtime_ns = nanoseconds(found.stx_mtime),
                          .ctime_ns = nanoseconds(found.stx_ctime)},
+        .file.attributes = {.device = makedev(found.stx_dev_major, found.stx_dev_minor),
+                            .atime_ns = nanoseconds(found.stx_atime),
+                            .blocks = found.stx_blocks,
+                            .block_size = found.stx_blksize,
+                            .mode = found.stx_mode,
+                            .uid = found.stx_uid,
+                            .gid = found.stx_gid,
+                            .links = found.stx_nlink},
     };
     return 0;
 }

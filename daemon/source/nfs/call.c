@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <sys/stat.h>
 
 #include "daemon/common/alloc.h"
 #include "daemon/source/nfs/compat.h"
@@ -134,6 +135,16 @@ static void describe(const struct call *call, const fattr3 *from, struct node *n
         .size = from->size,
         .mtime_ns = nanoseconds(from->mtime),
         .ctime_ns = nanoseconds(from->ctime),
+    };
+    node->file.attributes = (struct file_attributes){
+        .device = path_hash((const char *)volume, sizeof volume).high,
+        .atime_ns = nanoseconds(from->atime),
+        .blocks = (from->used + 511) / 512,
+        .block_size = 4096, /* NFS has no such attribute */
+        .mode = (from->type == NF3REG ? S_IFREG : 0) | (from->mode & ALLPERMS),
+        .uid = from->uid,
+        .gid = from->gid,
+        .links = from->nlink,
     };
 }
 

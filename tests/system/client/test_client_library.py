@@ -65,8 +65,9 @@ def test_it_exports_its_header_and_needs_only_libc(prefix, library):
     header = re.sub(
         r"/\*.*?\*/|typedef.*?;", "", (prefix / "include/featurecache.h").read_text(), flags=re.S
     )
-    declared = {f"{name}@@FEATURECACHE_1" for name in re.findall(r"\b(fc_\w+)\(", header)}
-    assert set(re.findall(r" [^A] (\S+)", run("nm", "-D", "--defined-only", library))) == declared
+    declared = set(re.findall(r"\b(fc_\w+)\(", header))
+    exported = re.findall(r" [^A] (\S+)", run("nm", "-D", "--defined-only", library))
+    assert {re.fullmatch(r"(\w+)@@FEATURECACHE_\d", name)[1] for name in exported} == declared
     dynamic = run("readelf", "-d", library)
     assert set(re.findall(r"NEEDED.*\[(lib.*)\]", dynamic)) == {"libc.so.6"}
     assert "[libfeaturecache.so.1]" in dynamic

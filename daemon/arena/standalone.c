@@ -1,0 +1,134 @@
+#include "daemon/arena/standalone.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/common/alloc.h"
+
+enum {
+    /* A client needs one mapping for each, so this leaves it half of the default limit. */
+    MAX_COUNT = 32768,
+    DEFAULT_MAX_MAPPINGS = 65530,
+    OTHER_MAPPINGS = 8192, /* for ordinary segments, sessions and the heap */
+};
+
+static size_t max_mappings(void)
+{
+    FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
+    char text[32];
+    bool was_read = file && fgets(text, sizeof text, file);
+
+    if (file)
+        fclose(file);
+    return was_read ? strtoul(text, NULL, 10) : DEFAULT_MAX_MAPPINGS;
+}
+
+/* Half of the fds are left for ordinary segments, clients and sources. */
+size_t standalone_find_limit(void)
+{
+    struct rlimit fds = {0};
+    size_t mappings = max_mappings();
+
+    getrlimit(RLIMIT_NOFILE, &fds);
+    mappings -= MIN(mappings, OTHER_MAPPINGS);
+    return MIN(MIN(fds.rlim_cur / 2, mappings) / 2, MAX_COUNT);
+}
+
+uint64_t standalone_charge(const struct standalone *standalone)
+{
+    return roundup(standalone->label.version.size, (uint64_t)getpagesize());
+}
+
+static struct standalone *make(struct arena *arena, const struct label *label, bool is_stored)
+{
+    struct standalone *standalone = alloc_one(struct standalone);
+
+    *standalone = (struct standalone){
+        .arena = arena, .label = *label, .is_stored = is_stored, .lock = PTHREAD_MUTEX_INITIALIZER};
+    arena->standalone_count++;
+    arena->standalone_stored += is_stored;
+    arena->used += standalone_charge(standalone);
+    return standalone;
+}
+
+struct standalone *standalone_new(struct arena *arena, const struct label *label)
+{
+    return make(arena, label, arena->standalone_stored < STANDALONE_MAX_STORED);
+}
+
+static void create(struct standalone *standalone)
+{
+    struct segment_store *store = standalone->arena->store;
+    struct label_name name = label_format(&standalone->label);
+    uint64_t size = standalone->label.version.size;
+    struct error error;
+
+    int status = standalone->is_stored
+                     ? store->create(store, name.text, size, &standalone->shm, &error)
+                     : shm_create(name.text, size, SHM_DAEMON_WRITES, &standalone->shm, &error);
+    if (status == 0)
+        shm_interleave(&standalone->shm);
+    else
+        log_warning("%s", error.text);
+}
+
+int standalone_create(struct standalone *standalone)
+{
+    pthread_mutex_lock(&standalone->lock);
+    if (!standalone->shm.base)
+        create(standalone);
+    int status = standalone->shm.base ? 0 : -ENOSPC;
+    pthread_mutex_unlock(&standalone->lock);
+    return status;
+}
+
+struct standalone *standalone_adopt(struct arena *arena, int fd)
+{
+    struct label label;
+    struct error error;
+    struct stat status;
+    struct shm shm;
+
+    if (!label_read(fd, &label)) {
+        close(fd);
+        return NULL;
+    }
+    if (fstat(fd, &status) < 0 || (uint64_t)status.st_size != label.version.size) {
+        close(fd);
+    } else if (shm_map(fd, label.version.size, PROT_READ, &shm, &error) == 0) {
+        struct standalone *standalone = make(arena, &label, true);
+
+        standalone->shm = shm;
+        return standalone;
+    }
+    arena->store->remove(arena->store, label_format(&label).text);
+    return NULL;
+}
+
+void standalone_retire(struct standalone *standalone)
+{
+    struct arena *arena = standalone->arena;
+
+    if (arena->shutting_down)
+        return;
+    arena_hold(arena, standalone->label.segment_id, standalone->shm.base ? standalone->shm.fd : -1,
+               standalone_charge(standalone));
+    if (standalone->is_stored) {
+        arena->store->remove(arena->store, label_format(&standalone->label).text);
+        arena->standalone_stored--;
+    }
+}
+
+void standalone_free(struct standalone *standalone)
+{
+    if (standalone)
+        standalone->arena->standalone_count--;
+    free(standalone);
+}
