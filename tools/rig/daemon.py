@@ -17,6 +17,8 @@ from rig.ctl import ctl
 
 T = TypeVar("T")
 
+START_STOP_SECONDS = 120  # only to end a hang
+
 
 def eventually(condition: Callable[[], T], seconds: float = 30) -> T:
     """Returns the first true result. The limit only ends a hang."""
@@ -58,7 +60,7 @@ class Daemon:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self.popen
             )
-        eventually(self._listens)
+        eventually(self._listens, START_STOP_SECONDS)
 
     def _listens(self) -> bool:
         if self.process.poll() is not None:
@@ -75,7 +77,7 @@ class Daemon:
         self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
         try:
-            status = self.process.wait(60)
+            status = self.process.wait(START_STOP_SECONDS)
         finally:
             self.kill()
         if status not in (0, -signal.SIGKILL):

@@ -1,6 +1,7 @@
 """Ranks check every batch against the source while the daemon, the NFS server and the ranks are
 killed and frozen, replies are cut, files are rewritten and evicted, and memory is squeezed. It
-fails on a wrong byte, an old version after a refresh, an error, a hang or a leak. It needs root.
+fails on a wrong byte, an old version after a refresh, an error, a hang or a leak. It needs root
+and a memory cgroup.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import time
 from pathlib import Path
 
 from rig.build import BUILD, PROJECT
+from rig.cgroup import CgroupUnavailable
 from soaker import faults
 from soaker.audit import Auditor
 from soaker.host import Failure, Host
@@ -63,7 +65,7 @@ def soak(host: Host, seconds: float, seed: int, sanitized: bool) -> None:
         print(f"{count:7} {name.replace('_', ' ')}")
     print(f"{host.proxy.faults:7} replies were struck")
     print(f"{host.daemon.log.read_text().count('shedding files'):7} times the daemon shed files")
-    print("Passed: no wrong byte, hang or leak, and used and held ended at 0.")
+    print("Passed: no wrong byte, hang or leak, and used, held and dead ended at 0.")
 
 
 def main() -> None:
@@ -87,9 +89,15 @@ def main() -> None:
     print(f"Soaking for {arguments.minutes:g} minutes with --seed {seed}, in {root}", flush=True)
     try:
         with contextlib.ExitStack() as stack:
-            host = Host(root, build / "bin", seed, stack)
+            host = Host(root, build / "bin", seed, bool(arguments.sanitize), stack)
             soak(host, arguments.minutes * 60, seed, bool(arguments.sanitize))
-    except (Failure, RuntimeError, TimeoutError, subprocess.SubprocessError) as failure:
+    except (
+        Failure,
+        CgroupUnavailable,
+        RuntimeError,
+        TimeoutError,
+        subprocess.SubprocessError,
+    ) as failure:
         sys.exit(f"FAILED: {failure}\nThe logs and the journal of faults are in {root}.")
     except KeyboardInterrupt:
         sys.exit(f"Interrupted. The logs and the journal of faults are in {root}.")

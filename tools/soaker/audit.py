@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from rig.daemon import eventually
 from rig.usage import Usage
+from soaker import visitor
 from soaker.host import HANG_SECONDS, RANKS, Failure, Host, tail
 
 # Connections, threads and malloc's arenas come as they are needed, up to a bound.
@@ -63,15 +64,28 @@ class Auditor:
         self.ctl("evict", "--all", "--force")
         time.sleep(0.2)
         memory = self.host.daemon.status()["memory"]
-        return bool(memory["used"] == memory["held"] == 0)
+        return bool(memory["used"] == memory["held"] == memory["dead"] == 0)
 
     def check_usage(self, name: str, pid: int) -> Usage:
-        usage = Usage.of(pid)
-        first = self.first.setdefault(pid, usage)
-        for measure in self.measures:
-            if getattr(usage, measure) > getattr(first, measure) + getattr(SLACK, measure):
-                raise Failure(f"{name} leaks {measure}: from {first} to {usage}")
-        return usage
+        """Memory and fds are freed in the background, so only an excess that lasts is a leak."""
+        first = self.first.setdefault(pid, Usage.of(pid))
+        deadline = time.monotonic() + HANG_SECONDS
+        while True:
+            usage = Usage.of(pid)
+            grown = [
+                measure
+                for measure in self.measures
+                if getattr(usage, measure) > getattr(first, measure) + getattr(SLACK, measure)
+            ]
+            if not grown:
+                return usage
+            if time.monotonic() > deadline:
+                raise Failure(f"{name} leaks {grown[0]}: from {first} to {usage}")
+            time.sleep(0.2)
+
+    def check_refusals(self) -> None:
+        for seconds in self.host.visit(visitor.parse_at_rest):
+            time.sleep(seconds)
 
     def run(self) -> Usage:
         """Returns the daemon's usage with an empty cache."""
@@ -82,7 +96,8 @@ class Auditor:
         self.check_progress()
         board.should_rest[:] = True
         self.wait("every rank to rest", board.is_resting[:RANKS].all)
-        self.wait("used and held to reach 0", self.is_empty)
+        self.check_refusals()
+        self.wait("used, held and dead to reach 0", self.is_empty)
         for number, process in host.ranks.items():
             host.note(f"rank {number}: {self.check_usage(f'rank {number}', process.pid)}")
         usage = self.check_usage("the daemon", host.daemon.process.pid)

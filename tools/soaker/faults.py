@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
-import mmap
 import os
 import random
 import signal
@@ -14,17 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.build import FEATURECTL
-from rig.usage import kilobytes
 from rig.workload import backdate
+from soaker import visitor
 from soaker.corpus import Clip
-from soaker.host import HANG_SECONDS, RANKS, THREADED_RANK, Failure, Host, tail
+from soaker.host import RANKS, THREADED_RANK, Failure, Host
 
 Steps = Iterator[float]
 
 FAULTS_PER_SECOND = 4
-HOG_SIZE = 256 << 20
 NFS3ERR_JUKEBOX = 10008
-_command_numbers = itertools.count()
 
 
 def kill_daemon(host: Host, dice: random.Random) -> Steps:
@@ -113,13 +109,16 @@ def _next_version(host: Host, clip: Clip) -> bytes:
     return clip.encode(version)
 
 
-def rename_over(host: Host, dice: random.Random) -> Steps:
-    clip = dice.choice(host.clips)
+def _replace(host: Host, clip: Clip, dice: random.Random) -> None:
     draft = host.root / "draft"
     draft.write_bytes(_next_version(host, clip))
     if dice.random() < 0.5:
         backdate(draft)
     draft.rename(clip.path)
+
+
+def rename_over(host: Host, dice: random.Random) -> Steps:
+    _replace(host, dice.choice(host.clips), dice)
     yield 0
 
 
@@ -137,24 +136,11 @@ def rewrite_in_place(host: Host, dice: random.Random) -> Steps:
 
 def _command(host: Host, *arguments: object) -> Generator[float, None, bool]:
     """Among faults, featurectl may fail or find no daemon. It may not crash or hang."""
-    log = host.root / f"command{next(_command_numbers)}.log"
     what = " ".join(map(str, ["featurectl", *arguments]))
-    deadline = time.monotonic() + HANG_SECONDS
-    host.note(what)
-    process = host.spawn([FEATURECTL, *arguments], log)
-    try:
-        while process.poll() is None:
-            if time.monotonic() > deadline:
-                raise Failure(f"{what} hangs:\n{tail(log)}")
-            yield 0.02
-    finally:
-        process.kill()
-        process.wait()
-    if process.returncode not in (0, 1, 3):
-        raise Failure(f"{what} ended with {process.returncode}:\n{tail(log)}")
-    host.note(f"{what} ended with {process.returncode}: {tail(log)!r}")
-    log.unlink()
-    return process.returncode == 0
+    status, output = yield from host.run(what, [FEATURECTL, *arguments])
+    if status not in (0, 1, 3):
+        raise Failure(f"{what} ended with {status}:\n{output}")
+    return status == 0
 
 
 def _target(host: Host, dice: random.Random) -> Path:
@@ -194,14 +180,47 @@ def lower_capacity(host: Host, dice: random.Random) -> Steps:
     host.reload()
 
 
-def hog_memory(host: Host, dice: random.Random) -> Steps:
-    """The reserve is put just under what is available, so a small hog is enough to cross it."""
-    available = kilobytes(Path("/proc/meminfo"), "MemAvailable") << 10
-    host.reload(reserve=max(available - HOG_SIZE // 2, 0))
-    yield 0.3
-    with mmap.mmap(-1, HOG_SIZE, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
-        yield dice.uniform(1, 3)
+def default_capacity(host: Host, dice: random.Random) -> Steps:
+    """A daemon that starts meanwhile must choose its capacity beside the memory it inherits."""
+    host.reload(capacity=None)
+    yield dice.uniform(1, 4)
     host.reload()
+
+
+def raise_reserve(host: Host, dice: random.Random) -> Steps:
+    """To the daemon, this is the same as a neighbour that takes most of the memory."""
+    host.reload(reserve=host.memory_limit - (dice.choice([16, 48, 80]) << 20))
+    yield dice.uniform(1, 3)
+    host.reload()
+
+
+def replace_pinned(host: Host, dice: random.Random) -> Steps:
+    folder = dice.choice(host.folders)
+    yield from _command(host, "pin", folder)
+    for clip in host.clips:
+        if clip.path.parent == folder and dice.random() < 0.4:
+            _replace(host, clip, dice)
+    yield from _command(host, "refresh", folder)
+    yield dice.uniform(0, 2)
+    yield from _command(host, "unpin", folder)
+
+
+def second_job(host: Host, dice: random.Random) -> Steps:
+    yield from host.visit(visitor.second_job)
+
+
+def second_user(host: Host, dice: random.Random) -> Steps:
+    """Root fetches the files first, so that the private ones lie among the others."""
+    yield from _command(host, "warm", visitor.own_clips(host.root)[0].path.parent)
+    yield from host.visit(visitor.second_user)
+
+
+def keep_views(host: Host, dice: random.Random) -> Steps:
+    yield from host.visit(visitor.keep_views)
+
+
+def parse_heavily(host: Host, dice: random.Random) -> Steps:
+    yield from host.visit(visitor.parse_heavily)
 
 
 @dataclass(frozen=True)
@@ -230,7 +249,13 @@ OTHERS = (
     Fault(evict, 10),
     Fault(refresh, 12, ("refresh",)),
     Fault(lower_capacity, 3, ("memory",)),
-    Fault(hog_memory, 1, ("memory",)),
+    Fault(default_capacity, 1, ("memory",)),
+    Fault(raise_reserve, 2, ("memory",)),
+    Fault(replace_pinned, 1.5),
+    Fault(second_job, 1, ("visitor",)),
+    Fault(second_user, 1, ("visitor",)),
+    Fault(keep_views, 1, ("views",)),
+    Fault(parse_heavily, 0.6, ("heap",)),
 )
 
 

@@ -11,18 +11,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
 from rig.build import PROJECT
+from rig.cgroup import MemoryCgroup
 from rig.daemon import Daemon
 from rig.nfs import NfsServer, Proxy
+from soaker import visitor
 from soaker.corpus import Board, clips_under
 
 RANKS = 4
 THREADED_RANK = 1
 CAPACITY = 96 << 20
-HANG_SECONDS = 90
+MEMORY_LIMIT = 448 << 20
+RESERVE = 64 << 20
+SANITIZER_MEMORY = 4 << 30
+HANG_SECONDS = 300  # long enough that a busy machine is not taken for a hang
+DAEMON_NICENESS = -5  # a client waits only a second for a new index
 
 
 class Failure(Exception):
@@ -32,10 +38,13 @@ class Failure(Exception):
 class Host:
     """`programs` has the daemon and the threaded rank. `stack` ends whatever is started."""
 
-    def __init__(self, root: Path, programs: Path, seed: int, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, root: Path, programs: Path, seed: int, sanitized: bool, stack: contextlib.ExitStack
+    ) -> None:
         self.root = root
         self.programs = programs
         self.seeds = itertools.count(seed * 1000 % 2**31, 10)
+        self.command_numbers = itertools.count()
         self.board = Board(root)
         self.clips = clips_under(root)
         self.folders = sorted({clip.path.parent for clip in self.clips})
@@ -43,10 +52,13 @@ class Host:
             clip.path.parent.mkdir(parents=True, exist_ok=True)
             clip.path.write_bytes(clip.encode(0))
             self.board.fewest_rows[clip.number] = clip.fewest_rows
+        visitor.make_files(root)
         self.journal = stack.enter_context((root / "journal").open("a", buffering=1))
 
         self.server = stack.enter_context(NfsServer(root / "nfs"))
         self.proxy = stack.enter_context(Proxy(self.server))
+        self.memory_limit = SANITIZER_MEMORY if sanitized else MEMORY_LIMIT
+        self.cgroup = stack.enter_context(MemoryCgroup(self.memory_limit))
         arena = stack.enter_context(tempfile.TemporaryDirectory(prefix="fc-soak-", dir="/dev/shm"))
         self.configure()
         self.daemon = Daemon(
@@ -56,6 +68,7 @@ class Host:
             *("--arena-dir", arena, "--disk", root / "disk"),
             *("--disk-capacity", "24M", "--disk-reserve", 0),
             program=programs / "featurecached",
+            preexec_fn=self._confine,
         )
         stack.callback(self.daemon.kill)
         self.daemon_is_down = False
@@ -66,15 +79,21 @@ class Host:
         for number in range(RANKS):
             self.start_rank(number)
 
+    def _confine(self) -> None:
+        self.cgroup.enter()
+        os.nice(DAEMON_NICENESS)
+
     def note(self, event: str) -> None:
         print(f"{time.time():.3f} {event}", file=self.journal)
 
-    def configure(self, capacity: int = CAPACITY, reserve: int = 0) -> None:
+    def configure(self, capacity: int | None = CAPACITY, reserve: int = RESERVE) -> None:
+        """With no capacity, the daemon chooses one from its free memory."""
+        settings = {"reserve": reserve} | ({"capacity": capacity} if capacity else {})
         draft = self.root / "config.new"
-        draft.write_text(json.dumps({"capacity": capacity, "reserve": reserve}))
+        draft.write_text(json.dumps(settings))
         draft.rename(self.root / "config.json")
 
-    def reload(self, capacity: int = CAPACITY, reserve: int = 0) -> None:
+    def reload(self, capacity: int | None = CAPACITY, reserve: int = RESERVE) -> None:
         self.configure(capacity, reserve)
         self.daemon.process.send_signal(signal.SIGHUP)
 
@@ -82,7 +101,8 @@ class Host:
         """With no daemon, a rank reads on from the last one that it met. If that is not this one,
         it cannot know of this one's refreshes."""
         self.absences += 1
-        if self.daemon.status()["clients"] >= RANKS:
+        connected = {client["pid"] for client in self.daemon.json("clients")["clients"]}
+        if len(connected & {rank.pid for rank in self.ranks.values()}) == RANKS:
             self.oldest_known_to_all[:] = self.board.oldest
         self.board.oldest[:] = self.oldest_known_to_all
 
@@ -93,6 +113,33 @@ class Host:
             return subprocess.Popen(
                 list(map(str, command)), env=environment, stdout=output, stderr=output
             )
+
+    def run(self, name: str, command: Sequence[object]) -> Generator[float, None, tuple[int, str]]:
+        """Yields seconds to wait until the command ends. Returns its status and its last output."""
+        log = self.root / f"command{next(self.command_numbers)}.log"
+        deadline = time.monotonic() + HANG_SECONDS
+        self.note(name)
+        process = self.spawn(command, log)
+        try:
+            while process.poll() is None:
+                if time.monotonic() > deadline:
+                    raise Failure(f"{name} hangs:\n{tail(log)}")
+                yield 0.02
+        finally:
+            process.kill()
+            process.wait()
+        output = tail(log)
+        self.note(f"{name} ended with {process.returncode}: {output!r}")
+        log.unlink()
+        return process.returncode, output
+
+    def visit(self, visit: Callable[..., None]) -> Iterator[float]:
+        """Runs one of visitor.py's jobs, in a process of its own."""
+        name = visit.__name__
+        command = [sys.executable, "-m", "soaker.visitor", name, self.root, next(self.seeds)]
+        status, output = yield from self.run(f"visitor {name}", command)
+        if status:
+            raise Failure(f"visitor {name} ended with {status}:\n{output}")
 
     def rank_log(self, number: int) -> Path:
         return self.root / f"rank{number}.log"

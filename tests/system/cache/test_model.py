@@ -2,23 +2,62 @@
 
 import contextlib
 import errno
+import os
+import pickle
 import random
 
 import numpy as np
 import pytest
-from seeded_files import MIB, save
+from seeded_files import MIB, ROW, backdate, memory, read
 
 import featurecache as fc
 from rig.daemon import eventually
+from rig.users import User
 
 CAPACITY = 12 * MIB
+MEMORY_LIMIT = 128 * MIB
 SIZES = [1 << 10, 20 << 10, 200 << 10, 700 << 10, 2 * MIB]
+GUEST = User(61001)
+NFS3ERR_JUKEBOX = 10008
+
+# Each folder's files. A pickle or a compressed archive cannot be read by rows.
+LAYOUTS = {
+    "flat": "{}.npy",
+    "nested": "clip{}/rows.npy",
+    "deep": "down/" * 30 + "{}.npy",
+    "pickled": "{}.pkl",
+    "zipped": "{}.npz",
+}
+
+
+def write(path, array, mode):
+    draft = path.with_name(f".{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".pkl":
+        draft.write_bytes(pickle.dumps(array))
+    else:
+        (np.save if path.suffix == ".npy" else np.savez_compressed)(draft, array)
+    draft.chmod(mode)
+    backdate(draft)
+    draft.rename(path)
+
+
+def read_each(paths):
+    """None stands for a file that may not be read."""
+    results = dict.fromkeys(paths)
+    for path in paths:
+        with contextlib.suppress(PermissionError):
+            results[path] = read(path)
+    return results
 
 
 class Model:
-    def __init__(self, data, seed):
+    def __init__(self, data, seed, daemon, private=()):
         self.random = random.Random(seed)
-        self.paths = [data / folder / f"{i}.npy" for folder in "abcd" for i in range(10)]
+        self.daemon = daemon
+        self.private = private  # the names of the files that only their owner may read
+        self.folders = [data / folder for folder in LAYOUTS]
+        self.paths = [f / LAYOUTS[f.name].format(i) for f in self.folders for i in range(8)]
         # Oldest first: the versions that a read may still return.
         self.versions = {path: [] for path in self.paths}
         self.pinned = set()
@@ -27,29 +66,46 @@ class Model:
             self.rewrite(path)
 
     def target(self):
-        path = self.random.choice(self.paths)
-        return self.random.choice([path, path.parent])
+        return self.random.choice(self.random.choice([self.paths, self.folders]))
 
     def under(self, target):
-        return {path for path in self.paths if target in (path, path.parent)}
+        return {path for path in self.paths if path.is_relative_to(target)}
 
     def rewrite(self, path=None):
+        """A pinned file keeps its size, so that the pin still fits."""
         path = path or self.random.choice(sorted(set(self.paths) - self.pinned))
-        array = save(path, self.random.getrandbits(32), self.random.choice(SIZES))
-        self.versions[path].append(array)
+        size = self.versions[path][-1].size if path in self.pinned else self.random.choice(SIZES)
+        generator = np.random.default_rng(self.random.getrandbits(32))
+        self.versions[path].append(generator.integers(0, 256, (size // ROW, ROW), dtype=np.uint8))
+        write(path, self.versions[path][-1], 0o600 if path.name in self.private else 0o644)
 
     def forget_old(self, target):
         for path in self.under(target):
             del self.versions[path][:-1]
 
-    def read(self):
-        path = self.random.choice(self.paths)
-        rows = self.random.choice([slice(None), slice(0, 1), slice(-7, None)])
-        view = fc.open(path)[rows]
-        matches = [i for i, v in enumerate(self.versions[path]) if np.array_equal(view, v[rows])]
+    def find_version(self, path, rows, result):
+        matches = [i for i, v in enumerate(self.versions[path]) if np.array_equal(result, v[rows])]
         assert matches, f"{path} is no version that it could be"
-        del self.versions[path][: matches[0]]
-        self.views = [*self.views[-2:], (view, view.copy())]
+        return matches[0]
+
+    def take_view(self, path, rows):
+        view = fc.open(path, writable=self.random.random() < 0.2)[rows]
+        del self.versions[path][: self.find_version(path, rows, view)]
+        return view, view.copy()
+
+    def read(self):
+        rows = self.random.choice([slice(None), slice(0, 1), slice(-7, None)])
+        self.views = [*self.views[-2:], self.take_view(self.random.choice(self.paths), rows)]
+
+    def warm_beside_views(self):
+        self.views += [self.take_view(path, slice(1)) for path in sorted(self.under(self.target()))]
+        self.warm()
+
+    def read_as_guest(self):
+        for path, result in GUEST.run(read_each, sorted(self.under(self.target()))).items():
+            assert (result is None) == (path.name in self.private)
+            if result is not None:
+                self.find_version(path, slice(None), result)
 
     @contextlib.contextmanager
     def may_not_fit(self):
@@ -74,6 +130,15 @@ class Model:
             assert error.errno == errno.ENOSPC
             self.unpin(target)
 
+    def replace_pinned(self):
+        self.views.clear()
+        for path in sorted(self.pinned):
+            if self.random.random() < 0.4:
+                self.rewrite(path)
+        fc.refresh()
+        for folder in self.folders:
+            self.forget_old(folder)
+
     def unpin(self, target=None):
         target = target or self.target()
         fc.unpin(target)
@@ -95,28 +160,61 @@ class Model:
         fc.refresh(target)
         self.forget_old(target)
 
+    def restart(self):
+        self.views.clear()
+        self.daemon.stop()
+        self.daemon.start()
+
     def check(self):
-        assert fc.status()["memory"]["used"] <= CAPACITY
+        now = fc.status()["memory"]
+        assert now["pinned"] + now["held"] <= now["used"] <= CAPACITY
+        assert now["dead"] <= now["used"]
         assert all(np.array_equal(view, copy) for view, copy in self.views)
 
     def pins_are_resident(self):
         size = sum(path.stat().st_size for path in self.pinned)
         return fc.status()["memory"]["pinned"] == size
 
+    def run(self, *more_steps):
+        pinning = [self.pin, self.evict, self.replace_pinned, self.restart]
+        others = [self.warm, self.warm_beside_views, self.unpin, self.refresh, *more_steps]
+        steps = [*pinning, *others, self.pin, *[self.rewrite] * 3, *[self.read] * 10]
+        for step in self.random.choices(steps, k=120):
+            step()
+            self.check()
+            if step in pinning:
+                eventually(self.pins_are_resident)
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.sanitized), 2])
-def test_random_operations_agree_with_the_model(start_daemon, data, seed):
-    start_daemon("--source", data, "--capacity", CAPACITY, "--revalidate", "0.5")
-    model = Model(data, seed)
-    steps = [model.warm, model.pin, model.unpin, model.evict, model.refresh]
-    for step in model.random.choices(steps + [model.rewrite] * 2 + [model.read] * 6, k=300):
-        step()
-        model.check()
-        if step in (model.pin, model.evict):
-            eventually(model.pins_are_resident)
+        self.views.clear()
+        fc.evict(all=True, force=True)
+        eventually(lambda: memory(self.daemon)["used"] == 0)
+        status = fc.status()
+        assert (status["memory"]["held"], status["memory"]["dead"]) == (0, 0)
+        assert (status["files"], status["datasets"]) == (0, [])
 
-    model.views.clear()
-    fc.evict(all=True, force=True)
-    eventually(lambda: fc.status()["memory"]["used"] == 0)
-    status = fc.status()
-    assert (status["memory"]["held"], status["files"], status["datasets"]) == (0, 0, [])
+
+@pytest.fixture
+def flags(tmpfs):
+    return "--capacity", CAPACITY, "--revalidate", "0.5", "--arena-dir", tmpfs
+
+
+@pytest.mark.sanitized
+def test_random_operations_agree_with_the_model(flags, start_daemon, data):
+    Model(data, 0, start_daemon("--source", data, *flags)).run()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become other users")
+def test_the_model_holds_for_two_users_under_a_memory_limit(cgroup, flags, start_daemon, data):
+    confine = cgroup(MEMORY_LIMIT).enter
+    daemon = start_daemon("--source", data, *flags, "--reserve", "32M", preexec_fn=confine)
+    model = Model(data, 1, daemon, private=("0.npy", "3.pkl"))
+    model.run(model.read_as_guest)
+    assert "PINNED" not in daemon.log.read_text()
+
+
+def test_the_model_holds_on_a_server_that_defers_replies(proxy, flags, start_daemon, data):
+    def defer_a_reply():
+        proxy.fail(NFS3ERR_JUKEBOX)
+
+    Model(data, 2, start_daemon("--source", f"{data}={proxy.url}", *flags)).run(defer_a_reply)
+    assert proxy.faults

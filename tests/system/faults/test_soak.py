@@ -36,7 +36,8 @@ def test_other_rows_are_noticed(rows):
         CLIP.check(rows, 5, 20, 4, 5)
 
 
-def test_a_short_soak_passes(nfs):
-    """The fixture only skips it where no server can run."""
+def test_a_short_soak_passes(nfs, cgroup):
+    """The fixtures only skip it where no server can run, or no cgroup can be made."""
+    cgroup(1 << 30)
     command = [sys.executable, "-m", "soaker", "0.1", "--seed", "1"]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(PROJECT / "tools")}, check=True)

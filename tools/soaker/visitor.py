@@ -1,0 +1,142 @@
+"""Short jobs that run beside the ranks, and compete with them for room and for the daemon's heap.
+
+Each checks all that it reads. Their own files never change.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import faulthandler
+import functools
+import io
+import os
+import pickle
+import random
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import featurecache as fc
+from rig.users import User
+from rig.workload import backdate
+from soaker.corpus import SLOTS, Board, Clip, WrongBytes, clips_under
+
+GUEST = User(61001)
+PRIVATE_EVERY = 20
+FRAMES = 60_000
+# Only one fits in the cache. Together they are larger than the daemon's memory limit.
+ARCHIVES = 8
+ARCHIVE_BYTES = 60 << 20
+
+
+def own_clips(root: Path) -> list[Clip]:
+    return [Clip(SLOTS + i, root / f"nfs/visited/clip{i:03}.npy", 200) for i in range(120)]
+
+
+def frames_path(root: Path) -> Path:
+    return root / "nfs/heavy/frames.pkl"
+
+
+def archive_paths(root: Path) -> list[Path]:
+    return [root / f"nfs/heavy/archive{i}.npz" for i in range(ARCHIVES)]
+
+
+def make_files(root: Path) -> None:
+    def write(path: Path, content: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        backdate(path)
+
+    for position, clip in enumerate(own_clips(root)):
+        write(clip.path, clip.encode(0))
+        if position % PRIVATE_EVERY == 0:
+            # Everyone may read it but the guest. To the server, root is not the file's owner.
+            os.chown(clip.path, 0, GUEST.uid)
+            clip.path.chmod(0o604)
+    write(frames_path(root), pickle.dumps([{"at": np.array([i])} for i in range(FRAMES)]))
+    archive, array = io.BytesIO(), np.zeros(ARCHIVE_BYTES, np.uint8)
+    array[-1] = 7
+    np.savez_compressed(archive, array=array)
+    for path in archive_paths(root):
+        write(path, archive.getvalue())
+
+
+def read_own_clip(clip: Clip) -> None:
+    clip.check(fc.open(clip.path)[:], 0, None, 0, 0)
+
+
+def second_job(root: Path, dice: random.Random) -> None:
+    clips = own_clips(root)
+    for clip in dice.sample(clips, len(clips)) * 2:
+        read_own_clip(clip)
+
+
+def second_user(root: Path, dice: random.Random) -> None:
+    clips = own_clips(root)
+    GUEST.become()
+    for position, clip in dice.sample(list(enumerate(clips)), len(clips)):
+        if position % PRIVATE_EVERY:
+            read_own_clip(clip)
+            continue
+        with contextlib.suppress(PermissionError):
+            fc.open(clip.path)
+            raise WrongBytes(f"{clip.path} was served to a user who may not read it")
+
+
+def keep_views(root: Path, dice: random.Random) -> None:
+    """A small view or a copy-on-write map of every file, which leaves little to evict."""
+    board, checks = Board(root), []
+    for clip in clips_under(root):
+        stop = dice.choice([1, 1, 3000])
+        try:
+            rows = fc.open(clip.path, writable=stop > 1)[:stop]
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # the file was rewritten during every try
+                raise
+            continue
+        newest = int(board.newest[clip.number])
+        checks.append(functools.partial(clip.check, rows, 0, stop, 0, newest))
+    time.sleep(dice.uniform(2, 6))
+    for check in checks:
+        check()
+
+
+def read_frames(root: Path) -> None:
+    if not np.array_equal(fc.open(frames_path(root), "at")[:].ravel(), np.arange(FRAMES)):
+        raise WrongBytes(f"{frames_path(root)} has other frames")
+
+
+def read_archive(path: Path) -> None:
+    if list(fc.open(path)[-2:]) != [0, 7]:
+        raise WrongBytes(f"{path} has another end")
+
+
+def parse_heavily(root: Path, dice: random.Random) -> None:
+    """The daemon may refuse these for lack of memory. It may not be killed for them."""
+    reads: list[Callable[[], None]] = [functools.partial(read_frames, root)] * 3
+    reads += [functools.partial(read_archive, path) for path in archive_paths(root)]
+    with ThreadPoolExecutor(len(reads)) as threads:
+        for result in [threads.submit(read) for read in reads]:
+            with contextlib.suppress(MemoryError):
+                result.result()
+
+
+def parse_at_rest(root: Path, dice: random.Random) -> None:
+    """With no shortage, an earlier refusal must not be repeated."""
+    read_frames(root)
+    read_archive(dice.choice(archive_paths(root)))
+
+
+VISITS = (second_job, second_user, keep_views, parse_heavily, parse_at_rest)
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    [visit] = [visit for visit in VISITS if visit.__name__ == sys.argv[1]]
+    # A process that has never reached a daemon gives up if there is none.
+    with contextlib.suppress(fc.Unavailable):
+        visit(Path(sys.argv[2]), random.Random(int(sys.argv[3])))
