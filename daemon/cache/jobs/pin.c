@@ -55,6 +55,12 @@ struct pin *pin_new(struct pins *pins, struct principal *owner, struct string_li
     return pin;
 }
 
+void pin_add_target(struct pin *pin, const char *path)
+{
+    string_list_add(&pin->targets, path);
+    pin->pins->revision++;
+}
+
 struct file *pin_take_file(struct file *file)
 {
     file_add_pins(file, 1);
@@ -69,7 +75,12 @@ void pin_release_file(struct file *file)
 
 static void release_one(struct sliced_loop *loop, size_t index)
 {
-    pin_release_file(container_of(loop, struct pin, releasing)->files[index]);
+    struct pin *pin = container_of(loop, struct pin, releasing);
+
+    if (index < pin->file_count)
+        pin_release_file(pin->files[index]);
+    if (pin->targets.count)
+        string_list_truncate(&pin->targets, pin->targets.count - 1);
 }
 
 static void on_released(struct sliced_loop *loop)
@@ -91,8 +102,8 @@ static void release_all(struct task *task)
 {
     struct pin *pin = container_of(task, struct pin, locking);
 
-    sliced_loop_start(&pin->releasing, inbox_of(pin->pins), pin->file_count, release_one,
-                      on_released);
+    sliced_loop_start(&pin->releasing, inbox_of(pin->pins),
+                      MAX(pin->file_count, pin->targets.count), release_one, on_released);
 }
 
 void pin_end(struct pin *pin)

@@ -66,6 +66,8 @@ void pins_unlock(struct pins *pins);
 /* Takes `targets`, and copies `name` and `filter`. The pin holds no file yet. */
 struct pin *pin_new(struct pins *pins, struct principal *owner, struct string_list targets,
                     const char *name, const struct filter *filter);
+
+void pin_add_target(struct pin *pin, const char *path);
 struct pin *pin_find(const struct pins *pins, uint64_t id);
 
 /*
@@ -79,7 +81,7 @@ void pins_end_all(struct pins *pins);
 /* Whether it outlives this daemon, in the saved state. */
 static inline bool pin_is_saved(const struct pin *pin)
 {
-    return !pin->holder && !pin->is_configured;
+    return !pin->holder && !pin->is_configured && pin->targets.count;
 }
 
 /* Pinning the same thing again replaces the older pin, and so gives it a new time to live. */

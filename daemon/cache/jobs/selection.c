@@ -207,24 +207,15 @@ void selection_report_missing(const struct selection *selection, struct failures
     }
 }
 
-struct string_list selection_paths(const struct selection *selection)
+const char *selection_name_in_dataset(const struct selection *selection, const struct file *file)
 {
-    struct string_list paths = {0};
+    const struct dataset *dataset = file->dataset;
+    const struct name *name = list_first(&file->names, struct name, in_file);
+    struct target *target = find_key(selection, dataset->name, strlen(dataset->name));
 
-    for (size_t i = 0; i < selection->count; i++) {
-        const struct target *target = &selection->targets[i];
-        size_t before = paths.count;
-
-        if (target->dataset && principal_may_manage(selection->as, target->dataset->owner)) {
-            list_for_each (file, &target->dataset->files, struct file, in_dataset) {
-                const struct name *name = list_first(&file->names, struct name, in_file);
-
-                if (name)
-                    string_list_add(&paths, name->path);
-            }
-        }
-        if (paths.count == before)
-            string_list_add(&paths, target->path);
-    }
-    return paths;
+    if (!name || !target || target->dataset != dataset ||
+        !principal_may_manage(selection->as, dataset->owner))
+        return NULL;
+    target->matched++;
+    return name->path;
 }

@@ -66,7 +66,7 @@ void target_report_files(const struct target *target, uint64_t count, int status
 void selection_report_missing(const struct selection *selection, struct failures *failures);
 
 /*
- * The paths that a warm of the selection starts from. A dataset gives the paths of its files; or
- * only its first root, if it is another user's. The caller clears the list.
+ * A path of `file`, if a target names its dataset and that is the caller's own; or else NULL. The
+ * file is counted in that target's `matched`.
  */
-struct string_list selection_paths(const struct selection *selection);
+const char *selection_name_in_dataset(const struct selection *selection, const struct file *file);

@@ -1,6 +1,6 @@
 /*
- * A pin can have a million targets, and they never change. So each pin keeps them as JSON text,
- * which is made once, in slices, and the document is put together from pieces of text.
+ * A pin can have a million targets, and none changes once it is added. So each pin keeps them as
+ * JSON text, which is made once, in slices, and the document is put together from pieces of text.
  */
 #include <event2/buffer.h>
 #include <stdlib.h>

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
+#include "daemon/cache/catalog/file_scan.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/spill.h"
@@ -32,6 +33,8 @@ struct warm {
     uint64_t pin_id;
     bool is_renewal; /* no user sees its job, so its failures are logged */
 
+    bool has_all_roots;    /* the paths that the walk starts from */
+    struct file_scan scan; /* for the files of datasets that were named */
     struct walk walk;
     unsigned round;
     struct dataset **datasets; /* that it protects from eviction */
@@ -50,7 +53,7 @@ struct warm {
     struct task advance;
     bool is_advancing;
     struct pin_hold hold;
-    struct sliced_loop loop; /* over `accesses` */
+    struct sliced_loop loop; /* over the targets, and later over `accesses` */
 };
 
 /* A file that is being warmed. It waits for its fill, and then for its copy on disk. */
@@ -78,7 +81,6 @@ static void protect_dataset(struct warm *warm, struct dataset *dataset)
 
 static void warm_free(struct warm *warm)
 {
-
     for (size_t i = 0; i < warm->dataset_count; i++)
         dataset_end_warm(warm->datasets[i]);
     free(warm->accesses);
@@ -414,7 +416,7 @@ static void tick(void *work)
 
     if (warm->job->is_cancelled)
         walk_cancel(&warm->walk);
-    if (warm->job->state == JOB_LISTING)
+    if (warm->job->state == JOB_LISTING && warm->has_all_roots)
         walk_go(&warm->walk);
     warm->job->progress.partial_bytes = 0;
     list_for_each (item, &warm->items, struct warm_item, link) {
@@ -429,10 +431,17 @@ static void tick(void *work)
     }
 }
 
-static struct pin *make_pin(const struct warm *warm, struct string_list paths)
+static void walk_for_pin(struct warm *warm, struct pin *pin)
 {
-    struct pin *pin =
-        pin_new(warm->jobs->pins, warm->selection.as, paths, warm->name, &warm->filter);
+    warm->pin_id = pin->id;
+    pin->job_id = warm->job->id;
+}
+
+/* The pin gets its targets as the walk does. */
+static struct pin *make_pin(const struct warm *warm)
+{
+    struct pin *pin = pin_new(warm->jobs->pins, warm->selection.as, (struct string_list){0},
+                              warm->name, &warm->filter);
 
     pin->holder = warm->options.holder;
     if (warm->options.ttl > 0)
@@ -490,18 +499,51 @@ static struct warm *warm_new(struct jobs *jobs, const struct warm_request *reque
     return warm;
 }
 
-static void walk_paths(struct warm *warm, const struct string_list *paths)
+static void begin_walking(struct sliced_loop *loop)
 {
-    for (size_t i = 0; i < paths->count; i++)
-        walk_add(&warm->walk, paths->items[i]);
-    walk_go(&warm->walk);
+    struct warm *warm = container_of(loop, struct warm, loop);
+
+    warm->has_all_roots = true;
+    if (walk_is_idle(&warm->walk))
+        on_walked(&warm->walk);
+    else
+        walk_go(&warm->walk);
 }
 
-static void walk_pin(struct warm *warm, struct pin *pin)
+static void add_root(struct warm *warm, const char *path)
 {
-    warm->pin_id = pin->id;
-    pin->job_id = warm->job->id;
-    walk_paths(warm, &pin->targets);
+    struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
+
+    walk_add(&warm->walk, path);
+    if (pin)
+        pin_add_target(pin, path);
+}
+
+static void add_file_of_dataset(struct file_scan *scan, struct file *file)
+{
+    struct warm *warm = container_of(scan, struct warm, scan);
+    const char *path = selection_name_in_dataset(&warm->selection, file);
+
+    if (path)
+        add_root(warm, path);
+}
+
+/* A dataset that gave no files, such as another user's, stands for its first root. */
+static void add_target(struct sliced_loop *loop, size_t index)
+{
+    struct warm *warm = container_of(loop, struct warm, loop);
+    const struct target *target = &warm->selection.targets[index];
+
+    if (!target->matched)
+        add_root(warm, target->path);
+}
+
+static void add_targets(struct file_scan *scan)
+{
+    struct warm *warm = container_of(scan, struct warm, scan);
+
+    sliced_loop_start(&warm->loop, warm->catalog->inbox, warm->selection.count, add_target,
+                      begin_walking);
 }
 
 int warm_start(struct jobs *jobs, const struct warm_request *request, struct job **job,
@@ -512,48 +554,58 @@ int warm_start(struct jobs *jobs, const struct warm_request *request, struct job
     if (!warm)
         return error->code;
 
-    struct string_list paths = selection_paths(&warm->selection);
-    if (warm->options.pin && !warm->options.dry_run) {
-        walk_pin(warm, make_pin(warm, paths));
-    } else {
-        walk_paths(warm, &paths);
-        string_list_clear(&paths);
-    }
+    if (warm->options.pin && !warm->options.dry_run)
+        walk_for_pin(warm, make_pin(warm));
+    if (warm->selection.has_datasets)
+        file_scan_start(&warm->scan, warm->catalog, add_file_of_dataset, add_targets);
+    else
+        add_targets(&warm->scan);
     *job = warm->job;
     return 0;
 }
 
-/* Returns NULL after a failure. */
-static struct warm *begin_renewal(struct jobs *jobs, const struct pin *pin, struct error *error)
+static void add_target_of_pin(struct sliced_loop *loop, size_t index)
 {
+    struct warm *warm = container_of(loop, struct warm, loop);
+    const struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
+
+    if (pin)
+        walk_add(&warm->walk, pin->targets.items[index]);
+    else
+        sliced_loop_break(loop);
+}
+
+/* The first `selected` targets of the pin are the job's selection. Returns NULL after a failure. */
+static struct warm *begin_renewal(struct jobs *jobs, struct pin *pin, size_t selected,
+                                  struct error *error)
+{
+    const struct string_list targets = {pin->targets.items, MIN(selected, pin->targets.count)};
     const struct warm_request request = {
-        .as = pin->owner, .targets = &pin->targets, .name = pin->name, .filter = &pin->filter};
+        .as = pin->owner, .targets = &targets, .name = pin->name, .filter = &pin->filter};
     struct warm *warm = warm_new(jobs, &request, error);
 
-    if (warm)
-        warm->is_renewal = true;
+    if (!warm)
+        return NULL;
+    warm->is_renewal = true;
+    walk_for_pin(warm, pin);
+    sliced_loop_start(&warm->loop, warm->catalog->inbox, pin->targets.count, add_target_of_pin,
+                      begin_walking);
     return warm;
 }
 
+/* A pin can have a million targets, and one is enough to name the job. */
 int warm_renew(struct jobs *jobs, struct pin *pin, struct error *error)
 {
-    struct warm *warm = begin_renewal(jobs, pin, error);
-
-    if (!warm)
-        return error->code;
-    walk_pin(warm, pin);
-    return 0;
+    return begin_renewal(jobs, pin, 1, error) ? 0 : error->code;
 }
 
 void warm_resume(struct jobs *jobs, struct pin *pin)
 {
     struct error error;
-    struct warm *warm = begin_renewal(jobs, pin, &error);
+    struct warm *warm = begin_renewal(jobs, pin, SIZE_MAX, &error);
 
-    if (!warm) {
+    if (warm)
+        pin_hold_resident(pin, &warm->selection);
+    else
         log_warning("cannot resume a pin: %s", error.text);
-        return;
-    }
-    pin_hold_resident(pin, &warm->selection);
-    walk_pin(warm, pin);
 }
