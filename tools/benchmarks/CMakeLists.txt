@@ -12,3 +12,5 @@ target_link_libraries(bench-slices PRIVATE featurecache proto)
 
 add_executable(bench-one-by-one one_by_one.c)
 target_link_libraries(bench-one-by-one PRIVATE PkgConfig::libnfs)
+
+add_library(bench_turns MODULE turns.c)

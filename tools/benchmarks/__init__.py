@@ -7,5 +7,5 @@ The first line of its docstring is its title. Each group runs in a process of it
 GROUPS = [
     *("gather", "reads", "slices", "patched", "loader", "sampling", "memory"),
     *("warm", "link", "small", "cold", "disk", "restart"),
-    *("latency", "peers", "scale"),
+    *("latency", "peers", "scale", "stalls"),
 ]
