@@ -104,6 +104,7 @@ static void on_find_reply(struct nfs_request *request)
     } else if (call->procedure == CALL_GETATTR) {
         node->kind = call->node.kind;
         node->file.version = call->node.file.version;
+        node->file.attributes = call->node.file.attributes;
         node->file.group = call->node.file.group;
     } else if (call->procedure == CALL_READLINK) {
         operation->query->target = call->text;
