@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/inotify.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,7 +30,8 @@ static const double FREEING_SECONDS = 0.3;
 
 struct held_segment {
     struct list link;
-    int watch;
+    struct map_link by_watch;
+    bool is_watched; /* used only by recover_lost_events() */
     uint32_t id;
     uint64_t bytes;
     double retired_at;
@@ -48,20 +50,71 @@ static void count_freed(struct arena *arena, uint64_t bytes)
     arena->used -= bytes;
 }
 
-static void on_segment_freed(evutil_socket_t inotify, short events, void *argument)
+static struct held_segment *find_held(const struct arena *arena, int watch)
 {
-    struct arena *arena = argument;
-    struct inotify_event event;
+    struct map_link *link = map_first(&arena->held_by_watch, (uint64_t)watch);
 
-    if (read(inotify, &event, sizeof event) <= 0)
+    return link ? container_of(link, struct held_segment, by_watch) : NULL;
+}
+
+static void free_held(struct arena *arena, struct held_segment *held)
+{
+    count_freed(arena, held->bytes);
+    map_remove(&arena->held_by_watch, &held->by_watch);
+    list_remove(&held->link);
+    free(held);
+}
+
+/*
+ * The queue of events overflows if one process exits with thousands of descriptors. The kernel
+ * removes a watch when its file is freed, and lists the remaining watches in /proc.
+ */
+static void recover_lost_events(struct arena *arena, int inotify)
+{
+    static const char WATCH[] = "inotify wd:";
+    char *path = alloc_printf("/proc/self/fdinfo/%d", inotify);
+    FILE *info = fopen(path, "re");
+    char line[256];
+
+    free(path);
+    if (!info) {
+        log_warning("cannot list the inotify watches, so `held` may stay too high: %m");
         return;
+    }
+    while (fgets(line, sizeof line, info)) {
+        struct held_segment *held =
+            strncmp(line, WATCH, strlen(WATCH)) == 0
+                ? find_held(arena, (int)strtol(line + strlen(WATCH), NULL, 16))
+                : NULL;
+
+        if (held)
+            held->is_watched = true;
+    }
+    fclose(info);
     list_for_each (held, &arena->held_segments, struct held_segment, link) {
-        if (held->watch == event.wd) {
-            count_freed(arena, held->bytes);
-            list_remove(&held->link);
-            free(held);
-            break;
-        }
+        if (held->is_watched)
+            held->is_watched = false;
+        else
+            free_held(arena, held);
+    }
+}
+
+static void on_segments_freed(evutil_socket_t inotify, short what, void *argument)
+{
+    enum { BATCH = 1024 };
+    struct arena *arena = argument;
+    /* A watch on a file gives no names, so all events have the same size. */
+    _Alignas(struct inotify_event) char events[BATCH * sizeof(struct inotify_event)];
+    ssize_t size = read(inotify, events, sizeof events);
+
+    for (ssize_t at = 0; at < size; at += sizeof(struct inotify_event)) {
+        const struct inotify_event *event = (const void *)(events + at);
+        struct held_segment *held = find_held(arena, event->wd);
+
+        if (held)
+            free_held(arena, held);
+        else if (event->mask & IN_Q_OVERFLOW)
+            recover_lost_events(arena, inotify);
     }
     arena->changed(arena);
 }
@@ -93,7 +146,7 @@ static void start_watching(struct arena *arena, struct event_base *loop)
 
     if (inotify >= 0 && watches_work(inotify)) {
         arena->watcher =
-            alloc_check(event_new(loop, inotify, EV_READ | EV_PERSIST, on_segment_freed, arena));
+            alloc_check(event_new(loop, inotify, EV_READ | EV_PERSIST, on_segments_freed, arena));
         event_add(arena->watcher, NULL);
         return;
     }
@@ -127,6 +180,7 @@ void arena_close(struct arena *arena)
     for (struct held_segment *held;
          (held = list_pop(&arena->held_segments, struct held_segment, link));)
         free(held);
+    map_clear(&arena->held_by_watch);
     if (arena->watcher) {
         int inotify = event_get_fd(arena->watcher);
 
@@ -184,9 +238,9 @@ void arena_hold(struct arena *arena, uint32_t id, int fd, uint64_t bytes)
     } else {
         struct held_segment *held = alloc_one(struct held_segment);
 
-        *held = (struct held_segment){
-            .watch = watch, .id = id, .bytes = bytes, .retired_at = clock_now()};
+        *held = (struct held_segment){.id = id, .bytes = bytes, .retired_at = clock_now()};
         list_append(&arena->held_segments, &held->link);
+        map_insert(&arena->held_by_watch, &held->by_watch, (uint64_t)watch);
     }
 }
 

@@ -10,6 +10,7 @@
 
 #include "daemon/arena/segment_store.h"
 #include "daemon/base/inbox.h"
+#include "daemon/base/map.h"
 
 /* Used only by the loop thread. */
 struct arena {
@@ -29,6 +30,7 @@ struct arena {
     size_t standalone_limit;
     size_t standalone_stored;  /* those that are in the store */
     struct list held_segments; /* retired but not yet freed, oldest first */
+    struct map held_by_watch;
     struct event *watcher;
     double freed_at;
     uint64_t just_freed;
