@@ -11,6 +11,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
+#include "proto/fd.h"
 
 enum {
     /* A client needs one mapping for each, so this leaves it half of the default limit. */
@@ -106,10 +107,40 @@ struct standalone *standalone_adopt(struct arena *arena, int fd)
         struct standalone *standalone = make(arena, &label, true);
 
         standalone->shm = shm;
+        standalone->may_be_open = true;
         return standalone;
     }
     arena->store->remove(arena->store, label_format(&label).text);
     return NULL;
+}
+
+/*
+ * Each client's descriptor has a read lock on one byte, far past the end of the file. The lock
+ * belongs to the open file description, so it lasts until the last duplicate and mapping are gone.
+ */
+static struct flock presence_lock(short type)
+{
+    return (struct flock){
+        .l_type = type, .l_whence = SEEK_SET, .l_start = INT64_MAX - 1, .l_len = 1};
+}
+
+int standalone_open(struct standalone *standalone)
+{
+    struct flock lock = presence_lock(F_RDLCK);
+    int fd = fd_reopen(standalone->shm.fd);
+
+    if (fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0)
+        standalone->may_be_open = true;
+    return fd;
+}
+
+bool standalone_is_open(struct standalone *standalone)
+{
+    struct flock lock = presence_lock(F_WRLCK);
+
+    if (standalone->may_be_open && fcntl(standalone->shm.fd, F_OFD_GETLK, &lock) == 0)
+        standalone->may_be_open = lock.l_type != F_UNLCK;
+    return standalone->may_be_open;
 }
 
 void standalone_retire(struct standalone *standalone)

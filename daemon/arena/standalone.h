@@ -17,6 +17,7 @@ struct standalone {
     struct arena *arena;
     struct label label;
     bool is_stored;
+    bool may_be_open; /* in a client */
 
     pthread_mutex_t lock; /* several workers may call standalone_create() together */
     struct shm shm;       /* empty until then */
@@ -38,6 +39,12 @@ int standalone_create(struct standalone *standalone);
 
 /* Takes the fd of a file that an earlier daemon left. Returns NULL if it is damaged. */
 struct standalone *standalone_adopt(struct arena *arena, int fd);
+
+/* Opens a read-only descriptor for a client. Returns -1 with errno set on failure. */
+int standalone_open(struct standalone *standalone);
+
+/* Whether any process still has such a descriptor, or a mapping that it made from one. */
+bool standalone_is_open(struct standalone *standalone);
 
 /* Takes it out of the store, and counts it as held for as long as any process has it open. */
 void standalone_retire(struct standalone *standalone);

@@ -8,7 +8,6 @@
 #include "daemon/cache/freshness/lookup.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/requests.h"
-#include "proto/fd.h"
 
 struct stat_request {
     struct peer *peer;
@@ -63,8 +62,8 @@ static void on_opened(struct whole_open *open, int status)
         return;
     }
 
-    const struct standalone *standalone = file->segment ? file->segment->storage->standalone : NULL;
-    int fd = standalone ? fd_reopen(standalone->shm.fd) : -1;
+    struct standalone *standalone = file->segment ? file->segment->storage->standalone : NULL;
+    int fd = standalone ? standalone_open(standalone) : -1;
     if (standalone && fd < 0)
         refuse(request, -EHOSTDOWN, "the daemon cannot open another fd");
     else

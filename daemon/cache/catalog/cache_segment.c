@@ -66,7 +66,10 @@ void cache_segment_move(struct cache_segment *segment, struct dataset *dataset)
 
 bool cache_segment_is_viewed(const struct cache_segment *segment)
 {
-    return segment->owner->catalog->viewed[segment->storage->id % REPORT_VIEW_SLOTS];
+    struct standalone *standalone = segment->storage->standalone;
+
+    return segment->owner->catalog->viewed[segment->storage->id % REPORT_VIEW_SLOTS] ||
+           (standalone && standalone_is_open(standalone));
 }
 
 bool cache_segment_would_be_freed(const struct cache_segment *segment)

@@ -72,7 +72,7 @@ void cache_segment_unref(struct cache_segment *segment);
 void cache_segment_close(struct cache_segment *segment);
 void cache_segment_move(struct cache_segment *segment, struct dataset *dataset);
 
-/* Whether a client had a view of it, at the last clients_scan(). */
+/* Whether a client had a view of it, at the last clients_scan(), or has a descriptor of it. */
 bool cache_segment_is_viewed(const struct cache_segment *segment);
 
 /*

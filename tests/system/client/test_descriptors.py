@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import mmap
 import os
 import resource
@@ -179,6 +180,29 @@ def test_it_outlives_eviction_a_change_and_the_daemon_and_counts_as_held(daemon,
         eventually(lambda: memory(daemon)["used"] == pages)
         daemon.kill()
         assert file.read() == content
+
+
+def test_a_file_that_is_still_mapped_is_not_evicted_to_make_room(start_daemon, data):
+    daemon = start_daemon("--source", data, "--capacity", "12M")
+    closed, mapped, pinned = (put(data / name, LARGE) for name in ("closed", "mapped", "pinned"))
+    read(closed)
+    with opened(mapped) as file:
+        shared = os.fstat(file.fileno()).st_ino
+        mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    with mapping:
+        fc.pin(pinned)
+        assert (inode(mapped), fetched(daemon)) == (shared, 3 * LARGE)
+
+
+def test_a_warm_can_give_large_files_their_memfds_at_once(kept, data, tmpfs):
+    paths = [*save_many(data, 3, 2 * MIB), put(data / "small", SMALL)]
+    connection = fc._core.Connection()
+    request = {"verb": "warm", "targets": [str(data)], "standalone": True}
+    job = json.loads(connection.control(json.dumps(request)))["job"]
+    connection.control(json.dumps({"verb": "wait", "job": job, "seconds": 60}))
+    connection.close()
+    warmed = {entry.stat().st_ino for entry in tmpfs.glob("featurecache-file-*")}
+    assert warmed == set(map(inode, paths[:3]))
 
 
 def test_a_hot_open_of_a_small_file_needs_no_daemon(daemon, data):
