@@ -1,5 +1,5 @@
 /*
- * A real server and cache, over a socket pair, with a directory of three files as the only source.
+ * A real server and cache, over a socket pair, with a directory of four files as the only source.
  * An input is requests: a type, two bytes of length, and a body. Type 0 sends its body unframed. In
  * a body, "@" stands for the directory and "#" for the large file's version, which no fuzzer could
  * guess. Afterwards everything is evicted, and the accounts must be back at zero.
@@ -24,10 +24,11 @@
 enum {
     MAX_BODY = 1 << 16,
     LARGE_SIZE = 300 << 10,
+    STANDALONE_SIZE = WIRE_MAX_SMALL_FILE + 1,
 };
 
 static char directory[] = "/tmp/fc-fuzz-XXXXXX";
-static const char *const names[] = {"empty", "small", "large"};
+static const char *const names[] = {"empty", "small", "large", "standalone"};
 static struct event_base *loop;
 static struct cache *cache;
 static struct server *server;
@@ -46,9 +47,10 @@ static void clean_up(void)
 static void start(void)
 {
     static char *sources[] = {directory};
-    static const off_t sizes[] = {0, 100, LARGE_SIZE};
+    static const off_t sizes[] = {0, 100, LARGE_SIZE, STANDALONE_SIZE};
+    /* There is room to move the largest file to a standalone segment, unless "large" is cached. */
     static struct settings settings = {
-        .capacity = 1 << 20, .sources = {sources, 1}, .connections = 1};
+        .capacity = 9 << 18, .sources = {sources, 1}, .connections = 1};
     struct inbox *inbox;
     struct error error;
 
@@ -134,8 +136,8 @@ static void empty_the_cache(void)
 {
     while (!drop_everything())
         event_base_loop(loop, EVLOOP_ONCE);
-    assert(!cache->arena.held && !cache->catalog.totals.files && !cache->io.heap.used &&
-           !cache->room.fills_in_flight);
+    assert(!cache->arena.held && !cache->arena.standalone_stored && !cache->catalog.totals.files &&
+           !cache->io.heap.used && !cache->room.fills_in_flight);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

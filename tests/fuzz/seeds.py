@@ -77,6 +77,7 @@ def conversations():
         "pin": True,
         "ttl": 1,
         "all": True,
+        "standalone": True,
     }
     control = [
         request(6, json.dumps({"verb": verb, "targets": ["@", "n"], "cwd": "@"} | more).encode())
@@ -89,6 +90,13 @@ def conversations():
     read = request(4, struct.pack("=Q", 1) + b"#" + struct.pack("=QQQ", 7, 99, 0) + b"@/large\0")
     yield request(1) + opens[0] + request(2, struct.pack("=II", 1, 2)) + read + request(5, b"@\0")
     yield from opens
+    for name in b"empty", b"small", b"standalone", b"missing":
+        path = b"@/" + name + b"\0"
+        stat, descriptor = (request(kind, struct.pack("=II", 2, 1) + path) for kind in (7, 8))
+        mapped = request(3, struct.pack("=II", 257, 1) + path)
+        yield stat + descriptor + mapped + request(2, struct.pack("=64I", *range(64)))
+        yield mapped + descriptor + stat
+        yield opens[1] + mapped + descriptor
     yield from (control[5] + each for each in control)
 
 

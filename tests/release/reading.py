@@ -31,6 +31,12 @@ def read_every_file(top):
     assert_same(fc.open(top / "single/model.pt", "weight")[:], noise(6, (20, 3), "f4"))
 
 
+def read_by_descriptor(top):
+    for path in files_of(top):
+        with open(fc.open_fd(path), "rb") as file:
+            assert file.read() == path.read_bytes(), path
+
+
 def read_in_every_way(top):
     # These come first, so that they find nothing cached.
     large = top / "single/large.npy"

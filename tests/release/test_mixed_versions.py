@@ -8,7 +8,8 @@ import tempfile
 import numpy as np
 import pytest
 from builds import TODAY, run
-from reading import read_in_every_way, send_every_control_message
+from corpus import files_of
+from reading import read_by_descriptor, read_in_every_way, send_every_control_message
 from replies import missing_facts
 
 from rig.client import noise, save
@@ -144,3 +145,16 @@ def test_featurectl_run_works_with_the_other_package(release, serve, data, is_re
         launcher.featurectl, "--json", "run", "--pin", data, "--", *program, env=environment
     )
     assert json.loads(report)["served"] == 1
+
+
+def test_descriptors_work_with_the_released_daemon(release, serve, capacity, corpus):
+    TODAY.call(read_by_descriptor, corpus, daemon=serve(release, capacity))
+
+
+def test_a_released_client_reads_files_that_have_their_own_memfds(release, serve, corpus):
+    daemon = serve(TODAY)
+    assert any(path.stat().st_size > 1 << 20 for path in files_of(corpus))
+    TODAY.call(read_by_descriptor, corpus, daemon=daemon)
+    fetched = daemon.status()["source_bytes"]
+    release.call(read_in_every_way, corpus, daemon=daemon)
+    assert daemon.status()["source_bytes"] == fetched
