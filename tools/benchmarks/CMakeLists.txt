@@ -10,6 +10,9 @@ endif()
 add_executable(bench-slices slices.c)
 target_link_libraries(bench-slices PRIVATE featurecache proto)
 
+add_executable(bench-open-fd open_fd.c)
+target_link_libraries(bench-open-fd PRIVATE featurecache proto)
+
 add_executable(bench-one-by-one one_by_one.c)
 target_link_libraries(bench-one-by-one PRIVATE PkgConfig::libnfs)
 

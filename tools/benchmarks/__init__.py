@@ -5,7 +5,7 @@ The first line of its docstring is its title. Each group runs in a process of it
 """
 
 GROUPS = [
-    *("gather", "reads", "slices", "patched", "loader", "sampling", "memory"),
+    *("gather", "reads", "slices", "patched", "descriptors", "loader", "sampling", "memory"),
     *("warm", "link", "small", "cold", "disk", "restart"),
     *("latency", "peers", "scale", "stalls"),
 ]
