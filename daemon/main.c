@@ -51,7 +51,8 @@ static bool needs_restart(const struct settings *old, const struct settings *new
                 same_text(old->socket, new->socket) && (old->connections == new->connections) &&
                 same_text(old->arena_dir, new->arena_dir) && same_text(old->disk, new->disk) &&
                 same_text(old->metrics, new->metrics) &&
-                same_text(old->disk_capacity, new->disk_capacity) &&
+                old->isolates_results ==
+                    new->isolates_results &&same_text(old->disk_capacity, new->disk_capacity) &&
                 same_text(old->disk_reserve, new->disk_reserve);
 
     return !same;
@@ -68,8 +69,8 @@ static void reload(struct daemon *daemon)
         return;
     }
     if (needs_restart(live, &new))
-        log_warning("a change to socket, source, connections, arena_dir, metrics or the disk tier "
-                    "takes a restart");
+        log_warning("a change to socket, source, connections, arena_dir, metrics, result_scope "
+                    "or the disk tier takes a restart");
     if (!new.capacity_is_default)
         live->capacity = new.capacity;
     else if (!live->capacity_is_default)
@@ -78,6 +79,7 @@ static void reload(struct daemon *daemon)
     live->reserve = new.reserve;
     live->rate = new.rate;
     live->revalidate = new.revalidate;
+    live->decode_timeout = new.decode_timeout;
     live->idle_exit = new.idle_exit;
 
     struct string_list old_pins = live->pins;

@@ -40,6 +40,8 @@ const char *error_meaning(int code)
         return "its source is not answering";
     case ESTALE:
         return "it keeps changing at its source";
+    case ENOMSG:
+        return "it has not been decoded";
     default:
         return strerror(-code);
     }

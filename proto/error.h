@@ -9,6 +9,7 @@
  *   EXDEV      the path is outside every source
  *   EHOSTDOWN  the daemon or the source is not answering; asking again may work
  *   ESTALE     the file changed while it was being read; look up its name again
+ *   ENOMSG     the file has no result from that decoder
  *   EPROTO     the peer broke the protocol
  */
 #pragma once
@@ -29,6 +30,7 @@ __attribute__((format(printf, 2, 3))) int error_from_errno(struct error *error, 
                                                            ...);
 
 /*
- * The text for a negative code: our own for EXDEV, EHOSTDOWN and ESTALE, and otherwise strerror().
+ * The text for a negative code: our own for EXDEV, EHOSTDOWN, ESTALE and ENOMSG, and otherwise
+ * strerror().
  */
 const char *error_meaning(int code);

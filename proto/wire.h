@@ -23,6 +23,7 @@ enum {
     WIRE_MAX_READ = 64 << 20,      /* bytes asked for by one WIRE_READ */
     WIRE_MAX_FDS = 64,             /* in one reply */
     WIRE_MAX_SMALL_FILE = 1 << 20, /* see WIRE_DESCRIPTOR */
+    WIRE_STORE_PIECE = 4 << 20,    /* a result's bytes in one WIRE_STORE */
 };
 
 enum wire_type {
@@ -34,6 +35,9 @@ enum wire_type {
     WIRE_CONTROL, /* one JSON object each way: see docs/protocol.md */
     WIRE_STAT,
     WIRE_DESCRIPTOR,
+    WIRE_CLAIM,
+    WIRE_STORE,
+    WIRE_RELEASE,
 };
 
 struct wire_header {
@@ -76,8 +80,9 @@ struct wire_segment {
 };
 
 /*
- * A WIRE_OPEN request is this struct, then `count` paths. With no flag, a file that is small or has
- * no rows is cached if it fits. For any other file the reply only describes it, with its table.
+ * A WIRE_OPEN request is this struct, then `count` paths or names of results (proto/result_name.h).
+ * With no flag, a file that is small or has no rows is cached if it fits. For any other file the
+ * reply only describes it, with its table.
  */
 struct wire_open {
     uint32_t flags;
@@ -85,10 +90,11 @@ struct wire_open {
 };
 
 enum wire_open_flag {
-    WIRE_OPEN_WHOLE = 1 << 0, /* most of the file will be read: cache it first if it fits */
-    WIRE_OPEN_CHECK = 1 << 1, /* look at the source now */
-    WIRE_OPEN_PEEK = 1 << 2,  /* fetch nothing: a file that cannot be mapped is -ENODATA */
-    WIRE_OPEN_COPY = 1 << 3,  /* describe the file even if it can be mapped */
+    WIRE_OPEN_WHOLE = 1 << 0,   /* most of the file will be read: cache it first if it fits */
+    WIRE_OPEN_CHECK = 1 << 1,   /* look at the source now */
+    WIRE_OPEN_PEEK = 1 << 2,    /* fetch nothing: a file that cannot be mapped is -ENODATA */
+    WIRE_OPEN_COPY = 1 << 3,    /* describe the file even if it can be mapped */
+    WIRE_OPEN_NO_FILL = 1 << 4, /* do not cache or parse the file, and send no table */
     WIRE_OPEN_MAPS_STANDALONE = 1 << 8, /* without it, a standalone file is only described */
 };
 
@@ -111,7 +117,12 @@ struct wire_opened {
  * client must send a new WIRE_OPEN.
  */
 struct wire_read {
-    uint64_t count;
+    uint32_t count;
+    uint32_t flags;
+};
+
+enum wire_read_flag {
+    WIRE_READ_NO_FILL = 1 << 0, /* do not queue the files for caching */
 };
 
 struct wire_range {
@@ -160,4 +171,54 @@ enum wire_where {
     WIRE_AT_SOURCE,
     WIRE_ON_DISK,
     WIRE_IN_RAM,
+};
+
+/*
+ * WIRE_CLAIM asks to be the one who makes a result. The request is this struct, then the result's
+ * name. A connection has at most one claim. That ends with the connection, with its next
+ * WIRE_CLAIM, with a WIRE_STORE that succeeds, or with WIRE_RELEASE, which has no body.
+ */
+struct wire_claim {
+    uint32_t flags;
+};
+
+enum wire_claim_flag {
+    WIRE_CLAIM_WAIT = 1 << 0, /* if it is busy, wait a few seconds for that to change */
+};
+
+struct wire_claimed {
+    uint32_t state;
+};
+
+enum wire_claim_state {
+    WIRE_CLAIM_GRANTED,
+    WIRE_CLAIM_DONE, /* the result exists */
+    WIRE_CLAIM_BUSY, /* another connection has the claim */
+};
+
+/*
+ * WIRE_STORE sends a result in pieces, in order and on one connection. Each request is this struct,
+ * then the result's name, then WIRE_STORE_PIECE bytes, or all that are left. It needs no claim.
+ */
+struct wire_store {
+    struct file_version source; /* of the file that was decoded */
+    uint64_t size;              /* of the whole result */
+    uint64_t offset;            /* of this piece */
+};
+
+/*
+ * The reply to the last piece; the other replies are empty. After the first two outcomes,
+ * `version` is the result's, and its table follows.
+ */
+struct wire_stored {
+    uint32_t outcome;
+    uint32_t unused;
+    struct file_version version;
+};
+
+enum wire_store_outcome {
+    WIRE_STORE_IN_RAM,
+    WIRE_STORE_NOT_IN_RAM, /* there was no room, except perhaps on the disk tier */
+    WIRE_STORE_EXISTS,     /* another result came first, and is kept */
+    WIRE_STORE_STALE,      /* `source` is not the file's current version */
 };

@@ -34,6 +34,13 @@ static int verify_instance(struct link *link, uint64_t instance, struct call *ca
     return 0;
 }
 
+int request_run_on(struct link *link, struct request *request, struct call *call)
+{
+    int status = link_send(link, request->type, request->body, request->size, call);
+
+    return status < 0 ? status : link_receive(link, &request->reply, call);
+}
+
 static int attempt(struct request *request, struct call *call)
 {
     struct session_peer peer;
@@ -45,9 +52,7 @@ static int attempt(struct request *request, struct call *call)
     if (!request->link)
         status = link_open(&peer.address, &request->link, call);
     if (status == 0)
-        status = link_send(request->link, request->type, request->body, request->size, call);
-    if (status == 0)
-        status = link_receive(request->link, &request->reply, call);
+        status = request_run_on(request->link, request, call);
     if (status == 0 && !request->link->instance)
         status = verify_instance(request->link, peer.instance, call);
     if (status < 0)
@@ -93,4 +98,10 @@ int request_segments(struct request *request, const uint32_t *ids, size_t count,
 int request_malformed(struct call *call)
 {
     return error_set(&call->error, -EPROTO, "the daemon's reply is malformed");
+}
+
+int request_lacks_results(struct call *call)
+{
+    return error_set(&call->error, -EPROTONOSUPPORT,
+                     "this daemon is too old for decode=: upgrade featurecached, and restart it");
 }

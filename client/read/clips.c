@@ -38,24 +38,47 @@ int clips_map_cached(const struct clips *clips, struct call *call)
 }
 
 /* Clips of one file share one `struct file`. `slots` is a hash table of them, by name. */
-static struct file *batch_add_file(struct batch *batch, struct file **slots, size_t mask,
-                                   const struct clips *clips, int64_t number)
+static struct file **find_slot(struct file **slots, size_t mask, const struct clips *clips,
+                               int64_t number)
 {
     struct name *name = &clips->names[number];
     size_t at = (size_t)((uint64_t)number * 0x9e3779b97f4a7c15 >> 32) & mask;
 
     while (slots[at] && slots[at]->name != name)
         at = (at + 1) & mask;
-    if (!slots[at]) {
-        slots[at] = &batch->files[batch->file_count++];
-        slots[at]->name = name;
-    }
-    return slots[at];
+    return &slots[at];
 }
 
-static int batch_init(struct batch *batch, const struct clips *clips, const int64_t *index,
-                      size_t count, struct call *call)
+static struct file *batch_add_file(struct batch *batch, struct file **slots, size_t mask,
+                                   const struct clips *clips, int64_t number)
 {
+    struct file **slot = find_slot(slots, mask, clips, number);
+
+    if (!*slot) {
+        *slot = &batch->files[batch->file_count++];
+        (*slot)->name = &clips->names[number];
+    }
+    return *slot;
+}
+
+static void use_held_files(struct file **slots, size_t mask, const struct clips *clips,
+                           const struct clip_choice *choice)
+{
+    for (size_t i = 0; i < choice->held_count; i++) {
+        struct file *file = *find_slot(slots, mask, clips, choice->held[i].number);
+
+        if (file && !file->table) {
+            file_share(file, choice->held[i].file);
+            file->checked = true; /* so that a fault in it is reported, and it is not reopened */
+        }
+    }
+}
+
+static int batch_init(struct batch *batch, const struct clips *clips,
+                      const struct clip_choice *choice, struct call *call)
+{
+    const int64_t *index = choice->index;
+    size_t count = choice->count;
     int64_t total = (int64_t)clips->count;
     size_t slot_count = 2;
 
@@ -87,6 +110,7 @@ static int batch_init(struct batch *batch, const struct clips *clips, const int6
                 .first = clip->first,
                 .rows = clip->rows};
     }
+    use_held_files(slots, slot_count - 1, clips, choice);
     free((void *)slots);
     return status;
 }
@@ -108,27 +132,27 @@ static int batch_open(struct batch *batch, unsigned flags, struct call *call)
     return status;
 }
 
-int clips_prefetch(const struct clips *clips, const int64_t *index, size_t count, struct call *call)
+int clips_prefetch(const struct clips *clips, const struct clip_choice *choice, struct call *call)
 {
     struct batch batch;
 
-    int status = batch_init(&batch, clips, index, count, call);
+    int status = batch_init(&batch, clips, choice, call);
     if (status == 0 && batch.file_count)
         status = file_open_many(batch.files, batch.file_count, FILE_REUSE_DESCRIPTION, call);
     batch_clear(&batch);
     return status;
 }
 
-int clips_measure(const struct clips *clips, const int64_t *index, size_t count, int64_t *rows,
+int clips_measure(const struct clips *clips, const struct clip_choice *choice, int64_t *rows,
                   struct call *call)
 {
     struct batch batch;
     struct view view;
 
-    int status = batch_init(&batch, clips, index, count, call);
+    int status = batch_init(&batch, clips, choice, call);
     if (status == 0 && batch.file_count)
         status = file_open_many(batch.files, batch.file_count, 0, call);
-    for (size_t i = 0; i < count && status == 0; i++) {
+    for (size_t i = 0; i < choice->count && status == 0; i++) {
         const struct gather_window *window = &batch.windows[i];
         bool is_readable = window->file && !window->file->failure &&
                            gather_view(window->file, window->array, 0, &view, call) == 0;
@@ -197,20 +221,20 @@ static int reopen(struct batch *batch, struct file *culprit, int failure, struct
     return status < 0 ? status : batch_open(batch, 0, call);
 }
 
-int clips_gather(const struct clips *clips, const int64_t *index, const int64_t *start,
-                 size_t count, struct gather *gather, struct call *call)
+int clips_gather(const struct clips *clips, const struct clip_choice *choice, const int64_t *start,
+                 struct gather *gather, struct call *call)
 {
     struct batch batch;
 
-    int status = batch_init(&batch, clips, index, count, call);
-    for (size_t i = 0; i < count && status == 0; i++)
+    int status = batch_init(&batch, clips, choice, call);
+    for (size_t i = 0; i < choice->count && status == 0; i++)
         batch.windows[i].start = start[i];
     if (status == 0 && batch.file_count)
         status = batch_open(&batch, FILE_REUSE_DESCRIPTION, call);
     if (status == 0)
-        status = cache_short_clips(&batch, count, gather, call);
+        status = cache_short_clips(&batch, choice->count, gather, call);
     while (status == 0) {
-        status = gather_run(gather, batch.windows, count, call);
+        status = gather_run(gather, batch.windows, choice->count, call);
         if (status == 0 || status == -EINTR || status == -EHOSTDOWN)
             break;
         status = reopen(&batch, gather->culprit, status, call);

@@ -22,17 +22,30 @@ struct clips {
     size_t array_count;
 };
 
+/* An open file that a call uses in place of opening one of the clips' names. */
+struct held_file {
+    int64_t number; /* an index into `names` */
+    const struct file *file;
+};
+
+/* The clips that one call is about. A negative index counts from the end. */
+struct clip_choice {
+    const int64_t *index;
+    size_t count;
+    const struct held_file *held;
+    size_t held_count;
+};
+
 /* Maps the segments of the files that are cached, and fetches nothing. */
 int clips_map_cached(const struct clips *clips, struct call *call);
 
 /* Opens and closes the files of these clips, so that a later gather needs at most one request. */
-int clips_prefetch(const struct clips *clips, const int64_t *index, size_t count,
-                   struct call *call);
+int clips_prefetch(const struct clips *clips, const struct clip_choice *choice, struct call *call);
 
 /* Finds the number of rows in each clip's first array, or -1 if it cannot be read. */
-int clips_measure(const struct clips *clips, const int64_t *index, size_t count, int64_t *rows,
+int clips_measure(const struct clips *clips, const struct clip_choice *choice, int64_t *rows,
                   struct call *call);
 
-/* A negative index counts from the end. Each window is of one version of its file. */
-int clips_gather(const struct clips *clips, const int64_t *index, const int64_t *start,
-                 size_t count, struct gather *gather, struct call *call);
+/* Each window is of one version of its file. */
+int clips_gather(const struct clips *clips, const struct clip_choice *choice, const int64_t *start,
+                 struct gather *gather, struct call *call);

@@ -130,7 +130,7 @@ static struct round round_of(const struct fetch_range *ranges, size_t available,
             break;
         round.bytes += range->length;
         if (starts_a_file(&round, round.count))
-            round.path_bytes += strlen(range->file->name->path) + 1;
+            round.path_bytes += strlen(range->file->name->key) + 1;
     }
     return round;
 }
@@ -142,13 +142,14 @@ static void encode(const struct round *round, struct wire_read *head)
     char *end = paths;
     uint64_t path = 0;
 
-    head->count = round->count;
+    *head = (struct wire_read){.count = (uint32_t)round->count,
+                               .flags = round->ranges[0].file->no_fill ? WIRE_READ_NO_FILL : 0};
     for (size_t i = 0; i < round->count; i++) {
         const struct fetch_range *range = &round->ranges[i];
 
         if (starts_a_file(round, i)) {
             path = (uint64_t)(end - paths);
-            end = stpcpy(end, range->file->name->path) + 1;
+            end = stpcpy(end, range->file->name->key) + 1;
         }
         ranges[i] = (struct wire_range){*range->file->version, range->offset, range->length, path};
     }
@@ -203,8 +204,8 @@ static bool none_has_changed(const struct round *round, const struct call *call)
         if (!file->stale)
             continue;
 
-        bool same =
-            file_open(&now, 0, &check_call) == 0 && file_version_equal(now.version, file->version);
+        bool same = file_open(&now, file->no_fill ? FILE_NO_FILL : 0, &check_call) == 0 &&
+                    file_version_equal(now.version, file->version);
         file_close(&now);
         if (!same)
             return false;

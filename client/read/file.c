@@ -31,11 +31,28 @@ static void attach_mapping(struct file *file)
         name_save_description(file->name, NULL);
 }
 
-static void attach_description(struct file *file, struct description *description)
+void file_attach_description(struct file *file, struct description *description)
 {
     file->description = description;
     file->version = &description->version;
     file->table = description->table;
+    file->bytes = description->bytes;
+}
+
+static int attach_unparsed(struct file *file, const struct file_version *version, struct call *call)
+{
+    static const struct {
+        struct table table;
+        char refusal[32];
+    } unparsed = {{.size = sizeof unparsed, .refusal = sizeof(struct table)},
+                  "it was opened for its bytes"};
+    struct description *description = description_new(version, &unparsed, sizeof unparsed);
+
+    if (!description)
+        return call_out_of_memory(call);
+    file_attach_description(file, description);
+    file->no_fill = true;
+    return 0;
 }
 
 static bool find(struct file *file, bool even_if_old)
@@ -113,6 +130,8 @@ static int take_answer(struct file *file, const struct wire_opened *opened, cons
         name_save_description(file->name, NULL);
     } else if (opened->location) {
         file->place = (struct place){.instance = instance, .location = opened->location};
+    } else if (!opened->size) {
+        return attach_unparsed(file, &opened->version, call);
     } else {
         if (opened->size < sizeof(struct table))
             return request_malformed(call);
@@ -120,7 +139,7 @@ static int take_answer(struct file *file, const struct wire_opened *opened, cons
         struct description *description = description_new(&opened->version, rest, opened->size);
         if (!description)
             return call_out_of_memory(call);
-        attach_description(file, description);
+        file_attach_description(file, description);
         name_save_description(file->name, description);
     }
     return 0;
@@ -148,26 +167,36 @@ static int take_answers(struct file **files, size_t count, const struct request 
     return status;
 }
 
+static bool has_result(struct file **files, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (name_is_result(files[i]->name))
+            return true;
+    return false;
+}
+
 static int ask_batch(struct file **files, size_t count, uint32_t wire_flags, struct call *call)
 {
     struct wire_open head = {.flags = wire_flags, .count = (uint32_t)count};
     size_t size = sizeof head;
 
     for (size_t i = 0; i < count; i++)
-        size += strlen(files[i]->name->path) + 1;
+        size += strlen(files[i]->name->key) + 1;
 
     char *body = malloc(size);
     if (!body)
         return call_out_of_memory(call);
     char *at = mempcpy(body, &head, sizeof head);
     for (size_t i = 0; i < count; i++)
-        at = stpcpy(at, files[i]->name->path) + 1;
+        at = stpcpy(at, files[i]->name->key) + 1;
 
     struct request request = {.type = WIRE_OPEN, .body = body, .size = size};
     call->subject = files[0]->name->path;
     int status = request_run(&request, call);
     if (status == 0)
         status = take_answers(files, count, &request, call);
+    else if (status == -EPROTO && has_result(files, count))
+        status = request_lacks_results(call); /* it took the name for a malformed path */
     request_finish(&request);
     free(body);
     return status;
@@ -254,6 +283,7 @@ static uint32_t wire_flags_of(unsigned flags, unsigned tries)
 {
     return WIRE_OPEN_MAPS_STANDALONE | (flags & FC_WHOLE ? WIRE_OPEN_WHOLE : 0) |
            (flags & FC_CHECK ? WIRE_OPEN_CHECK : 0) | (flags & FILE_PEEK ? WIRE_OPEN_PEEK : 0) |
+           (flags & FILE_NO_FILL ? WIRE_OPEN_NO_FILL : 0) |
            (tries >= TRIES_TO_MAP ? WIRE_OPEN_COPY : 0);
 }
 
@@ -303,9 +333,12 @@ static int compare_names(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static void share(struct file *file, const struct file *original)
+void file_share(struct file *file, const struct file *original)
 {
+    struct name *name = file->name;
+
     *file = *original;
+    file->name = name;
     file->failure_text = original->failure_text ? strdup(original->failure_text) : NULL;
     if (file->place.mapping)
         mapping_hold(file->place.mapping);
@@ -335,7 +368,7 @@ static int open_each_name_once(struct file *files, size_t count, unsigned flags,
     int status = open_with_retries(distinct, distinct_count, flags, call);
     for (size_t i = 1; i < waiting_count; i++)
         if (waiting[i]->name == waiting[i - 1]->name)
-            share(waiting[i], waiting[i - 1]);
+            file_share(waiting[i], waiting[i - 1]);
     free((void *)waiting);
     return status;
 }
@@ -351,7 +384,7 @@ static void open_without_asking(struct file *file, unsigned flags, bool even_if_
             ? name_saved_description(file->name)
             : NULL;
     if (description) {
-        attach_description(file, description);
+        file_attach_description(file, description);
         file->unverified = true;
     }
 }

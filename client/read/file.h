@@ -4,6 +4,8 @@
  *   mapped      its bytes and table are in a segment, to which it holds a reference
  *   described   it has a private copy of its table, and each read is a request to the daemon
  *
+ * A result that could not be cached is described, but also has a private copy of its bytes.
+ *
  * To open a file we try the index, then the description saved in its name, then the daemon. Then we
  * map any segment that the answer refers to. If that segment was retired in the meantime, the file
  * is opened again. After a few tries we ask for a description instead.
@@ -18,6 +20,8 @@
 enum file_flag {
     FILE_REUSE_DESCRIPTION = 1 << 16, /* accept the description that is saved in the name */
     FILE_PEEK = 1 << 17, /* fetch nothing: a file that cannot be mapped fails with -ENODATA */
+    FILE_NO_FILL =
+        1 << 18, /* for its bytes only: neither opening nor reading caches or parses it */
 };
 
 /* Initialise it with only `name` set. It is open when `table` is not NULL. */
@@ -25,11 +29,12 @@ struct file {
     struct name *name; /* borrowed */
     const struct table *table;
     const struct file_version *version;
-    const char *bytes; /* NULL unless mapped */
+    const char *bytes; /* NULL if each read is a request */
     struct place place;
     struct description *description;
     /* The description is a saved one, and may be out of date. Only a read checks it. */
     bool unverified;
+    bool no_fill;        /* the daemon did not parse it, and must not cache it */
     bool checked;        /* opened with FC_CHECK */
     _Atomic bool missed; /* opening it needed a request to the daemon */
     _Atomic bool stale;  /* a read of it has failed, so it needs opening again */
@@ -61,6 +66,12 @@ int file_open(struct file *file, unsigned flags, struct call *call);
  */
 int file_recheck(struct file *file, int failure, struct call *call);
 
+/* Opens a closed file on a description, and takes over that reference. */
+void file_attach_description(struct file *file, struct description *description);
+
+/* Makes a closed file a second reference to `original`, which is open or has failed. */
+void file_share(struct file *file, const struct file *original);
+
 /* Closes the file and keeps its name, so that it can be opened again. */
 void file_close(struct file *file);
 
@@ -77,7 +88,7 @@ static inline bool file_is_hit(struct file *file)
 
     if (missed)
         file->missed = false;
-    return file->bytes && !missed;
+    return file->place.mapping && !missed;
 }
 
 /*

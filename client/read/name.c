@@ -1,11 +1,13 @@
 #include "client/read/name.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "proto/clock.h"
+#include "proto/result_name.h"
 #include "proto/segment.h"
 
 enum {
@@ -34,10 +36,21 @@ struct description *description_new(const struct file_version *version, const vo
     return description;
 }
 
+int description_copy_bytes(struct description *description, const void *bytes)
+{
+    void *copy;
+
+    if (posix_memalign(&copy, SEGMENT_ALIGNMENT, description->version.size + 1) != 0)
+        return -ENOMEM;
+    description->bytes = memcpy(copy, bytes, description->version.size);
+    return 0;
+}
+
 void description_release(struct description *description)
 {
     if (!description || --description->references)
         return;
+    free(description->bytes);
     free(description->table);
     free(description);
 }
@@ -76,12 +89,35 @@ int name_init(struct name *name, const char *path, struct error *error)
     if (length < 0)
         return length;
     *name = (struct name){.path = strdup(resolved), .hash = path_hash(resolved, (size_t)length)};
+    name->key = name->path;
     return name->path ? 0 : error_set(error, -ENOMEM, "out of memory");
+}
+
+int name_add_tag(struct name *name, const char *tag, struct error *error)
+{
+    char key[PATH_MAX];
+
+    if (!result_tag_is_valid(tag))
+        return error_set(error, -EINVAL,
+                         "a decoder's tag is a name of at most %d bytes, a colon and %d hex digits",
+                         RESULT_MAX_DECODER_NAME, RESULT_DIGEST_DIGITS);
+    if (!name->path[1])
+        return error_set(error, -EISDIR, "%s", strerror(EISDIR));
+
+    int length = snprintf(key, sizeof key, "%s" RESULT_SEPARATOR "%s", name->path, tag);
+    if (length >= PATH_MAX)
+        return error_set(error, -ENAMETOOLONG, "the path and its tag are over %d bytes long",
+                         PATH_MAX - 1);
+    name->key = strdup(key);
+    name->hash = path_hash(key, (size_t)length);
+    return name->key ? 0 : error_set(error, -ENOMEM, "out of memory");
 }
 
 void name_clear(struct name *name)
 {
     description_release(name->saved);
+    if (name_is_result(name))
+        free(name->key);
     free(name->path);
 }
 

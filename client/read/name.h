@@ -9,6 +9,7 @@
 
 #include <limits.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "proto/error.h"
 #include "proto/path.h"
@@ -21,14 +22,17 @@ struct description {
     double made_at;
     struct file_version version;
     struct table *table;
+    char *bytes; /* the whole file, for a result that was not cached; else NULL */
 };
 
 struct description *description_new(const struct file_version *version, const void *table,
                                     size_t size);
+int description_copy_bytes(struct description *description, const void *bytes);
 void description_release(struct description *description);
 
 struct name {
     char *path; /* absolute, in normal form */
+    char *key;  /* for the index and for requests: `path` itself, or the name of a result of it */
     struct path_hash hash;
     _Atomic(struct description *) saved;
 };
@@ -40,6 +44,15 @@ struct name {
 int name_resolve(const char *path, char *resolved, struct error *error);
 
 int name_init(struct name *name, const char *path, struct error *error);
+
+/* Changes a file's name to that of its result (proto/result_name.h). */
+int name_add_tag(struct name *name, const char *tag, struct error *error);
+
+static inline bool name_is_result(const struct name *name)
+{
+    return name->key != name->path;
+}
+
 void name_clear(struct name *name);
 
 /* Replaces the saved description. If `description` is NULL or unsafe to reuse, none is saved. */

@@ -70,6 +70,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     struct cache *cache = argument;
 
     jobs_tick(&cache->jobs);
+    claims_tick(&cache->claims);
     spills_tick(&cache->spills);
     rechecks_tick(&cache->rechecks);
     /* If the scheduler has run and no fill took the spare segment, none needs it. */
@@ -112,6 +113,7 @@ static void connect_parts(struct cache *cache, struct event_base *loop, struct i
         .rate_limit = &cache->rate_limit,
     };
     scheduler_init(&cache->scheduler);
+    claims_init(&cache->claims, catalog);
     pins_init(&cache->pins, &cache->room);
     state_init(&cache->state, catalog, &cache->pins);
     cache->jobs = (struct jobs){

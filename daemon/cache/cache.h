@@ -1,11 +1,12 @@
 /*
- * The cache decides which files are kept, for whom, and for how long. It has five layers, and each
+ * The cache decides which files are kept, for whom, and for how long. It has six layers, and each
  * calls only those listed before it:
  *
  *   catalog/    what is cached, under which names, and who may read it
  *   io/         fetching, parsing and comparing the bytes of files
  *   freshness/  checking the catalog against the sources
  *   fill/       bringing files into RAM, and making room for them
+ *   results/    claims on what a decoder makes of a file, and storing it
  *   jobs/       what users ask for: warm, pin, evict, refresh, verify; and the saved state
  *
  * This file connects the parts and gives them their ticks. All of it runs on the loop thread.
@@ -16,6 +17,7 @@
 #include "daemon/cache/jobs/job.h"
 #include "daemon/cache/jobs/pin.h"
 #include "daemon/cache/jobs/state.h"
+#include "daemon/cache/results/claim.h"
 
 struct cache {
     uint64_t instance; /* differs for each run of the daemon */
@@ -36,6 +38,7 @@ struct cache {
     struct spills spills;
     struct fill_scheduler scheduler;
 
+    struct claims claims;
     struct pins pins;
     struct saved_state state;
     struct jobs jobs;

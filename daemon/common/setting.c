@@ -101,6 +101,11 @@ int setting_parse(const struct setting *setting, const char *text, const char *d
             return 0;
         return error_set(error, -EINVAL, "\"%s\" is not a whole number from 1 to %d", text,
                          MAX_CONNECTIONS);
+    case SETTING_SCOPE:
+        *(bool *)field = strcmp(text, "namespace") == 0;
+        if (*(bool *)field || strcmp(text, "user") == 0)
+            return 0;
+        return error_set(error, -EINVAL, "\"%s\" is not user or namespace", text);
     case SETTING_PATHS:
     case SETTING_SOURCES:
         return add_item(setting->kind, text, directory, field, error);

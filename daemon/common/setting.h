@@ -8,6 +8,7 @@ enum setting_kind {
     SETTING_MEMORY,      /* uint64_t, which may be given as a percentage of RAM */
     SETTING_TIME,        /* double; "never" is 0 */
     SETTING_CONNECTIONS, /* unsigned */
+    SETTING_SCOPE,       /* bool: false for "user", true for "namespace" */
     SETTING_SOCKET,      /* char * */
     SETTING_PATH,        /* char *; this and the next two are unset by "" */
     SETTING_DISK_SPACE,  /* char * */

@@ -41,6 +41,11 @@ static const struct setting table[] = {
     {"revalidate", "TIME", SETTING_TIME, FIELD(revalidate), "60", NULL,
      "Longest that a changed file goes unnoticed; 0 never looks."},
     {"pin", "PATH", SETTING_PATHS, FIELD(pins), NULL, NULL, "Warm and pin this at start."},
+    {"decode-timeout", "TIME", SETTING_TIME, FIELD(decode_timeout), "2m", NULL,
+     "Longest wait for one process's decoder, before another may run it too."},
+    {"result-scope", "SCOPE", SETTING_SCOPE, FIELD(isolates_results), "user", NULL,
+     "Who shares a decoder's results: all processes of one \"user\", or only\n"
+     "those that are also in one mount \"namespace\"."},
     {"idle-exit", "TIME", SETTING_TIME, FIELD(idle_exit), "never", "4h",
      "Exit after this long with no client and no pin."},
     {"arena-dir", "DIR", SETTING_PATH, FIELD(arena_dir), NULL, NULL,

@@ -22,6 +22,8 @@ struct settings {
     uint64_t rate;
     double revalidate;
     struct string_list pins; /* absolute, in normal form */
+    double decode_timeout;
+    bool isolates_results; /* result-scope is `namespace` */
     double idle_exit;
     char *arena_dir;
     char *disk;

@@ -136,6 +136,16 @@ bool disk_find_table(struct disk *disk, const struct file_version *file, struct 
     return true;
 }
 
+bool disk_find(const struct disk *disk, struct file_version *version)
+{
+    const struct disk_entry *entry =
+        disk && !disk->off ? disk_inventory_find_any_version(&disk->inventory, version) : NULL;
+
+    if (entry)
+        *version = entry->file.version;
+    return entry;
+}
+
 static void read_file(struct task *task)
 {
     struct reading *reading = container_of(task, struct reading, task);

@@ -43,6 +43,9 @@ void disk_close(struct disk *disk);
 
 bool disk_has(const struct disk *disk, const struct file_version *version);
 
+/* Looks for a copy of any version that has this `id`, and fills in the rest of its version. */
+bool disk_find(const struct disk *disk, struct file_version *version);
+
 /*
  * A file's table is stored as one more copy, under a version that is derived from the file's. That
  * version also depends on the daemon's own, so a table is read only by the parsers that made it.

@@ -90,6 +90,7 @@ json_t *describe_dataset(const struct dataset *dataset)
         "{so so sI sb sb sb sf}", "name", json_text(dataset->name), "roots", roots, "uid",
         (json_int_t)dataset->owner, "pinned", totals->pinned_files > 0, "warmed", dataset->warmed,
         "partial", dataset->is_partial, "idle_seconds", dataset_idle_seconds(dataset));
+    json_put(description, "results", json_boolean(dataset->tag));
     json_put_count(description, "id", dataset->id);
     json_put_count(description, "files", (uint64_t)totals->files);
     json_put_count(description, "bytes", (uint64_t)totals->bytes);

@@ -13,8 +13,10 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/cache/results/decoding.h"
 #include "daemon/common/alloc.h"
 #include "daemon/server/server.h"
+#include "proto/result_name.h"
 
 /* The most to read or write at once, so that a large message does not delay other clients. */
 enum { TURN_BYTES = 1 << 20 };
@@ -48,6 +50,9 @@ static void peer_free(struct peer *peer)
 {
     evbuffer_free(peer->reply);
     pins_end_with(&peer->cache->pins, peer->client);
+    if (peer->decoding)
+        decoding_release(peer->decoding);
+    free(peer->decoding);
     client_free(peer->client);
     free(peer->body);
     free(peer);
@@ -224,6 +229,24 @@ bool peer_path_is_valid(const char *path)
 
     return path[0] == '/' && length < sizeof normal &&
            path_normalize(memcpy(normal, path, length + 1)) == length;
+}
+
+bool peer_name_is_valid(const char *name)
+{
+    const char *tag = result_name_tag(name);
+    size_t length = result_name_path_length(name);
+    char path[PATH_MAX];
+
+    if (strlen(name) >= sizeof path || (tag && !result_tag_is_valid(tag)))
+        return false;
+    *(char *)mempcpy(path, name, length) = '\0';
+    return peer_path_is_valid(path);
+}
+
+bool peer_holds_buffers(const struct peer *peer)
+{
+    return peer->state == PEER_WRITING ||
+           (peer->state == PEER_READING && peer->decoding && peer->decoding->upload);
 }
 
 /* Checks as much of the header as has arrived. */

@@ -33,6 +33,8 @@ struct peer {
 
     struct evbuffer *reply; /* the handler appends the reply's body here */
     double wrote_at;
+
+    struct decoding *decoding; /* NULL until its first request about a result */
 };
 
 /* Takes the fd and the client. */
@@ -63,3 +65,9 @@ void peer_send_last_error(int fd, uint16_t type, const struct error *error);
 
 /* Whether a path from a client is absolute, in normal form and short enough. */
 bool peer_path_is_valid(const char *path);
+
+/* Whether it is such a path, or the name of a result of one. */
+bool peer_name_is_valid(const char *name);
+
+/* Whether it holds memory that only its next read or write can release. */
+bool peer_holds_buffers(const struct peer *peer);

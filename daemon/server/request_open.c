@@ -73,7 +73,7 @@ static const char **split_paths(const char *at, const char *end, size_t count)
     const char **paths = alloc_zeroed(count, sizeof(char *));
     size_t found = 0;
 
-    for (; found < count && at < end && peer_path_is_valid(at); at += strlen(at) + 1)
+    for (; found < count && at < end && peer_name_is_valid(at); at += strlen(at) + 1)
         paths[found++] = at;
     if (found == count && at == end)
         return paths;
@@ -104,6 +104,7 @@ void request_open(struct peer *peer)
         .wants_whole = message->flags & WIRE_OPEN_WHOLE,
         .wants_table = message->flags & WIRE_OPEN_COPY,
         .maps_standalone = message->flags & WIRE_OPEN_MAPS_STANDALONE,
+        .no_fill = message->flags & WIRE_OPEN_NO_FILL,
         .must_check = message->flags & WIRE_OPEN_CHECK,
         .mapped_only = message->flags & WIRE_OPEN_PEEK,
         .done = reply,

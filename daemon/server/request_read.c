@@ -59,7 +59,7 @@ static bool decode_ranges(struct read_request *request, const struct wire_range 
         if (range->length > WIRE_MAX_READ - bytes || range->path >= (size_t)(end - paths))
             return false;
         if (i == 0 || range->path != range[-1].path) {
-            if (!peer_path_is_valid(paths + range->path))
+            if (!peer_name_is_valid(paths + range->path))
                 return false;
             request->paths[batch->path_count++] = paths + range->path;
         }
@@ -91,6 +91,7 @@ void request_read(struct peer *peer)
         .paths = request->paths,
         .ranges = request->ranges,
         .range_count = count,
+        .no_fill = is_whole && message->flags & WIRE_READ_NO_FILL,
         .done = reply,
     };
     if (is_whole && decode_ranges(request, (const void *)(message + 1), peer->body + size)) {

@@ -73,10 +73,12 @@ static void request_segments(struct peer *peer)
 void requests_handle(struct peer *peer)
 {
     static void (*const handlers[])(struct peer *) = {
-        [WIRE_HELLO] = request_hello, [WIRE_SEGMENTS] = request_segments,
-        [WIRE_OPEN] = request_open,   [WIRE_READ] = request_read,
-        [WIRE_LIST] = request_list,   [WIRE_CONTROL] = request_control,
-        [WIRE_STAT] = request_stat,   [WIRE_DESCRIPTOR] = request_stat,
+        [WIRE_HELLO] = request_hello,     [WIRE_SEGMENTS] = request_segments,
+        [WIRE_OPEN] = request_open,       [WIRE_READ] = request_read,
+        [WIRE_LIST] = request_list,       [WIRE_CONTROL] = request_control,
+        [WIRE_STAT] = request_stat,       [WIRE_DESCRIPTOR] = request_stat,
+        [WIRE_CLAIM] = request_claim,     [WIRE_STORE] = request_store,
+        [WIRE_RELEASE] = request_release,
     };
     uint16_t type = peer->header.type;
 

@@ -10,3 +10,6 @@ void request_read(struct peer *peer);
 void request_stat(struct peer *peer);
 void request_list(struct peer *peer);
 void request_control(struct peer *peer);
+void request_claim(struct peer *peer);
+void request_store(struct peer *peer);
+void request_release(struct peer *peer);

@@ -134,7 +134,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
      * suspended, it reconnects and asks again.
      */
     list_for_each (peer, &server->peers, struct peer, link)
-        if (peer->state == PEER_WRITING && heap_budget_has_waiters(&server->cache->io.heap) &&
+        if (peer_holds_buffers(peer) && heap_budget_has_waiters(&server->cache->io.heap) &&
             now - peer->wrote_at > UNREAD_SECONDS)
             peer_close(peer);
 

@@ -120,8 +120,7 @@ static void converse(int fd)
 /* Also does what the cache's tick would, because waiting for it takes 100 ms. */
 static bool drop_everything(void)
 {
-    list_for_each (file, &cache->catalog.allocated_files, struct file, link)
-        file_drop(file);
+    catalog_drop_files(&cache->catalog);
     pins_end_all(&cache->pins);
     list_for_each (job, &cache->jobs.all, struct job, link) {
         job_cancel(job);

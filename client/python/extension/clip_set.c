@@ -118,6 +118,50 @@ static void destroy(PyObject *object)
     Py_TYPE(self)->tp_free(self);
 }
 
+/* A clip_choice, and the memory and the Files that it points to. */
+struct choice {
+    struct clip_choice clips;
+    struct held_file *held;
+    PyObject *items; /* a copy of the dict's, which another thread may change */
+};
+
+/* `held` is None, or a dict from a path's number to a File. Clear it even after a failure. */
+static int choice_init(struct choice *choice, const struct clips *clips, PyArrayObject *index,
+                       PyObject *held)
+{
+    *choice = (struct choice){.clips = {PyArray_DATA(index), (size_t)PyArray_SIZE(index), NULL, 0}};
+    if (held == Py_None)
+        return 0;
+    choice->items = PyMapping_Items(held);
+    if (!choice->items)
+        return -1;
+    choice->clips.held = choice->held = PyMem_New(struct held_file, PyList_GET_SIZE(choice->items));
+    if (!choice->held) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(choice->items); i++) {
+        struct file_object *file;
+        int64_t number;
+
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(choice->items, i), "lO!", &number, &file_object_type,
+                              &file))
+            return -1;
+        if ((uint64_t)number >= clips->name_count) {
+            PyErr_SetString(PyExc_IndexError, "there is no such file");
+            return -1;
+        }
+        choice->held[choice->clips.held_count++] = (struct held_file){number, &file->file};
+    }
+    return 0;
+}
+
+static void choice_clear(struct choice *choice)
+{
+    PyMem_Free(choice->held);
+    Py_XDECREF(choice->items);
+}
+
 static PyObject *none_unless(int failed)
 {
     return failed ? NULL : Py_NewRef(Py_None);
@@ -141,31 +185,43 @@ static PyObject *prefetch(PyObject *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O&O", integers, &index, &cancelled))
         return NULL;
 
-    size_t count = (size_t)PyArray_SIZE(index);
+    struct clip_choice choice = {.index = PyArray_DATA(index),
+                                 .count = (size_t)PyArray_SIZE(index)};
     released_call_init(&released, 0, cancelled);
-    int status =
-        clips_prefetch(clips_of(self), PyArray_DATA(index), count, released_call_begin(&released));
+    int status = clips_prefetch(clips_of(self), &choice, released_call_begin(&released));
     return none_unless(released_call_end(&released, status));
+}
+
+static PyObject *measure_choice(PyObject *self, const struct clip_choice *choice,
+                                PyObject *cancelled)
+{
+    PyObject *rows = PyArray_SimpleNew(1, &(npy_intp){(npy_intp)choice->count}, NPY_INT64);
+    struct released_call released;
+
+    if (!rows)
+        return NULL;
+    released_call_init(&released, 0, cancelled);
+    int status = clips_measure(clips_of(self), choice, PyArray_DATA((PyArrayObject *)rows),
+                               released_call_begin(&released));
+    if (released_call_end(&released, status) < 0)
+        Py_CLEAR(rows);
+    return rows;
 }
 
 static PyObject *measure(PyObject *self, PyObject *arguments)
 {
-    struct released_call released;
+    struct choice choice;
     PyArrayObject *index;
     PyObject *cancelled;
+    PyObject *held;
 
-    if (!PyArg_ParseTuple(arguments, "O&O", integers, &index, &cancelled))
+    if (!PyArg_ParseTuple(arguments, "O&OO", integers, &index, &cancelled, &held))
         return NULL;
 
-    npy_intp count = PyArray_SIZE(index);
-    PyObject *rows = PyArray_SimpleNew(1, &count, NPY_INT64);
-    if (!rows)
-        return NULL;
-    released_call_init(&released, 0, cancelled);
-    int status = clips_measure(clips_of(self), PyArray_DATA(index), (size_t)count,
-                               PyArray_DATA((PyArrayObject *)rows), released_call_begin(&released));
-    if (released_call_end(&released, status) < 0)
-        Py_CLEAR(rows);
+    PyObject *rows = choice_init(&choice, clips_of(self), index, held) == 0
+                         ? measure_choice(self, &choice.clips, cancelled)
+                         : NULL;
+    choice_clear(&choice);
     return rows;
 }
 
@@ -257,7 +313,7 @@ static int parse_column(PyObject *tuple, PyArrayObject *out, struct gather_colum
 /* One ClipSet's part of a batch. It borrows from a tuple. */
 struct job {
     PyObject *set;
-    PyArrayObject *index;
+    struct choice choice;
     PyArrayObject *start;
     struct gather_column *columns;
     struct gather gather;
@@ -266,13 +322,16 @@ struct job {
 static int parse_job(PyObject *tuple, struct job *job)
 {
     struct gather *gather = &job->gather;
+    PyArrayObject *index;
     PyArrayObject *mask;
+    PyObject *held;
     PyObject *described;
     PyObject *outputs;
 
-    if (!PyArg_ParseTuple(tuple, "O!O&O&lO!O!iO!", &clip_set_type, &job->set, integers, &job->index,
+    if (!PyArg_ParseTuple(tuple, "O!O&O&lO!O!iO!O", &clip_set_type, &job->set, integers, &index,
                           integers, &job->start, &gather->length, &PyTuple_Type, &described,
-                          &PyTuple_Type, &outputs, &gather->pad, &PyArray_Type, &mask))
+                          &PyTuple_Type, &outputs, &gather->pad, &PyArray_Type, &mask, &held) ||
+        choice_init(&job->choice, clips_of(job->set), index, held) < 0)
         return -1;
 
     Py_ssize_t count = PyTuple_GET_SIZE(described);
@@ -301,9 +360,8 @@ static PyObject *run_jobs(struct job *jobs, Py_ssize_t count, unsigned threads, 
     for (struct job *job = jobs; job < jobs + count && status == 0; job++) {
         job->gather.threads = threads;
         call->subject = NULL;
-        status =
-            clips_gather(clips_of(job->set), PyArray_DATA(job->index), PyArray_DATA(job->start),
-                         (size_t)PyArray_DIM(job->index, 0), &job->gather, call);
+        status = clips_gather(clips_of(job->set), &job->choice.clips, PyArray_DATA(job->start),
+                              &job->gather, call);
         hits += job->gather.hits;
     }
     return released_call_end(&released, status) < 0 ? NULL : PyLong_FromSize_t(hits);
@@ -327,8 +385,10 @@ static PyObject *gather(PyObject *unused, PyObject *arguments)
         status = parse_job(PyTuple_GET_ITEM(tuples, i), &jobs[i]);
 
     PyObject *hits = status == 0 ? run_jobs(jobs, count, threads, cancelled) : NULL;
-    for (Py_ssize_t i = 0; i < count; i++)
+    for (Py_ssize_t i = 0; i < count; i++) {
         PyMem_Free(jobs[i].columns);
+        choice_clear(&jobs[i].choice);
+    }
     PyMem_Free(jobs);
     return hits;
 }

@@ -4,13 +4,21 @@ int name_from_python(struct name *name, PyObject *path)
 {
     PyObject *encoded;
     struct call call;
+    const char *tag = NULL;
 
+    if (PyTuple_Check(path) &&
+        !PyArg_ParseTuple(path, "Os;a result's name is a path and a tag", &path, &tag))
+        return -1;
     if (!PyUnicode_FSConverter(path, (void *)&encoded))
         return -1;
     call_init(&call, 0);
     call.subject = PyBytes_AS_STRING(encoded);
 
     int status = name_init(name, call.subject, &call.error);
+    if (status == 0 && tag && (status = name_add_tag(name, tag, &call.error)) < 0) {
+        name_clear(name);
+        *name = (struct name){0};
+    }
     if (status < 0)
         errors_raise(&call, status);
     Py_DECREF(encoded);

@@ -3,7 +3,8 @@
 
 #include "client/read/view.h"
 
-/* Like name_init(), for a str, bytes or os.PathLike. Every function here raises on failure. */
+/* Like name_init(), for a str, bytes or os.PathLike, or for a tuple of that and a decoder's tag.
+ * Every function here raises on failure. */
 int name_from_python(struct name *name, PyObject *path);
 
 /* A str or None, as a new reference to bytes or None. */

@@ -1,6 +1,7 @@
 #include "client/python/extension/extension.h"
 
 PyObject *format_error;
+static PyObject *not_decoded;
 static PyObject *not_served;
 static PyObject *unavailable;
 static PyObject *stale;
@@ -15,6 +16,8 @@ int errors_add_to(PyObject *module)
 {
     if (add(module, &format_error, "featurecache.FormatError", PyExc_ValueError,
             "The file is not in a format that featurecache reads, or is damaged.") < 0 ||
+        add(module, &not_decoded, "featurecache._core.NotDecoded", PyExc_OSError,
+            "The cache has no result of that decoder for the file.") < 0 ||
         add(module, &not_served, "featurecache.NotServed", PyExc_OSError,
             "The path is outside every source of the daemon.") < 0 ||
         add(module, &unavailable, "featurecache.Unavailable", PyExc_OSError,
@@ -47,6 +50,8 @@ static PyObject *plain_type_of(int status)
 static PyObject *os_type_of(int status)
 {
     switch (-status) {
+    case ENOMSG:
+        return not_decoded;
     case EXDEV:
         return not_served;
     case EHOSTDOWN:

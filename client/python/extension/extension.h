@@ -21,6 +21,7 @@
 
 extern PyTypeObject buffer_type;
 extern PyTypeObject buffer_pool_type;
+extern PyTypeObject claim_type;
 extern PyTypeObject clip_set_type;
 extern PyTypeObject connection_type;
 extern PyTypeObject retry_timer_type;

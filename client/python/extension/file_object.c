@@ -173,7 +173,7 @@ PyObject *file_object_buffer(struct file_object *self, bool in_table, bool writa
         return bytes_over(base + offset, length, false, Py_NewRef(self));
 
     PyObject *array = NULL;
-    if (base && length > PRIVATE_MAX_COPY)
+    if (file->place.mapping && length > PRIVATE_MAX_COPY)
         array = map_privately(file, base + offset, length);
     if (!array && !PyErr_Occurred())
         array = copy_bytes(self, base, offset, length);

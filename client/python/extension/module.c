@@ -179,8 +179,8 @@ static PyMethodDef functions[] = {
 };
 
 static PyTypeObject *const types[] = {
-    &buffer_type,      &buffer_pool_type, &clip_set_type, &connection_type,
-    &file_object_type, &retry_timer_type, &reader_type,
+    &buffer_type,     &buffer_pool_type, &claim_type,       &clip_set_type,
+    &connection_type, &file_object_type, &retry_timer_type, &reader_type,
 };
 
 static const struct {
@@ -191,6 +191,7 @@ static const struct {
     {"CHECK", FC_CHECK},
     {"NO_WAIT", FC_NO_WAIT},
     {"NO_START", FC_NO_START},
+    {"NO_FILL", FILE_NO_FILL},
     {"REUSE_DESCRIPTION", FILE_REUSE_DESCRIPTION},
     {"PAD_VALUE", FC_PAD_VALUE},
     {"PAD_EDGE", FC_PAD_EDGE},

@@ -146,6 +146,7 @@ def job(
         targets,
         output.pad_mode,
         mask,
+        None,
     )
     return GatherJob(output, batch, mask, stages, arguments)
 

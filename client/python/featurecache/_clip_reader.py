@@ -71,7 +71,7 @@ class ClipReader:
         unknown = index[self._lengths[index] == ALL_ROWS]
         for first in range(0, len(unknown), _MEASURE_BATCH):
             clips = unknown[first : first + _MEASURE_BATCH]
-            lengths = self._lengths[clips] = self._set.measure(clips, cancelled)
+            lengths = self._lengths[clips] = self._set.measure(clips, cancelled, None)
             failed = clips[lengths == ALL_ROWS]
             self._lengths[failed] = [one.length for one in self._describe_all(failed, cancelled)]
         return self._lengths[index]

@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Self
+from typing_extensions import Buffer, Self
 
 _Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _T = TypeVar("_T")
+# A source's path and a decoder's tag, "NAME:DIGEST": at most 100 bytes, and 32 hex digits.
+_Result: TypeAlias = tuple[_Path, str]
+_Version: TypeAlias = tuple[int, int, int, int, int]
+# Open files, by their index in a ClipSet's paths, that are used in place of opening those paths.
+_Held: TypeAlias = dict[int, File] | None
 _Shape: TypeAlias = tuple[int, ...]
 # Asked about ten times a second during a wait, which it ends with InterruptedError.
 _Cancelled: TypeAlias = Callable[[], bool] | None
@@ -22,11 +27,15 @@ WHOLE: int  # cache the file first, if it fits
 CHECK: int  # look at the source now
 NO_WAIT: int  # raise Unavailable at once while the daemon or the source is away
 NO_START: int  # do not start the user's own daemon
+NO_FILL: int  # for a file's bytes: neither opening nor reading caches or parses it
 REUSE_DESCRIPTION: int  # an unmapped file may get a saved description, which only a read checks
 
 class FormatError(ValueError): ...
 class NotServed(OSError): ...
 class Unavailable(OSError): ...
+
+class NotDecoded(OSError):
+    """The source can be read, but the cache has no such result of it."""
 
 class Stale(OSError):
     """A file that is not mapped changed after it was opened. Open it again."""
@@ -34,18 +43,19 @@ class Stale(OSError):
 class File:
     """One version of one file. It holds its segment, and so does each buffer taken from it."""
 
-    def __new__(cls, path: _Path, flags: int = 0, /) -> File: ...
+    def __new__(cls, path: _Path | _Result, flags: int = 0, /) -> File: ...
     @property
     def path(self) -> str: ...
     @property
     def size(self) -> int: ...
     @property
-    def mapped(self) -> bool: ...
+    def mapped(self) -> bool:
+        """Whether its bytes are in this process, so that a read needs no request."""
     @property
     def unverified(self) -> bool: ...
     @property
-    def version(self) -> tuple[int, int, int, int, int]:
-        """Volume, inode, size, mtime_ns, ctime_ns."""
+    def version(self) -> _Version:
+        """Volume, inode, size, mtime_ns, ctime_ns. For a result, all but the size are hashes."""
     @property
     def format(self) -> str:
         """One of npy, npz, safetensors, pickle, torch and unknown."""
@@ -66,11 +76,29 @@ class File:
     ) -> tuple[NDArray[np.uint8], _Shape]:
         """Copies a strided box from each int64 offset, end to end. Returns a box's new strides."""
 
+class Claim:
+    """Asks to be the one who decodes a file. Ask before opening the source, and always close it."""
+
+    def __new__(cls, name: _Result, /, wait: bool, cancelled: _Cancelled = None) -> Claim: ...
+    @property
+    def state(self) -> Literal["granted", "done", "busy"]:
+        """Never "busy" with `wait`. After "done", the result may be lost before it is opened."""
+    def store(self, version: _Version, data: Buffer, /) -> File:
+        """Stores the result of that version of the source, and ends the claim.
+
+        The File is on the first result that was stored, or on a copy of `data` if RAM has no room.
+        It raises Stale if the version is not current, and FormatError if `data` does not parse.
+        After either, `store` may be called again.
+        """
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 class Reader:
     """The hot half of Array: it indexes a mapped array itself, and leaves the rest to _read()."""
 
     _plain: bool  # False sends every read to _read()
-    def __new__(cls, path: _Path, key: str | None, /) -> Self: ...
+    def __new__(cls, path: _Path | _Result, key: str | None, /) -> Self: ...
     @property
     def path(self) -> str: ...
     @property
@@ -84,7 +112,7 @@ class Reader:
 # the C library's `struct gather_column`.
 _Column: TypeAlias = tuple[str, bool, _Shape, tuple[int, int, int, int], bytes]
 
-# The clips, index, start, length, columns, their outputs, pad mode and mask.
+# The clips, index, start, length, columns, their outputs, pad mode, mask and held files.
 _Job: TypeAlias = tuple[
     ClipSet,
     NDArray[np.int64],
@@ -94,6 +122,7 @@ _Job: TypeAlias = tuple[
     tuple[NDArray[Any], ...],
     int,
     NDArray[np.bool_],
+    _Held,
 ]
 
 # A key for each column, the time axis, and for a file with no header the C `struct raw_layout`.
@@ -105,13 +134,19 @@ class ClipSet:
     """The C half of a ClipReader. The arguments are those of a ClipTable."""
 
     def __new__(
-        cls, paths: tuple[str, ...], arrays: tuple[_ArraySpec, ...], entries: NDArray[np.int64], /
+        cls,
+        paths: tuple[str | _Result, ...],
+        arrays: tuple[_ArraySpec, ...],
+        entries: NDArray[np.int64],
+        /,
     ) -> ClipSet: ...
     def map_cached(self) -> None: ...
     def open(
         self, files: NDArray[np.int64], flags: int, cancelled: _Cancelled = None, /
     ) -> list[File | Exception]: ...
-    def measure(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> NDArray[np.int64]:
+    def measure(
+        self, index: NDArray[np.int64], cancelled: _Cancelled, held: _Held, /
+    ) -> NDArray[np.int64]:
         """The number of rows in each clip's array, or -1 if something is wrong with it."""
     @staticmethod
     def gather(jobs: tuple[_Job, ...], threads: int, cancelled: _Cancelled, /) -> int:

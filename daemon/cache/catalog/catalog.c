@@ -32,16 +32,26 @@ void catalog_forget_idle(struct catalog *catalog)
 {
     list_for_each (dataset, &catalog->datasets, struct dataset, link) {
         if (!dataset->segment_count && !dataset->totals.pinned_files &&
-            dataset_idle_seconds(dataset) >= FORGET_SECONDS) {
+            !dataset->totals.decoded_files && dataset_idle_seconds(dataset) >= FORGET_SECONDS) {
             drop_slice(dataset);
             return;
         }
     }
 }
 
+void catalog_drop_files(struct catalog *catalog)
+{
+    /* Results go first, because dropping a source would free files that the loop has not reached.
+     */
+    list_for_each (file, &catalog->allocated_files, struct file, link)
+        if (file->result)
+            file_drop(file);
+    list_for_each (file, &catalog->allocated_files, struct file, link)
+        file_drop(file);
+}
+
 void catalog_stop(struct catalog *catalog)
 {
     catalog->stopping = true;
-    list_for_each (file, &catalog->allocated_files, struct file, link)
-        file_drop(file);
+    catalog_drop_files(catalog);
 }

@@ -41,6 +41,7 @@ struct catalog_events {
 struct file_totals {
     int64_t files;
     int64_t bytes;
+    int64_t decoded_files; /* that have a result */
     int64_t resident_files;
     int64_t resident_bytes;
     int64_t pinned_files;
@@ -98,6 +99,8 @@ void catalog_begin_refresh(struct catalog *catalog);
 
 /* Drops a slice of the files of a dataset that has nothing in RAM, and has long been unused. */
 void catalog_forget_idle(struct catalog *catalog);
+
+void catalog_drop_files(struct catalog *catalog);
 
 /* Drops every file, and accepts no new one. */
 void catalog_stop(struct catalog *catalog);

@@ -121,16 +121,23 @@ void clients_scan(struct catalog *catalog, double seconds)
     }
 }
 
-bool clients_are_reading(const struct catalog *catalog, uint32_t mark, double seconds)
+bool clients_of_others_are_reading(const struct catalog *catalog, uid_t uid, uint32_t mark,
+                                   double seconds)
 {
     double now = clock_now();
 
     if (now - catalog->mark_used_at[mark] > seconds)
         return false;
     list_for_each (client, &catalog->clients, struct client, link)
-        if (client->touched_at[mark] && tenths(now) - client->touched_at[mark] <= seconds * 10)
+        if (client->principal->identity.uid != uid && client->touched_at[mark] &&
+            tenths(now) - client->touched_at[mark] <= seconds * 10)
             return true;
     return false;
+}
+
+bool clients_are_reading(const struct catalog *catalog, uint32_t mark, double seconds)
+{
+    return clients_of_others_are_reading(catalog, (uid_t)-1, mark, seconds);
 }
 
 size_t clients_count_sessions(const struct catalog *catalog)

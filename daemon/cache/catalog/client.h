@@ -49,4 +49,8 @@ void clients_scan(struct catalog *catalog, double seconds);
 /* Whether a client that is still connected has read under this mark in the last `seconds`. */
 bool clients_are_reading(const struct catalog *catalog, uint32_t mark, double seconds);
 
+/* The same, for the clients of every user but `uid`. */
+bool clients_of_others_are_reading(const struct catalog *catalog, uid_t uid, uint32_t mark,
+                                   double seconds);
+
 size_t clients_count_sessions(const struct catalog *catalog);

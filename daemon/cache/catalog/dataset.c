@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "daemon/cache/catalog/client.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/common/alloc.h"
+#include "proto/result_name.h"
 
 enum {
     MAX_ROOTS = 64, /* more are replaced by the directory that they have in common */
@@ -15,6 +17,8 @@ enum {
      * level higher. At twice this many it is two levels higher, and so on.
      */
     DATASETS_PER_LEVEL = 128,
+    MAX_RESULT_DATASETS = 1024, /* for one user; further results join the newest */
+    RESULTS_IN_USE_SECONDS = 30,
 };
 
 static uint32_t least_used_mark(const struct catalog *catalog)
@@ -32,25 +36,75 @@ static uint32_t least_used_mark(const struct catalog *catalog)
     return best;
 }
 
-struct dataset *dataset_named(struct catalog *catalog, const char *name, uid_t owner)
+static struct dataset *dataset_new(struct catalog *catalog, const char *name, size_t length,
+                                   uid_t owner)
 {
-    list_for_each (known, &catalog->datasets, struct dataset, link)
-        if (known->owner == owner && strcmp(known->name, name) == 0)
-            return dataset_ref(known);
-
     struct dataset *dataset = alloc_one(struct dataset);
+
     dataset->catalog = catalog;
     dataset->references = 1;
-    dataset->name = alloc_string(name);
+    dataset->name = alloc_printf("%.*s", (int)length, name);
     dataset->owner = owner;
     dataset->id = ++catalog->last_dataset_id;
     dataset->mark = least_used_mark(catalog);
-    if (name[0] == '/')
-        string_list_add(&dataset->roots, name);
     list_init(&dataset->files);
     list_init(&dataset->segments);
     list_append(&catalog->datasets, &dataset->link);
     dataset_touch(dataset);
+    return dataset;
+}
+
+struct dataset *dataset_named(struct catalog *catalog, const char *name, uid_t owner)
+{
+    list_for_each (known, &catalog->datasets, struct dataset, link)
+        if (!known->tag && known->owner == owner && strcmp(known->name, name) == 0)
+            return dataset_ref(known);
+
+    struct dataset *dataset = dataset_new(catalog, name, strlen(name), owner);
+    if (name[0] == '/')
+        string_list_add(&dataset->roots, name);
+    return dataset;
+}
+
+struct dataset *dataset_new_for_results(struct catalog *catalog, const char *tag, uid_t owner)
+{
+    struct dataset *dataset = dataset_new(catalog, tag, result_tag_name_length(tag), owner);
+
+    dataset->tag = alloc_string(tag);
+    return dataset;
+}
+
+/*
+ * A dataset does not evict its own files. So an edited decoder gets a new dataset, which can evict
+ * the results of the old code. But each clip may have its own digest, from its own bound arguments.
+ * So a new digest joins a dataset of the same name that is in use.
+ */
+struct dataset *dataset_for_results(const struct dataset *sources, const char *tag, uid_t owner)
+{
+    size_t length = result_tag_name_length(tag);
+    struct dataset *in_use = NULL;
+    struct dataset *newest = NULL;
+    size_t owned = 0;
+
+    list_for_each (known, &sources->catalog->datasets, struct dataset, link) {
+        if (!known->tag || known->owner != owner)
+            continue;
+        owned++;
+        newest = known;
+        if (strlen(known->name) != length || strncmp(known->name, tag, length) != 0 ||
+            !string_list_equal(&known->roots, &sources->roots))
+            continue;
+        if (strcmp(known->tag, tag) == 0)
+            return dataset_ref(known);
+        if (dataset_is_in_use(known, RESULTS_IN_USE_SECONDS))
+            in_use = known;
+    }
+    if (in_use || owned >= MAX_RESULT_DATASETS)
+        return dataset_ref(in_use ? in_use : newest);
+
+    struct dataset *dataset = dataset_new_for_results(sources->catalog, tag, owner);
+    for (size_t i = 0; i < sources->roots.count; i++)
+        string_list_add(&dataset->roots, sources->roots.items[i]);
     return dataset;
 }
 
@@ -75,7 +129,7 @@ struct dataset *dataset_for(struct catalog *catalog, const char *path, bool is_d
     list_for_each (dataset, &catalog->datasets, struct dataset, link) {
         size_t covered = dataset->owner == owner && dataset->warmed ? coverage(dataset, path) : 0;
 
-        owned += dataset->owner == owner;
+        owned += dataset->owner == owner && !dataset->tag;
         if (covered > best_coverage) {
             best = dataset;
             best_coverage = covered;
@@ -106,6 +160,7 @@ void dataset_unref(struct dataset *dataset)
     list_remove(&dataset->link);
     string_list_clear(&dataset->roots);
     free(dataset->name);
+    free(dataset->tag);
     free(dataset);
 }
 
@@ -151,6 +206,21 @@ void dataset_touch(struct dataset *dataset)
 double dataset_idle_seconds(const struct dataset *dataset)
 {
     return dataset->jobs ? 0 : clock_now() - dataset->catalog->mark_used_at[dataset->mark];
+}
+
+double dataset_unneeded_seconds(const struct dataset *dataset)
+{
+    double seconds = dataset_idle_seconds(dataset);
+
+    if (!dataset->totals.decoded_files)
+        return seconds;
+    list_for_each (other, &dataset->catalog->datasets, struct dataset, link) {
+        const struct file *file = list_first(&other->files, struct file, in_dataset);
+
+        if (file && file->result && file->result->source->dataset == dataset)
+            seconds = MIN(seconds, dataset_idle_seconds(other));
+    }
+    return seconds;
 }
 
 bool dataset_is_in_use(const struct dataset *dataset, double seconds)

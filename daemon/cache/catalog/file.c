@@ -7,6 +7,7 @@
 #include "daemon/cache/catalog/cache_segment.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/catalog/publish.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 #include "proto/table.h"
@@ -27,6 +28,7 @@ static void add_to_totals(struct file_totals *totals, const struct file *file, i
 
     totals->files += sign;
     totals->bytes += bytes;
+    totals->decoded_files += list_is_empty(&file->results) ? 0 : sign;
     if (file->segment) {
         totals->resident_files += sign;
         totals->resident_bytes += bytes;
@@ -75,6 +77,7 @@ struct file *file_new(struct dataset *dataset, const struct source_file *at, con
     file->footprint =
         segment_record_bound(path, at->version.size) + segment_table_bound(USUAL_TABLE_SIZE);
     list_init(&file->names);
+    list_init(&file->results);
     list_init(&file->in_dataset);
     list_append(&file->catalog->allocated_files, &file->link);
     map_insert(&file->catalog->files, &file->by_id, hash_id(&at->version.id));
@@ -95,6 +98,7 @@ void file_unref(struct file *file)
     assert(file_is_dropped(file) && !file->pins && !file->fill);
     list_remove(&file->link);
     heap_table_forget(file);
+    free(file->result);
     free(file);
 }
 
@@ -169,11 +173,28 @@ void files_evict_segment(struct cache_segment *segment)
     cache_segment_unref(segment);
 }
 
-void file_drop(struct file *file)
+void file_add_result(struct file *source, struct result *result)
 {
-    if (file_is_dropped(file))
-        return;
+    result->file->result = result;
+    result->source = source;
+    count(source, -1);
+    list_append(&source->results, &result->in_source);
+    count(source, 1);
+}
+
+static void leave_source(struct result *result)
+{
+    count(result->source, -1);
+    list_remove(&result->in_source);
+    count(result->source, 1);
+    result->source = NULL;
+}
+
+static void drop(struct file *file)
+{
     file_unload(file);
+    if (file->result)
+        leave_source(file->result);
     for (struct name *name; (name = list_first(&file->names, struct name, in_file));)
         name_free(name);
     count(file, -1);
@@ -185,15 +206,29 @@ void file_drop(struct file *file)
     file_unref(file);
 }
 
+void file_drop(struct file *file)
+{
+    if (file_is_dropped(file))
+        return;
+    list_for_each (result, &file->results, struct result, in_source)
+        drop(result->file);
+    drop(file);
+}
+
 void file_outdate(struct file *file)
 {
     /* If `file` was dropped, the catalog may hold the same version again as another struct. */
     struct file *current = file_find(file->catalog, &file->at.version.id);
 
+    file->was_outdated = true;
+    file->fingerprint = 0;
     disk_remove(file->catalog->disk, &file->at.version);
     if (!current || !file_version_equal(&current->at.version, &file->at.version))
         return;
     file->catalog->counters.changes++;
+    current->was_outdated = true;
+    list_for_each (result, &current->results, struct result, in_source)
+        disk_remove(file->catalog->disk, &result->file->at.version);
     file_drop(current);
 }
 

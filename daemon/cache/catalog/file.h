@@ -11,6 +11,8 @@
 #include "daemon/cache/catalog/dataset.h"
 #include "daemon/cache/catalog/principal.h"
 
+struct result;
+
 struct file {
     struct list link;
     struct map_link by_id;
@@ -19,6 +21,8 @@ struct file {
     struct dataset *dataset; /* NULL once dropped */
     struct list in_dataset;
     struct list names;
+    struct list results;   /* that were decoded from it */
+    struct result *result; /* NULL unless it is one (result.h) */
     unsigned references;
     unsigned pins;
     uint64_t footprint;  /* the most RAM that it needs; the table's part is a guess until parsed */
@@ -47,6 +51,8 @@ struct file {
     struct probe_attempt *probe;
     uint64_t found_by; /* the last warm to find it, so that two names for it count once */
     bool awaits_recheck;
+    uint64_t fingerprint; /* for that recheck, or 0: see freshness/decode_watch.h */
+    bool was_outdated;
     bool was_evicted; /* dropped by `evict`, so a running warm must not fetch it again */
 };
 
@@ -71,14 +77,19 @@ static inline bool file_is_dropped(const struct file *file)
 /* Makes it resident in a committed record, and publishes it. */
 void file_load(struct file *file, struct cache_segment *segment, uint64_t offset);
 void file_unload(struct file *file);
+
+/* Drops its results too. */
 void file_drop(struct file *file);
 
 /* Unloads a resident file, and counts that as an eviction. */
 void file_evict(struct file *file);
 void files_evict_segment(struct cache_segment *segment);
 
-/* Drops it and its disk copy, because the source no longer has this version. */
+/* Drops it, its results and their disk copies, because the source no longer has this version. */
 void file_outdate(struct file *file);
+
+/* Makes `result->file` a result of `source`. That file then owns `result`. */
+void file_add_result(struct file *source, struct result *result);
 
 void file_set_table_size(struct file *file, uint64_t size);
 void file_set_filling(struct file *file, bool is_filling);

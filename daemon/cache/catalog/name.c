@@ -6,6 +6,7 @@
 
 #include "daemon/cache/catalog/grant.h"
 #include "daemon/cache/catalog/publish.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/common/alloc.h"
 
 struct name *name_find(const struct principal *principal, const char *path)
@@ -71,6 +72,9 @@ void name_distrust(struct name *name)
     /* A grant is valid only while the principal may read every file in the segment. */
     if (name->file->segment)
         grant_revoke(name->file->segment, name->folder->principal);
+    list_for_each (result, &name->file->results, struct result, in_source)
+        if (result->file->segment)
+            grant_revoke(result->file->segment, name->folder->principal);
 }
 
 static void mark_checked(struct name *name, double asked_at)

@@ -15,9 +15,10 @@ struct name {
     struct list in_folder;
     struct file *file;
     struct list in_file;
-    double checked_at;   /* when the source was last asked, not when it answered */
-    uint32_t trusted_in; /* the principal's generation, or 0 */
-    char *target;        /* the path with links resolved, if that differs */
+    double checked_at;             /* when the source was last asked, not when it answered */
+    uint32_t trusted_in;           /* the principal's generation, or 0 */
+    uint32_t results_published_in; /* likewise: see publish.c */
+    char *target;                  /* the path with links resolved, if that differs */
     char path[];
 };
 

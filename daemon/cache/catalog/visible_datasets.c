@@ -71,7 +71,7 @@ void visible_datasets_find(struct visible_datasets *visible)
             continue;
         if (principal_may_manage(visible->as, dataset->owner))
             add_visible(visible, dataset);
-        else
+        else if (!dataset->tag)
             add_foreign(visible, dataset);
     }
     visible->resolve = (struct source_resolve){

@@ -1,6 +1,6 @@
 /*
  * Finds the datasets that a principal may know about: first those that it may manage, and then the
- * others whose every root the source lets it read.
+ * others whose every root the source lets it read. Another user's results are never visible.
  */
 #pragma once
 

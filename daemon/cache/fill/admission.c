@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "daemon/cache/catalog/client.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/cache/fill/eviction.h"
 #include "daemon/cache/fill/fair_share.h"
 
@@ -27,11 +28,24 @@ struct room_request {
     struct eviction_policy policy;
 };
 
+/* A result replaces its source's bytes, unless another user is reading or warming those. */
+static const struct dataset *dataset_replaced_by(const struct file *file)
+{
+    const struct result *result = file->result;
+    const struct dataset *sources = result && result->source ? result->source->dataset : NULL;
+
+    if (!sources || (sources->jobs && sources->owner != result->uid) ||
+        clients_of_others_are_reading(file->catalog, result->uid, sources->mark, IDLE_FOR_MISS))
+        return NULL;
+    return sources;
+}
+
 static struct eviction_policy policy_for(const struct file *file, enum fill_reason reason)
 {
     struct eviction_policy policy = {
         .requester = file->dataset,
         .idle_seconds = reason == FILL_FOR_MISS ? IDLE_FOR_MISS : IDLE_FOR_WARM,
+        .gives_way = dataset_replaced_by(file),
         .from_any_dataset = file->pins > 0,
     };
 

@@ -14,7 +14,7 @@ static uint64_t bytes_kept(struct eviction_policy policy, const struct dataset *
 {
     if (!dataset->totals.unpinned_footprint)
         return KEEPS_ALL;
-    if (policy.from_any_dataset)
+    if (policy.from_any_dataset || dataset == policy.gives_way)
         return 0;
     if (dataset == policy.requester)
         return KEEPS_ALL;
@@ -116,6 +116,8 @@ static bool goes_before(struct eviction_policy policy, const struct dataset *a,
     bool a_is_busy = bytes_kept(policy, a) > 0;
     bool b_is_busy = bytes_kept(policy, b) > 0;
 
+    if (a == policy.gives_way || b == policy.gives_way)
+        return a == policy.gives_way;
     if (a_is_busy != b_is_busy)
         return b_is_busy;
     if (a_is_busy)

@@ -14,7 +14,8 @@ struct eviction_policy {
     const struct dataset *requester; /* loses none */
     double idle_seconds;             /* nor does one that was in use more recently than this, */
     uint64_t busy_keeps;             /* unless this is not 0, and its unpinned files take more */
-    bool from_any_dataset;           /* overrides all three */
+    const struct dataset *gives_way; /* or NULL: it loses files first, even if it is in use */
+    bool from_any_dataset;           /* overrides all of those */
 
     /* A segment that keeps its files is repacked if at least this fraction of it is dead. */
     double min_dead;

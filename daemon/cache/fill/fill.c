@@ -292,7 +292,7 @@ struct rate_limits fill_rate_limits(const struct fill *fill)
 {
     const struct fill_waiter *waiter = fill_waiters_fastest(&fill->waiters);
 
-    if (fill->priority == PRIORITY_URGENT ||
+    if (fill->priority == PRIORITY_URGENT || fill->access.file->result ||
         disk_has(catalog_of(fill)->disk, &fill->access.file->at.version))
         return (struct rate_limits){0};
     return (struct rate_limits){fill->scheduler->rate_limit, waiter ? waiter->rate_limit : NULL};

@@ -130,6 +130,8 @@ static void step_resident(struct open_item *item, const struct file *file)
         return;
     } else if (batch->mapped_only) {
         answer(item, -ENODATA);
+    } else if (batch->no_fill) {
+        answer(item, 0);
     } else {
         result->table_segment = segment_ref(file->segment->storage);
         result->table = segment_at(result->table_segment, file_record(file)->table_offset);
@@ -158,6 +160,8 @@ static void step(struct open_item *item)
         step_resident(item, file);
     } else if (batch->mapped_only) {
         answer(item, -ENODATA);
+    } else if (batch->no_fill) {
+        answer(item, 0);
     } else if (!item->tried_fill && should_wait_for_fill(batch, file)) {
         item->tried_fill = true;
         fill_request(batch->scheduler, item->access, &item->waiter);

@@ -17,7 +17,7 @@ struct open_result {
     int status;
     const char *reason; /* for a failure; NULL if the status explains it */
     struct file_version version;
-    uint64_t location; /* or 0, and then there is a table */
+    uint64_t location; /* or 0, and then there is a table, except with `no_fill` */
 
     /* The table lies in one of the two, and the caller releases that one. */
     const struct table *table;
@@ -34,6 +34,7 @@ struct open_batch {
     bool maps_standalone; /* if false, a file in a standalone segment gets its table */
     bool must_check;      /* ask the source about trusted names too */
     bool mapped_only;     /* fetch nothing: a file that cannot be mapped is -ENODATA */
+    bool no_fill;         /* cache and parse nothing: a file that cannot be mapped gets no table */
     void (*done)(struct open_batch *batch); /* never inside the call */
 
     struct open_result *results; /* one for each path, until open_batch_clear() */

@@ -9,7 +9,7 @@
 
 static void fill_files(const struct read_batch *batch)
 {
-    for (size_t i = 0; i < batch->path_count; i++)
+    for (size_t i = 0; i < batch->path_count && !batch->no_fill; i++)
         if (batch->lookup.results[i].status == 0)
             fill_in_background(batch->scheduler, &batch->lookup.results[i].access);
 }

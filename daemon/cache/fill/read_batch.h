@@ -30,6 +30,7 @@ struct read_batch {
     size_t path_count;
     struct read_range *ranges;
     size_t range_count;
+    bool no_fill;
     void (*done)(struct read_batch *batch); /* never inside the call */
 
     /* Private. */

@@ -6,8 +6,10 @@
 #include "daemon/base/sliced_loop.h"
 #include "daemon/cache/catalog/grant.h"
 #include "daemon/cache/catalog/name.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/cache/fill/repack.h"
 #include "daemon/common/alloc.h"
+#include "proto/result_name.h"
 
 /*
  * Closing a segment after every file would make many tiny ones. So once a dataset has this many
@@ -36,9 +38,13 @@ struct share_check {
 static bool was_readable(const struct share_check *check, size_t index)
 {
     const struct source_entry *entry = &check->resolve.entries[index];
+    const struct file *file = check->files[index];
 
-    return entry->status == 0 && !entry->is_unlisted &&
-           file_version_equal(&entry->file.version, &check->files[index]->at.version);
+    /* For a result, it is the source that must be readable. */
+    if (file->result)
+        file = file->result->source;
+    return file && entry->status == 0 && !entry->is_unlisted &&
+           file_version_equal(&entry->file.version, &file->at.version);
 }
 
 /* An outage says nothing about who may read a file. */
@@ -116,8 +122,11 @@ static struct grant *begin_check(struct repack_queue *repacks, struct cache_segm
     check->segment = cache_segment_ref(segment);
     check->files = alloc_zeroed(segment->record_count, sizeof(struct file *));
     list_for_each (file, &segment->files, struct file, in_segment) {
+        char *path = alloc_printf("%.*s", (int)result_name_path_length(file->path), file->path);
+
         check->files[check->paths.count] = file_ref(file);
-        string_list_add(&check->paths, file->path);
+        string_list_add(&check->paths, path);
+        free(path);
     }
     check->resolve = (struct source_resolve){
         .as = &principal->identity,

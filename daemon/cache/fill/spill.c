@@ -134,7 +134,7 @@ static void next_piece(struct spill *spill)
                                  waiter_of(spill) ? waiter_of(spill)->rate_limit : NULL};
     uint64_t length = MIN(file_size(file) - spill->written, PIECE_SIZE);
 
-    if (file->segment)
+    if (file->segment || file->result)
         limits = (struct rate_limits){0};
     if (reason_to_stop(spill) || !rate_limits_are_ready(limits)) {
         list_append(&spills->paused, &spill->link);

@@ -1,6 +1,8 @@
 /*
  * Finds the files that some paths lead to, and that a principal may read. A trusted name is
  * answered from the catalog. The source is asked about the other paths.
+ *
+ * For a result's name, it looks up the source first. If that has no such result, it is -ENOMSG.
  */
 #pragma once
 
@@ -25,6 +27,7 @@ struct lookup {
     /* Private. */
     struct task task;
     struct source_resolve resolve;
+    char **source_paths; /* for each result's name; NULL for each path */
     const char **asked;
     size_t *positions;
     double asked_at;

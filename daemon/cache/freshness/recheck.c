@@ -41,13 +41,18 @@ static void enqueue(struct rechecks *rechecks, const struct file_access *access)
     list_append(&rechecks->queue, &recheck->link);
 }
 
+bool recheck_is_needed(const struct file *file, int64_t fetched_ns)
+{
+    /* The age can be negative, because the server's clock may be ahead of ours. */
+    int64_t age = fetched_ns / 1000000 - file->at.version.mtime_ns / 1000000;
+
+    return !file->result && llabs(age) < FRESH_SECONDS * 1000LL;
+}
+
 void recheck_if_recent(struct rechecks *rechecks, const struct file_access *access,
                        int64_t fetched_ns)
 {
-    /* The age can be negative, because the server's clock may be ahead of ours. */
-    int64_t age = fetched_ns / 1000000 - access->file->at.version.mtime_ns / 1000000;
-
-    if (llabs(age) < FRESH_SECONDS * 1000LL)
+    if (recheck_is_needed(access->file, fetched_ns))
         enqueue(rechecks, access);
 }
 
@@ -68,6 +73,8 @@ static void on_compared(struct compare *compare)
         enqueue(rechecks, &compare->access);
     else if (compare->status == 0)
         recheck_if_recent(rechecks, &compare->access, recheck->compared_ns);
+    if (!compare->access.file->awaits_recheck)
+        compare->access.file->fingerprint = 0;
     release(recheck);
     rechecks_tick(rechecks);
 }

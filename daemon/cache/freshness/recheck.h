@@ -28,3 +28,6 @@ void rechecks_run_all(struct rechecks *rechecks, struct waiter *waiter);
 /* Call for each file whose bytes are kept. It does nothing if the file was old when fetched. */
 void recheck_if_recent(struct rechecks *rechecks, const struct file_access *access,
                        int64_t fetched_ns);
+
+/* Whether the file had just been modified when it was fetched. */
+bool recheck_is_needed(const struct file *file, int64_t fetched_ns);

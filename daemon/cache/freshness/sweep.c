@@ -198,7 +198,7 @@ static bool is_being_read(const struct folder *folder)
 {
     const struct name *name = list_first(&folder->names, struct name, in_folder);
 
-    return name && dataset_idle_seconds(name->file->dataset) < IDLE_SECONDS;
+    return name && dataset_unneeded_seconds(name->file->dataset) < IDLE_SECONDS;
 }
 
 void sweeps_tick(struct sweeps *sweeps)

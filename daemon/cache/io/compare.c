@@ -4,12 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/path.h"
+#include "proto/result_name.h"
+
 enum { PIECE_SIZE = 1 << 20 };
 
 bool compare_is_possible(const struct file *file)
 {
     return file->segment ||
-           (!file->catalog->stopping && disk_has(file->catalog->disk, &file->at.version));
+           (!file->catalog->stopping &&
+            (file->fingerprint || disk_has(file->catalog->disk, &file->at.version)));
 }
 
 static void finish(struct compare *compare, int status)
@@ -82,10 +86,39 @@ static void on_claimed(struct task *task)
         finish(compare, -ENOMEM);
 }
 
+static bool is_result_of(void *source_path, const char *path, uid_t owner)
+{
+    return result_name_tag(path) && path_is_under(path, source_path);
+}
+
+static void on_fingerprinted(struct fingerprint *fingerprint)
+{
+    struct compare *compare = container_of(fingerprint, struct compare, fingerprint);
+    struct file *file = compare->access.file;
+    int status = fingerprint->status;
+
+    if (status == 0 && file->fingerprint && file->fingerprint != fingerprint->value) {
+        /* The version is the same, so nothing else would notice these copies after an evict. */
+        disk_remove_if(file->catalog->disk, is_result_of, compare->access.path);
+        file_outdate(file);
+        status = -ESTALE;
+    }
+    if (file_is_dropped(file) && status != -EHOSTDOWN)
+        file->fingerprint = 0;
+    finish(compare, status);
+}
+
 void compare_start(struct io *io, struct compare *compare)
 {
     compare->io = io;
     compare->claim = (struct heap_claim){.waiter.task.done = on_claimed};
+    compare->buffers = NULL;
+    if (compare->access.file->fingerprint) {
+        compare->fingerprint = (struct fingerprint){
+            .access = &compare->access, .source_only = true, .done = on_fingerprinted};
+        fingerprint_start(io, &compare->fingerprint);
+        return;
+    }
     heap_claim_request(&io->heap, &compare->claim,
                        2 * MIN(file_size(compare->access.file), PIECE_SIZE) + 1, 0);
 }

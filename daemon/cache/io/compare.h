@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/cache/io/fetch.h"
+#include "daemon/cache/io/fingerprint.h"
 
 struct compare {
     struct file_access access;             /* owned by the caller */
@@ -14,10 +15,11 @@ struct compare {
     struct fetch cached;
     struct fetch source;
     struct heap_claim claim;
+    struct fingerprint fingerprint;
     char *buffers;
 };
 
-/* Whether the cache has the file's bytes, in RAM or on disk. */
+/* Whether the cache has the file's bytes, in RAM or on disk, or their fingerprint. */
 bool compare_is_possible(const struct file *file);
 
 void compare_start(struct io *io, struct compare *compare);

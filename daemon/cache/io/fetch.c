@@ -5,6 +5,8 @@
 
 #include "daemon/base/pool.h"
 #include "daemon/cache/catalog/cache_segment.h"
+#include "daemon/cache/catalog/result.h"
+#include "daemon/cache/io/upload.h"
 
 static struct catalog *catalog_of(const struct fetch *fetch)
 {
@@ -42,6 +44,7 @@ static void on_copied(struct task *task)
     struct fetch *fetch = container_of(task, struct fetch, ram.task);
 
     segment_unref(fetch->ram.segment);
+    upload_unref(fetch->ram.upload);
     fetch->done(fetch);
 }
 
@@ -50,11 +53,16 @@ static void end_now(struct fetch *fetch, int status)
     fetch->status = status;
     fetch->ram.task.done = on_copied;
     fetch->ram.segment = NULL;
+    fetch->ram.upload = NULL;
     inbox_post(catalog_of(fetch)->inbox, &fetch->ram.task);
 }
 
 static void read_source(struct fetch *fetch)
 {
+    if (fetch->access->file->result) {
+        end_now(fetch, -ESTALE);
+        return;
+    }
     /* The file is from the last daemon, and its source has been down ever since. */
     if (!fetch->at.source) {
         end_now(fetch, -EHOSTDOWN);
@@ -108,11 +116,13 @@ static void run_copy(struct task *task)
 static void read_ram(struct fetch *fetch)
 {
     const struct file *file = fetch->access->file;
-    struct segment *storage = segment_ref(file->segment->storage);
 
     fetch->ram.task = (struct task){.run = run_copy, .done = on_copied};
-    fetch->ram.segment = storage;
-    fetch->ram.from = segment_at(storage, file_record(file)->bytes_offset + fetch->offset);
+    fetch->ram.segment = file->segment ? segment_ref(file->segment->storage) : NULL;
+    fetch->ram.upload = file->segment ? NULL : upload_ref(file->result->upload);
+    fetch->ram.from = file->segment ? segment_at(fetch->ram.segment,
+                                                 file_record(file)->bytes_offset + fetch->offset)
+                                    : fetch->ram.upload->bytes + fetch->offset;
     pool_submit(catalog_of(fetch)->arena->pages, &fetch->ram.task, fetch->priority);
 }
 
@@ -126,7 +136,7 @@ void fetch_start(struct io *io, struct fetch *fetch)
     fetch->at = file->at;
     if (!fetch->length)
         end_now(fetch, 0);
-    else if (!fetch->source_only && file->segment)
+    else if (!fetch->source_only && (file->segment || (file->result && file->result->upload)))
         read_ram(fetch);
     else if (!fetch->source_only && disk_has(file->catalog->disk, &file->at.version))
         read_disk(fetch);

@@ -14,7 +14,7 @@ struct fetch {
     bool source_only;
     void (*done)(struct fetch *fetch); /* never inside the call */
 
-    int status; /* after -ESTALE the file has been dropped */
+    int status; /* after -ESTALE the file has been dropped, or is a lost result */
     bool came_from_source;
 
     /* Private. */
@@ -23,6 +23,7 @@ struct fetch {
         struct {
             struct task task;
             struct segment *segment;
+            struct upload *upload;
             const void *from;
         } ram;
         struct disk_read disk;

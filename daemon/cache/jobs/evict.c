@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/event.h>
 
+#include "daemon/cache/catalog/result.h"
 #include "daemon/cache/fill/repack.h"
 #include "daemon/disk/disk.h"
 
@@ -20,7 +21,7 @@ static void evict_file(struct evict *evict, struct file *file, struct target *ta
     uid_t owner = file->segment ? file->segment->owner->identity.uid : file->dataset->owner;
 
     if (!principal_may_manage(evict->selection->as, owner)) {
-        target->foreign += file->segment != NULL;
+        target->foreign += file->segment && !file->result;
         return;
     }
     if (file->pins) {
@@ -40,6 +41,9 @@ static void evict_file(struct evict *evict, struct file *file, struct target *ta
         disk_remove(disk, &file->at.version);
         evict->disk_bytes += used_before - disk_report(disk).used;
     }
+    /* Its results need it. They come later in the scan, and may be pinned, or another user's. */
+    if (!list_is_empty(&file->results))
+        return;
     file->was_evicted = true;
     file_drop(file);
 }
@@ -87,9 +91,14 @@ static void visit(struct file_scan *scan, struct file *file)
 {
     struct evict *evict = container_of(scan, struct evict, scan);
     struct target *target = selection_match_file(evict->selection, file);
+    struct file *source = file->result ? file->result->source : NULL;
 
     if (target)
         evict_file(evict, file, target);
+    /* A source that was in the catalog only for its results goes with the last of them. */
+    if (source && list_is_empty(&source->results) && !source->segment && !source->pins &&
+        !source->fill && !source->spill && !source->dataset->jobs)
+        file_drop(source);
 }
 
 static void on_visited(struct file_scan *scan)

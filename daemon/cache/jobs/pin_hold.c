@@ -158,7 +158,7 @@ static bool would_find(const struct pin *pin, const struct selection *selection,
 void pin_hold_resident(struct pin *pin, const struct selection *selection)
 {
     list_for_each (file, &pin->owner->catalog->allocated_files, struct file, link) {
-        if (file->segment && would_find(pin, selection, file)) {
+        if (file->segment && !file->result && would_find(pin, selection, file)) {
             pin->files = alloc_grow(pin->files, pin->file_count, sizeof(struct file *));
             pin->files[pin->file_count++] = pin_take_file(file);
         }

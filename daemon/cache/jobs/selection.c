@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/cache/catalog/name.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/common/alloc.h"
 
 static void add_key(struct selection *selection, struct target *target, const char *text)
@@ -38,6 +39,7 @@ static struct dataset *find_dataset(const struct principal *as, const char *name
 
     list_for_each (dataset, &as->catalog->datasets, struct dataset, link)
         if (strcmp(dataset->name, name) == 0 && dataset->roots.count &&
+            (!dataset->tag || principal_may_manage(as, dataset->owner)) &&
             (!found || dataset->owner == as->identity.uid))
             found = dataset;
     return found;
@@ -159,15 +161,26 @@ struct target *selection_match_path(const struct selection *selection, const cha
     return NULL;
 }
 
+/* A decoder may have several datasets, and its name stands for all of one user's. */
+static bool names_dataset(const struct target *target, const struct dataset *dataset)
+{
+    const struct dataset *named = target->dataset;
+
+    return named == dataset ||
+           (named && named->tag && dataset->tag && named->owner == dataset->owner);
+}
+
 struct target *selection_match_file(const struct selection *selection, const struct file *file)
 {
     if (file_is_dropped(file))
         return NULL;
 
     struct target *target = find_key(selection, file->dataset->name, strlen(file->dataset->name));
-    if (target && target->dataset == file->dataset)
+    if (target && names_dataset(target, file->dataset))
         return target;
     target = file->path ? selection_match_path(selection, file->path) : NULL;
+    if (file->result)
+        file = file->result->source;
     list_for_each (name, &file->names, struct name, in_file) {
         if (!target)
             target = selection_match_path(selection, name->path);

@@ -11,6 +11,8 @@
 #include "daemon/base/log.h"
 #include "daemon/cache/catalog/cache_segment.h"
 #include "daemon/cache/catalog/name.h"
+#include "daemon/cache/catalog/result.h"
+#include "daemon/cache/catalog/result_path.h"
 #include "daemon/cache/freshness/recheck.h"
 #include "daemon/cache/jobs/filter_json.h"
 #include "daemon/cache/jobs/state.h"
@@ -71,6 +73,12 @@ static struct principal *read_principal(struct catalog *catalog, json_t *descrip
     return principal;
 }
 
+/* If it was fetched longer ago than this, the last daemon has already rechecked it. */
+static bool may_await_recheck(const struct catalog *catalog, const struct record *record)
+{
+    return (double)(clock_wall_ns() - record->fetched_ns) / 1e9 < catalog->settings->revalidate;
+}
+
 static void recover_file(struct state_recovery *recovery, struct cache_segment *segment,
                          uint64_t offset)
 {
@@ -97,13 +105,67 @@ static void recover_file(struct state_recovery *recovery, struct cache_segment *
         table, segment_at(segment->storage, record->bytes_offset), file_size(file));
     name = name_new(segment->owner, record->path, file);
 
-    /* If it was fetched longer ago than this, the last daemon has already rechecked it. */
-    if ((double)(clock_wall_ns() - record->fetched_ns) / 1e9 < catalog->settings->revalidate) {
+    if (may_await_recheck(catalog, record)) {
         struct file_access access = name_access(name);
 
         recheck_if_recent(recovery->jobs->scheduler->rechecks, &access, record->fetched_ns);
         file_access_clear(&access);
     }
+}
+
+/* The owner's name for a result's source, which is added if need be. NULL if it has changed. */
+static struct name *recover_source(struct principal *owner, const struct result_path *path)
+{
+    struct name *name = name_find(owner, path->source);
+    struct file *file = name ? name->file : file_find(owner->catalog, &path->version.id);
+
+    if (file && !file_version_equal(&file->at.version, &path->version))
+        return NULL;
+    if (!file) {
+        struct dataset *dataset =
+            dataset_for(owner->catalog, path->source, false, owner->identity.uid);
+
+        file = file_new(dataset, &(struct source_file){.version = path->version}, path->source);
+        dataset_unref(dataset);
+    }
+    return name ? name : name_new(owner, path->source, file);
+}
+
+/* It fails its check of the version if `result-scope` has changed. */
+static bool is_current_result(const struct record *record, const struct file_access *source,
+                              const char *tag)
+{
+    struct file_version version = result_version(
+        source->file, source->as, tag, record->version.size, (uint64_t)record->version.ctime_ns);
+    const struct file *other = result_find(source->file, source->as, tag);
+
+    return file_version_equal(&version, &record->version) &&
+           (!other || other->fetched_ns < record->fetched_ns);
+}
+
+static void recover_result(struct state_recovery *recovery, struct cache_segment *segment,
+                           uint64_t offset)
+{
+    const struct record *record = segment_at(segment->storage, offset);
+    const struct table *table = segment_at(segment->storage, record->table_offset);
+    struct result_path path;
+    struct name *name =
+        result_path_parse(record->path, &path) ? recover_source(segment->owner, &path) : NULL;
+    struct file_access source = name ? name_access(name) : (struct file_access){0};
+
+    if (name && is_current_result(record, &source, path.tag)) {
+        struct file *file = result_new(&source, path.tag, &record->version, segment->dataset);
+
+        file_set_table_size(file, table->size);
+        file_load(file, segment, offset);
+        if (path.fingerprint && may_await_recheck(recovery->catalog, record)) {
+            source.file->fingerprint = path.fingerprint;
+            recheck_if_recent(recovery->jobs->scheduler->rechecks, &source, path.version.mtime_ns);
+        }
+    } else {
+        cache_segment_mark_dead(segment, offset, record->block.length);
+    }
+    file_access_clear(&source);
 }
 
 static void recover_files(struct state_recovery *recovery, struct cache_segment *segment,
@@ -122,6 +184,8 @@ static void recover_files(struct state_recovery *recovery, struct cache_segment 
         if (!segment_record_is_valid(segment->storage, offset) ||
             bsearch(&offset, dead, dead_count, sizeof *dead, by_value))
             cache_segment_mark_dead(segment, offset, block->length);
+        else if (segment->dataset->tag)
+            recover_result(recovery, segment, offset);
         else
             recover_file(recovery, segment, offset);
     }
@@ -172,6 +236,23 @@ static struct string_list read_paths(const json_t *list)
         free(path);
     }
     return paths;
+}
+
+static void recover_results(struct state_recovery *recovery, const json_t *description)
+{
+    char *tag = json_path_value(json_object_get(description, "tag"));
+    const json_t *segments = json_object_get(description, "segments");
+
+    if (tag && result_tag_is_valid(tag)) {
+        struct dataset *dataset =
+            dataset_new_for_results(recovery->catalog, tag, (uid_t)integer(description, "uid"));
+
+        dataset->roots = read_paths(json_object_get(description, "roots"));
+        for (size_t i = 0; i < json_array_size(segments) && recovery->stored->segment_count; i++)
+            recover_segment(recovery, dataset, json_array_get(segments, i));
+        dataset_unref(dataset);
+    }
+    free(tag);
 }
 
 static void recover_dataset(struct state_recovery *recovery, const json_t *description)
@@ -292,7 +373,11 @@ int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *er
     const json_t *datasets = status == 0 ? json_object_get(state, "datasets") : NULL;
     const json_t *pins = status == 0 ? json_object_get(state, "pins") : NULL;
     for (size_t i = 0; i < json_array_size(datasets); i++)
-        recover_dataset(&recovery, json_array_get(datasets, i));
+        if (!json_object_get(json_array_get(datasets, i), "tag"))
+            recover_dataset(&recovery, json_array_get(datasets, i));
+    /* Results come second, because their sources may be among those files. */
+    for (size_t i = 0; i < json_array_size(datasets); i++)
+        recover_results(&recovery, json_array_get(datasets, i));
     for (size_t i = 0; i < stored->segment_count; i++)
         if (recovery.segments[i])
             segment_retire(recovery.segments[i]);

@@ -56,10 +56,13 @@ static json_t *describe_dataset(const struct dataset *dataset)
     list_for_each (segment, &dataset->segments, struct cache_segment, in_dataset)
         if (segment_is_stored(segment->storage))
             json_push(segments, describe_segment(segment));
-    return json_build("{so sI sb sb so so}", "name", json_path(dataset->name), "uid",
-                      (json_int_t)dataset->owner, "warmed", dataset->warmed, "partial",
-                      dataset->is_partial, "roots", describe_paths(&dataset->roots), "segments",
-                      segments);
+    json_t *description = json_build("{so sI sb sb so so}", "name", json_path(dataset->name), "uid",
+                                     (json_int_t)dataset->owner, "warmed", dataset->warmed,
+                                     "partial", dataset->is_partial, "roots",
+                                     describe_paths(&dataset->roots), "segments", segments);
+    if (dataset->tag)
+        json_put(description, "tag", json_path(dataset->tag));
+    return description;
 }
 
 static int append_bytes(const char *bytes, size_t size, void *text)

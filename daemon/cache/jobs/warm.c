@@ -370,7 +370,7 @@ static void forget_refused(struct sliced_loop *loop, size_t index)
     unsigned own_jobs = warm->is_renewal ? 0 : 1;
 
     if (!file->segment && !file->fill && !file->spill && !file->pins && !file_is_dropped(file) &&
-        file->dataset->jobs == own_jobs)
+        list_is_empty(&file->results) && file->dataset->jobs == own_jobs)
         file_drop(file);
 }
 
