@@ -30,7 +30,7 @@
 #define SEGMENT_STANDALONE_OFFSET (1ULL << 62)
 
 enum {
-    SEGMENT_FORMAT = 1,
+    SEGMENT_FORMAT = 2,          /* 1 has the same layout, and older ids (proto/version.h) */
     SEGMENT_ALIGNMENT = 64,      /* of the header, each block, file bytes and tables */
     SEGMENT_HUGE_PAGE = 2 << 20, /* map a segment at a multiple of this to get its huge pages */
 };

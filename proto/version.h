@@ -7,9 +7,21 @@
 #include <stdint.h>
 #include <string.h>
 
+/*
+ * An inode number is not unique, even in one file system: a server may cut its numbers to 32 bits.
+ * So `volume` is FILE_ID_TAG and a 48-bit hash of the file system and of the file's handle.
+ *
+ * In format 1 of segments and of the disk tier, `volume` stood only for the file system. A file
+ * that was inherited from that format keeps its old id, which has no tag.
+ */
 struct file_id {
-    uint64_t volume; /* the server and its file system, or the device */
-    uint64_t inode;
+    uint64_t volume;
+    uint64_t inode; /* as in stat() */
+};
+
+enum {
+    FILE_ID_TAG = 0xfc02,
+    FILE_ID_HASH_BITS = 48,
 };
 
 struct file_version {
@@ -18,6 +30,11 @@ struct file_version {
     int64_t mtime_ns;
     int64_t ctime_ns; /* shows a chmod, and a write after which mtime was set back */
 };
+
+static inline bool file_id_has_handle(const struct file_id *id)
+{
+    return id->volume >> FILE_ID_HASH_BITS == FILE_ID_TAG;
+}
 
 static inline bool file_id_equal(const struct file_id *a, const struct file_id *b)
 {

@@ -99,6 +99,15 @@ static void turn_off(struct disk *disk, int status, const char *action)
 
 /* Reading. */
 
+void disk_visit(const struct disk *disk,
+                void (*visit)(void *context, const struct file_version *version, const char *path),
+                void *context)
+{
+    if (disk)
+        list_for_each (entry, &disk->inventory.copies, struct disk_entry, link)
+            visit(context, &entry->file.version, entry->path);
+}
+
 bool disk_has(const struct disk *disk, const struct file_version *version)
 {
     return disk && !disk->off && disk_inventory_find(&disk->inventory, version);

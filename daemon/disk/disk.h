@@ -41,6 +41,11 @@ int disk_open(struct inbox *inbox, const struct disk_options *options, struct di
  */
 void disk_close(struct disk *disk);
 
+/* Calls `visit` for each whole copy. */
+void disk_visit(const struct disk *disk,
+                void (*visit)(void *context, const struct file_version *version, const char *path),
+                void *context);
+
 bool disk_has(const struct disk *disk, const struct file_version *version);
 
 /* Looks for a copy of any version that has this `id`, and fills in the rest of its version. */

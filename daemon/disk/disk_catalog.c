@@ -18,7 +18,8 @@
 #define CATALOG "catalog"
 #define NEW_CATALOG "catalog.new"
 
-enum { FORMAT_VERSION = 1 };
+/* Format 1 has the same layout, and older ids (proto/version.h), which format 2 may hold too. */
+enum { FORMAT_VERSION = 2 };
 
 /* In the host's byte order. Only `path_length` bytes of `path` are stored, with no NUL. */
 struct catalog_record {
@@ -127,6 +128,25 @@ static int open_private(const char *path, struct error *error)
     return directory;
 }
 
+/*
+ * Renames format 1's directory, under its lock, in case an older daemon is using it. If format 2's
+ * directory has copies already, the old one is left alone.
+ */
+static int migrate(const char *path, const char *private, struct error *error)
+{
+    char *old = alloc_printf("%s/" PREFIX "1", path);
+    int directory = open(old, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int status = directory < 0 ? 0 : lock_directory(directory, old, error);
+
+    if (directory >= 0 && !status && rename(old, private) != 0 && errno != ENOTEMPTY &&
+        errno != EEXIST)
+        status = error_from_errno(error, "cannot rename %s", old);
+    if (directory >= 0)
+        close(directory);
+    free(old);
+    return status;
+}
+
 int disk_catalog_open(const char *path, struct error *error)
 {
     make_directories(path);
@@ -136,7 +156,7 @@ int disk_catalog_open(const char *path, struct error *error)
         return error->code;
 
     char *private = alloc_printf("%s/" PREFIX "%d", path, FORMAT_VERSION);
-    int directory = open_private(private, error);
+    int directory = migrate(path, private, error) ? error->code : open_private(private, error);
     free(private);
     return directory;
 }

@@ -57,7 +57,10 @@ static bool parse_line(char *line, struct mount *mount)
         continue;
     if (!line)
         return false;
-    mount->class = classify(take_field(&line));
+
+    const char *type = take_field(&line);
+    mount->class = classify(type);
+    mount->is_fuse = strncmp(type, "fuse", 4) == 0 || strcmp(type, "virtiofs") == 0;
     mount->origin = take_field(&line);
     mount->options = take_field(&line);
     return mount->point[0] == '/';

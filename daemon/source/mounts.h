@@ -23,6 +23,7 @@ struct mount {
     const char *origin; /* for NFS, "host:/path" */
     const char *options;
     enum mount_class class;
+    bool is_fuse;
 };
 
 struct mount_table {

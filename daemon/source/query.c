@@ -3,6 +3,18 @@
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
+#include "proto/path.h"
+
+/* Ids are stored across restarts, so this uses path_hash(), which is the same in every run. */
+void node_identify(struct node *node, const void *handle, size_t size)
+{
+    struct path_hash of_handle = path_hash(handle, size);
+    const uint64_t parts[] = {node->file_system, of_handle.low, of_handle.high};
+    uint64_t hash = path_hash((const char *)parts, sizeof parts).high;
+
+    node->file.version.id.volume =
+        (uint64_t)FILE_ID_TAG << FILE_ID_HASH_BITS | hash >> (64 - FILE_ID_HASH_BITS);
+}
 
 bool node_is_version(const struct node *node, const struct file_version *version)
 {

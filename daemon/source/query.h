@@ -22,10 +22,17 @@ enum node_kind {
 struct node {
     enum node_kind kind;
     bool unlinked;
-    bool checked; /* `access` has been filled in */
-    int access;   /* 0 if the requester may read it (and search a directory), else -errno */
+    bool checked;         /* `access` has been filled in */
+    int access;           /* 0 if the requester may read it (and search a directory), else -errno */
+    uint64_t file_system; /* the device, or the server and its fsid */
     struct source_file file;
 };
+
+/*
+ * Completes the id, after `file_system` and the inode number are set. `handle` is any bytes that
+ * differ for every other file of that file system.
+ */
+void node_identify(struct node *node, const void *handle, size_t size);
 
 /* True if the bytes of `node` are those of `version`. */
 bool node_is_version(const struct node *node, const struct file_version *version);
@@ -69,6 +76,7 @@ struct query {
     char *target;                   /* FIND: of a link */
     struct listing listing;         /* LIST */
     const struct source_read *read; /* READ */
+    struct file_version version;    /* READ: with the id that the back end gives the file */
 
     int status;
     char *reason; /* for `status`, or else for node.access */
@@ -79,6 +87,7 @@ struct query {
     struct source *source;
     bool checks_mount_point; /* only check that the requester can reach the mount point */
     bool accepts_cached;     /* the kernel's cached attributes are good enough */
+    bool ignores_handles;    /* the kernel's handles on this mount do not last */
     bool needs_fallback;     /* libnfs failed in a way that the kernel's mount may not */
 };
 

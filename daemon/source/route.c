@@ -40,6 +40,7 @@ struct source *route_new_mount(const struct route_context *context, const char *
 
     source->served = served;
     source->class = mount ? mount->class : MOUNT_REMOTE;
+    source->is_fuse = mount && mount->is_fuse;
     source->local =
         local_backend_new(context->inbox, source->class != MOUNT_LOCAL, &source->health);
     if (served && source->class == MOUNT_NFS) {
@@ -131,6 +132,8 @@ void route_submit(struct source *source, struct query *query)
     query->inbox = source->context->inbox;
     query->task.done = on_answer;
     query->timeout = MAX(query->timeout, QUERY_MIN_TIMEOUT);
+    /* A FUSE file may get a new handle whenever the kernel has forgotten its inode. */
+    query->ignores_handles = source->is_fuse;
     query->checks_mount_point =
         source->local && source->over_libnfs && query->kind == QUERY_FIND && !query->parent;
     /*

@@ -11,11 +11,13 @@
 #include "daemon/source/backend.h"
 #include "daemon/source/health.h"
 #include "daemon/source/mounts.h"
+#include "daemon/source/old_ids.h"
 
 /* What all sources share. */
 struct route_context {
     struct inbox *inbox; /* of the sources' thread */
     struct nfs_context *nfs;
+    struct old_ids *old_ids;
     const char *kernel_method;
     bool stopping;
 };
@@ -25,6 +27,7 @@ struct source {
     char *name;
     bool served; /* if false, it is used only to resolve paths that lead to another source */
     enum mount_class class;
+    bool is_fuse;
     struct health health;
 
     struct backend *local; /* NULL for a URL */

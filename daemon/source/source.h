@@ -110,6 +110,7 @@ struct source_read {
     uint64_t length;
     void *buffer;
     enum priority priority;
+    bool uses_page_cache; /* through the kernel: set it only if the caller keeps no copy */
     double timeout;
     void (*done)(struct source_read *request);
 
@@ -131,6 +132,13 @@ int sources_new(struct event_base *loop, struct inbox *inbox, const struct sourc
 /* Fails every current and future request with -ECANCELED. Their `done` is posted to the inbox. */
 void sources_stop(struct sources *sources);
 void sources_free(struct sources *sources);
+
+/*
+ * Declares a copy that an earlier daemon stored, so that its file keeps that id (old_ids.h).
+ * Returns false if the copy must not be used, because its id may belong to another file. Call it
+ * only before the first request.
+ */
+bool sources_inherit(struct sources *sources, const struct file_version *version, const char *path);
 
 void sources_resolve(struct sources *sources, struct source_resolve *request);
 void sources_list(struct sources *sources, struct source_list *request);

@@ -21,6 +21,7 @@ struct sources {
 
     struct loop_thread thread;
     struct nfs_context nfs;
+    struct old_ids old_ids;
     struct route_context context;
     struct router *router;
     struct event *ticker;
@@ -117,6 +118,7 @@ static void on_arrival(struct task *task)
                                         .path = handoff->read->path,
                                         .done = on_read,
                                         .read = handoff->read};
+        handoff->query.version = old_ids_inward(&sources->old_ids, &handoff->read->file->version);
         route_submit(handoff->read->file->source, &handoff->query);
     }
 }
@@ -170,6 +172,12 @@ void sources_read(struct sources *sources, struct source_read *request)
     send_to_thread(sources, (struct handoff){.read = request});
 }
 
+/* This needs no lock, because the sources' thread uses the ids only for requests. */
+bool sources_inherit(struct sources *sources, const struct file_version *version, const char *path)
+{
+    return old_ids_add(&sources->old_ids, version, path);
+}
+
 bool sources_report(const struct sources *sources, size_t position, struct source_report *report)
 {
     return router_report(sources->router, position, report);
@@ -211,6 +219,7 @@ static int start(struct sources *sources, const struct sources_options *options,
     sources->context = (struct route_context){
         .inbox = sources->thread.inbox,
         .nfs = &sources->nfs,
+        .old_ids = &sources->old_ids,
         .kernel_method = ring_is_available() ? "io_uring" : "pread",
     };
     status = router_new(&sources->context, options, on_ready, sources, &sources->router, error);
@@ -268,6 +277,7 @@ void sources_free(struct sources *sources)
     nfs_context_stop(&sources->nfs);
     loop_thread_stop(&sources->thread);
     router_free(sources->router);
+    old_ids_clear(&sources->old_ids);
     if (sources->ticker)
         event_free(sources->ticker);
     nfs_context_clear(&sources->nfs);

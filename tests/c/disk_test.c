@@ -12,7 +12,7 @@
 #include "tests/c/scratch.h"
 #include "tests/c/suite.h"
 
-#define PRIVATE "tier/featurecache-1"
+#define PRIVATE "tier/featurecache-2"
 
 enum {
     MIB = 1 << 20,
@@ -300,11 +300,11 @@ START_TEST(a_newer_format_and_a_second_daemon_are_refused)
 {
     struct disk *second;
 
-    scratch_write("tier/featurecache-2/catalog", "future");
+    scratch_write("tier/featurecache-3/catalog", "future");
     ck_assert_int_lt(reopen(NULL, NULL), 0);
     ck_assert_ptr_nonnull(strstr(error.text, "newer featurecached"));
     ck_assert_uint_eq(matches("tier/*", NULL), 1);
-    ck_assert_int_eq(rename("tier/featurecache-2", "aside"), 0);
+    ck_assert_int_eq(rename("tier/featurecache-3", "aside"), 0);
     ck_assert_int_eq(reopen(NULL, NULL), 0);
     ck_assert_int_eq(disk_open(inbox, &(struct disk_options){.directory = "tier"}, &second, &error),
                      -EBUSY);

@@ -99,7 +99,10 @@ static struct source_entry resolve(const char *path, const struct identity *as)
     if (file)
         return describe(file, as);
     if (is_directory(path))
-        return (struct source_entry){.path = alloc_string(path), .kind = SOURCE_DIRECTORY};
+        return (struct source_entry){
+            .path = alloc_string(path),
+            .kind = SOURCE_DIRECTORY,
+            .file = {.version.ctime_ns = 1}};
     return (struct source_entry){.status = -ENOENT};
 }
 
@@ -202,6 +205,11 @@ void sources_stop(struct sources *sources)
 
 void sources_free(struct sources *sources)
 {
+}
+
+bool sources_inherit(struct sources *sources, const struct file_version *version, const char *path)
+{
+    return true;
 }
 
 void sources_resolve(struct sources *sources, struct source_resolve *request)

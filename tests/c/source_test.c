@@ -138,8 +138,15 @@ static const struct source_list *list(const struct identity *as, const char *pat
 
 static int fetch(const struct source_entry *entry, uint64_t offset, uint64_t length, void *buffer)
 {
-    struct source_read request = {&me,    entry->path,     &entry->file, offset,  length,
-                                  buffer, PRIORITY_URGENT, timeout,      on_read, 0};
+    struct source_read request = {.as = &me,
+                                  .path = entry->path,
+                                  .file = &entry->file,
+                                  .offset = offset,
+                                  .length = length,
+                                  .buffer = buffer,
+                                  .priority = PRIORITY_URGENT,
+                                  .timeout = timeout,
+                                  .done = on_read};
 
     sources_read(sources, &request);
     await();

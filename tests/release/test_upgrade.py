@@ -1,5 +1,6 @@
 """What the released daemon stored opens whole in today's, and nothing is fetched again."""
 
+import os
 import shutil
 
 import pytest
@@ -145,3 +146,29 @@ def test_a_running_released_client_carries_on(release, start_release, ctl, files
         upgrade(daemon)
         script.go()
         script.finish()
+
+
+@pytest.mark.parametrize("tier", ["ram", "disk"])
+def test_a_released_copy_is_adopted_only_under_its_path(
+    start_release, ctl, proxy, data, scratch, tmpfs, tier
+):
+    """The two files have the same file id, size and times. The release stored no handle."""
+    stored, other = data / "stored.npy", data / "other.npy"
+    for seed, path in enumerate([stored, other]):
+        save(path, noise(seed, (8, 6)))
+        os.utime(path, (10**9, 10**9))
+    proxy.collide(ctimes=True)
+    kept = ["--arena-dir", tmpfs] if tier == "ram" else ["--disk", scratch / "disk"]
+    daemon = start_release("--source", f"{data}={proxy.url}", "--disk-reserve", 0, *kept)
+    ctl("warm", "--to", tier, stored)
+    upgrade(daemon)
+    daemon.ctl("warm", other)
+    TODAY.call(read_every_file, data, daemon=daemon)
+    daemon.ctl("verify", other)
+    assert daemon.status()["source_bytes"] == 2 * other.stat().st_size
+
+    upgrade(daemon)
+    daemon.ctl("warm", stored)
+    assert daemon.status()["source_bytes"] == 0
+    TODAY.call(read_every_file, data, daemon=daemon)
+    daemon.ctl("verify")

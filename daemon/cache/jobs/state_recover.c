@@ -19,6 +19,7 @@
 #include "daemon/cache/jobs/warm.h"
 #include "daemon/common/alloc.h"
 #include "daemon/common/json.h"
+#include "daemon/disk/disk.h"
 #include "daemon/format/format.h"
 #include "proto/table.h"
 #include "proto/units.h"
@@ -90,7 +91,8 @@ static void recover_file(struct state_recovery *recovery, struct cache_segment *
 
     /* After a crash there can be two records of a file, and neither marked dead. Keep the newer. */
     if ((other && other->fetched_ns >= record->fetched_ns) ||
-        (name && file_find(catalog, &record->version.id))) {
+        (name && file_find(catalog, &record->version.id)) ||
+        !sources_inherit(catalog->sources, &record->version, record->path)) {
         cache_segment_mark_dead(segment, offset, record->block.length);
         return;
     }
@@ -358,6 +360,12 @@ static int adopt_segments(struct state_recovery *recovery, struct error *error)
     return 0;
 }
 
+/* The disk tier has one copy for each id, so none of them is refused. */
+static void inherit_copy(void *sources, const struct file_version *version, const char *path)
+{
+    sources_inherit(sources, version, path);
+}
+
 int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *error)
 {
     struct catalog *catalog = jobs->catalog;
@@ -366,6 +374,7 @@ int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *er
     json_t *state = NULL;
     int status = read_state(stored->state_fd, &state, error);
 
+    disk_visit(catalog->disk, inherit_copy, catalog->sources);
     if (status == 0)
         status = adopt_segments(&recovery, error);
     catalog->arena->shutting_down = status < 0;

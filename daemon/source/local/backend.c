@@ -58,7 +58,6 @@ struct local_job {
     struct identity as;
     char *path;
     struct source_read read;
-    struct file_version version;
     struct query answer;
 
     _Atomic double active_at; /* 0 until it starts */
@@ -74,22 +73,32 @@ static bool claim(struct local_job *job, enum claim wanted)
 
 /*
  * A read that may hang goes into `bounce` first. The kernel cannot be interrupted, and might write
- * to the caller's buffer after the job has been abandoned.
+ * to the caller's buffer after the job has been abandoned. A read that is not aligned to whole
+ * blocks goes there too.
  */
-static int read_slice(struct local_job *job, int fd, char *bounce, uint64_t at)
+static int read_slice(struct local_job *job, int fd, char **bounce, uint64_t at)
 {
     char *place = (char *)job->read.buffer + at;
+    uint64_t offset = job->read.offset + at;
     size_t size = MIN(job->read.length - at, SYSCALLS_MAX_READ);
-    int status = bounce ? syscalls_read(fd, bounce, size, job->read.offset + at) : 0;
+    size_t lead = offset % SYSCALLS_BLOCK;
+    bool in_place = !job->remote && ((uintptr_t)place | offset | size) % SYSCALLS_BLOCK == 0;
+    int status = 0;
 
+    if (!in_place) {
+        /* No later slice is longer, and each has the same lead. */
+        if (!*bounce)
+            *bounce = aligned_alloc(SYSCALLS_BLOCK, roundup(lead + size, SYSCALLS_BLOCK));
+        status = *bounce ? syscalls_read(fd, *bounce, lead + size, offset - lead) : -ENOMEM;
+    }
     if (status)
         return status;
     if (!claim(job, CLAIM_WRITING))
         return -ECANCELED;
-    if (bounce)
-        memcpy(place, bounce, size);
+    if (in_place)
+        status = syscalls_read(fd, place, size, offset);
     else
-        status = syscalls_read(fd, place, size, job->read.offset + at);
+        memcpy(place, *bounce + lead, size);
     job->active_at = clock_now();
     job->claim = CLAIM_OPEN;
     return status;
@@ -97,16 +106,16 @@ static int read_slice(struct local_job *job, int fd, char *bounce, uint64_t at)
 
 static int run_read(struct local_job *job)
 {
-    int fd = syscalls_open_version(job->path, &job->version);
+    int fd = syscalls_open_version(&job->answer);
     if (fd < 0)
         return fd;
 
-    char *bounce = job->remote ? malloc(MIN(job->read.length + 1, SYSCALLS_MAX_READ)) : NULL;
-    int status = job->remote && !bounce ? -ENOMEM : 0;
+    char *bounce = NULL;
+    int status = syscalls_prepare_reads(fd, job->read.uses_page_cache);
     for (uint64_t at = 0; !status && at < job->read.length; at += SYSCALLS_MAX_READ)
-        status = read_slice(job, fd, bounce, at);
+        status = read_slice(job, fd, &bounce, at);
     if (!status)
-        status = syscalls_check_version(fd, &job->version);
+        status = syscalls_check_version(fd, &job->answer);
     free(bounce);
     close(fd);
     return status;
@@ -142,7 +151,7 @@ static void run(struct blocking_call *blocking)
                                       "takes CAP_SETUID and CAP_SETGID",
                                       geteuid(), job->as.uid);
     else if (answer->kind == QUERY_FIND)
-        answer->status = syscalls_find(job->path, answer);
+        answer->status = syscalls_find(answer);
     else
         answer->status = answer->kind == QUERY_LIST ? run_list(job) : run_read(job);
 }
@@ -191,15 +200,17 @@ static void submit(struct backend *backend, struct query *query)
         .as = *query->as,
         .path = alloc_string(query->path),
         .answer = {.kind = query->kind,
+                   .version = query->version,
+                   .ignores_handles = query->ignores_handles,
                    .check = query->check && !query->checks_mount_point,
                    .accepts_cached = query->accepts_cached},
     };
+    job->answer.path = job->path;
     job->as.groups = alloc_zeroed(job->as.group_count + 1, sizeof *job->as.groups);
     for (size_t i = 0; i < job->as.group_count; i++)
         job->as.groups[i] = query->as->groups[i];
     if (query->kind == QUERY_READ) {
         job->read = *query->read;
-        job->version = query->read->file->version;
         job->blocking.priority = query->read->priority;
     }
     list_append(&job->queue->jobs, &job->link);

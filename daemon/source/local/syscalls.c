@@ -66,17 +66,52 @@ static enum node_kind kind_of(mode_t mode)
     return S_ISLNK(mode) ? NODE_LINK : NODE_OTHER;
 }
 
-/* AT_STATX_FORCE_SYNC makes a network file system ask its server. */
-static int describe_at(int at, const char *name, int sync, struct node *node)
+/* A name in an open directory, or an open file if `name` is empty. */
+struct place {
+    int at;
+    const char *name;
+    const char *path;
+    bool ignores_handles;
+};
+
+/*
+ * Where there are no handles, the path stands for one. Two hard links then count as two files,
+ * which is safe. These are the errors of a file system or a sandbox that has no handles.
+ */
+static int identify(struct place place, struct node *node)
 {
+    union {
+        struct file_handle handle;
+        char bytes[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+    } found = {.handle.handle_bytes = MAX_HANDLE_SZ};
+
+    if (!place.ignores_handles) {
+        if (name_to_handle_at(place.at, place.name, &found.handle, &(int){0}, AT_EMPTY_PATH) == 0) {
+            node_identify(node, found.bytes, sizeof found.handle + found.handle.handle_bytes);
+            return 0;
+        }
+        if (errno != EOPNOTSUPP && errno != EOVERFLOW && errno != ENOSYS && errno != EPERM)
+            return -errno;
+    }
+    node_identify(node, place.path, strlen(place.path));
+    return 0;
+}
+
+/* AT_STATX_FORCE_SYNC makes a network file system ask its server. */
+static int describe(struct place place, int sync, struct node *node)
+{
+    const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | sync;
     struct statx found;
 
-    if (statx(at, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | sync, STATX_BASIC_STATS, &found) != 0)
+    if (statx(place.at, place.name, flags, STATX_BASIC_STATS, &found) != 0)
         return -errno;
+
+    uint64_t device = makedev(found.stx_dev_major, found.stx_dev_minor);
     *node = (struct node){
         .kind = kind_of(found.stx_mode),
         .unlinked = found.stx_nlink == 0,
-        .file.version = {.id = {makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino},
+        .file_system = device,
+        .file.version = {.id = {device, found.stx_ino},
                          .size = found.stx_size,
                          .mtime_ns = nanoseconds(found.stx_mtime),
                          .ctime_ns = nanoseconds(found.stx_ctime)},
@@ -89,7 +124,7 @@ static int describe_at(int at, const char *name, int sync, struct node *node)
                             .gid = found.stx_gid,
                             .links = found.stx_nlink},
     };
-    return 0;
+    return node->kind == NODE_FILE ? identify(place, node) : 0;
 }
 
 /*
@@ -125,13 +160,15 @@ static int open_directory(int parent, const char *name)
  * Checks by opening the file, because access() uses the real uid and not the fsuid. It then
  * describes the open file, in case the name has changed.
  */
-static int check_access(int parent, const char *name, struct node *node)
+static int check_access(struct place place, struct node *node)
 {
-    int fd = node->kind == NODE_FILE ? open_file(parent, name) : open_directory(parent, name);
+    int fd = (node->kind == NODE_FILE ? open_file : open_directory)(place.at, place.name);
     int status = 0;
 
     if (fd >= 0) {
-        status = describe_at(fd, "", AT_STATX_SYNC_AS_STAT, node);
+        place.at = fd;
+        place.name = "";
+        status = describe(place, AT_STATX_SYNC_AS_STAT, node);
         close(fd);
     }
     node->checked = true;
@@ -139,14 +176,16 @@ static int check_access(int parent, const char *name, struct node *node)
     return fd == -ENOENT ? fd : status;
 }
 
-static int inspect(int parent, const char *name, const struct query *query, struct node *node)
+static int inspect(int parent, const char *name, const char *path, const struct query *query,
+                   struct node *node)
 {
+    struct place place = {parent, name, path, query->ignores_handles};
     int sync = query->accepts_cached ? AT_STATX_DONT_SYNC : AT_STATX_FORCE_SYNC;
-    int status = describe_at(parent, name, sync, node);
+    int status = describe(place, sync, node);
 
     if (status || node->kind == NODE_LINK || node_is_complete(node, query->check))
         return status;
-    return check_access(parent, name, node);
+    return check_access(place, node);
 }
 
 static int read_link(int parent, const char *name, char **target)
@@ -160,14 +199,14 @@ static int read_link(int parent, const char *name, char **target)
     return 0;
 }
 
-int syscalls_find(const char *path, struct query *answer)
+int syscalls_find(struct query *answer)
 {
     const char *name = "";
-    int parent = open_parent(path, &name);
+    int parent = open_parent(answer->path, &name);
     if (parent < 0)
         return parent;
 
-    int status = inspect(parent, name, answer, &answer->node);
+    int status = inspect(parent, name, answer->path, answer, &answer->node);
     if (!status && answer->node.kind == NODE_LINK)
         status = read_link(parent, name, &answer->target);
     close(parent);
@@ -189,7 +228,7 @@ int syscalls_open_directory(const char *path, DIR **directory)
     return 0;
 }
 
-int syscalls_list_next(DIR *directory, bool describe, struct query *answer)
+int syscalls_list_next(DIR *directory, bool with_node, struct query *answer)
 {
     errno = 0;
     const struct dirent *entry = readdir(directory);
@@ -201,41 +240,87 @@ int syscalls_list_next(DIR *directory, bool describe, struct query *answer)
      */
     struct node *node = listing_add(&answer->listing, entry->d_name);
     int parent = dirfd(directory);
-    if (node && describe && parent >= 0 && entry->d_type == DT_REG &&
-        inspect(parent, entry->d_name, answer, node) != 0)
+    if (!node || !with_node || parent < 0 || entry->d_type != DT_REG)
+        return 1;
+
+    char *path = alloc_printf("%s/%s", answer->path[1] ? answer->path : "", entry->d_name);
+    if (inspect(parent, entry->d_name, path, answer, node) != 0)
         *node = (struct node){0};
+    free(path);
     return 1;
+}
+
+/*
+ * O_DIRECT puts nothing in the page cache, and drops nothing that others have put there. If the
+ * file system refuses it, we do without. Both calls also clear O_NONBLOCK, or io_uring would not
+ * wait for data.
+ */
+int syscalls_prepare_reads(int fd, bool uses_page_cache)
+{
+    if (!uses_page_cache && fcntl(fd, F_SETFL, O_DIRECT) == 0)
+        return 0;
+    return fcntl(fd, F_SETFL, 0) == 0 ? 0 : -errno;
+}
+
+/* Asks for whole blocks. The file may end in the last one. */
+static int read_unaligned_end(int fd, char *buffer, size_t length, uint64_t offset)
+{
+    size_t asked = roundup(length, SYSCALLS_BLOCK);
+
+    for (size_t done = 0; done < length;) {
+        ssize_t got = pread(fd, buffer + done, asked - done, (off_t)(offset + done));
+
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0 || errno != EINTR)
+            return got ? -errno : -ENODATA;
+    }
+    return 0;
+}
+
+static int read_pieces(int fd, char *buffer, size_t length, uint64_t offset)
+{
+    const size_t piece = SYSCALLS_MAX_READ / RING_DEPTH;
+    size_t aligned = length % SYSCALLS_BLOCK ? length - length % piece : length;
+    struct ring_batch batch = {0};
+
+    /* The range may be one block longer than SYSCALLS_MAX_READ. The last call takes that too. */
+    aligned = MIN(aligned, SYSCALLS_MAX_READ);
+    for (size_t at = 0; at < aligned; at += piece)
+        ring_add(&batch, buffer + at, offset + at, MIN(aligned - at, piece));
+
+    int status = ring_read(fd, &batch);
+    return status ? status
+                  : read_unaligned_end(fd, buffer + aligned, length - aligned, offset + aligned);
 }
 
 int syscalls_read(int fd, char *buffer, size_t length, uint64_t offset)
 {
-    const size_t piece = SYSCALLS_MAX_READ / RING_DEPTH;
-    struct ring_batch batch = {0};
+    int status = read_pieces(fd, buffer, length, offset);
 
-    for (size_t at = 0; at < length; at += piece)
-        ring_add(&batch, buffer + at, offset + at, MIN(length - at, piece));
-
-    int status = ring_read(fd, &batch);
+    /* O_DIRECT needs a larger alignment here, or the file has shrunk to the middle of a block. */
+    if (status == -EINVAL && syscalls_prepare_reads(fd, true) == 0)
+        status = read_pieces(fd, buffer, length, offset);
     return status == -ENODATA ? -ESTALE : status;
 }
 
-static int check_version(int fd, int sync, const struct file_version *version)
+static int check_version(int fd, int sync, const struct query *query)
 {
     struct node node = {0};
-    int status = describe_at(fd, "", sync, &node);
+    int status = describe((struct place){fd, "", query->path, query->ignores_handles}, sync, &node);
 
-    return status || node_is_version(&node, version) ? status : -ESTALE;
+    return status || node_is_version(&node, &query->version) ? status : -ESTALE;
 }
 
-int syscalls_check_version(int fd, const struct file_version *version)
+int syscalls_check_version(int fd, const struct query *query)
 {
-    return check_version(fd, AT_STATX_FORCE_SYNC, version);
+    return check_version(fd, AT_STATX_FORCE_SYNC, query);
 }
 
-int syscalls_open_version(const char *path, const struct file_version *version)
+int syscalls_open_version(const struct query *query)
 {
     const char *name = "";
-    int parent = open_parent(path, &name);
+    int parent = open_parent(query->path, &name);
     int fd = parent < 0 ? parent : open_file(parent, name);
 
     if (parent >= 0)
@@ -243,13 +328,8 @@ int syscalls_open_version(const char *path, const struct file_version *version)
     if (fd < 0)
         return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP || fd == -ENXIO ? -ESTALE : fd;
 
-    /*
-     * open() has just refreshed the attributes. O_NONBLOCK must be cleared, or io_uring would not
-     * wait for data.
-     */
-    int status = check_version(fd, AT_STATX_SYNC_AS_STAT, version);
-    if (!status && fcntl(fd, F_SETFL, 0) != 0)
-        status = -errno;
+    /* open() has just refreshed the attributes. */
+    int status = check_version(fd, AT_STATX_SYNC_AS_STAT, query);
     if (status)
         close(fd);
     return status ? status : fd;

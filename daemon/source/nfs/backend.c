@@ -103,6 +103,7 @@ static void on_find_reply(struct nfs_request *request)
         *node = call->node;
     } else if (call->procedure == CALL_GETATTR) {
         node->kind = call->node.kind;
+        node->file_system = call->node.file_system;
         node->file.version = call->node.file.version;
         node->file.attributes = call->node.file.attributes;
         node->file.group = call->node.file.group;
@@ -155,7 +156,7 @@ static int check_piece(const struct call *call, struct read_operation *operation
         return call->status;
     if (call->node.kind == NODE_UNKNOWN)
         operation->unchecked = true;
-    else if (!node_is_version(&call->node, &operation->query->read->file->version))
+    else if (!node_is_version(&call->node, &operation->query->version))
         return -ESTALE;
     /*
      * Some servers do not set `eof`, so we ignore it. A read of zero bytes means that the file has

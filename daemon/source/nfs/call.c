@@ -119,25 +119,24 @@ static enum node_kind kind_of(ftype3 type)
     return type == NF3LNK ? NODE_LINK : NODE_OTHER;
 }
 
+/* The attributes belong to the handle that came with them, or else to the call's object. */
 static void describe(const struct call *call, const fattr3 *from, struct node *node)
 {
-    /*
-     * File ids are stored across restarts, so this uses path_hash(), which is the same in every
-     * run.
-     */
-    const uint64_t volume[] = {call->server, from->fsid};
+    const struct source_file *object = node->file.handle_size ? &node->file : &call->object;
+    const uint64_t file_system[] = {call->server, from->fsid};
 
+    node->file_system = path_hash((const char *)file_system, sizeof file_system).high;
     node->kind = kind_of(from->type);
     node->unlinked = from->nlink == 0;
     node->file.group = from->gid;
     node->file.version = (struct file_version){
-        .id = {path_hash((const char *)volume, sizeof volume).high, from->fileid},
+        .id.inode = from->fileid,
         .size = from->size,
         .mtime_ns = nanoseconds(from->mtime),
         .ctime_ns = nanoseconds(from->ctime),
     };
     node->file.attributes = (struct file_attributes){
-        .device = path_hash((const char *)volume, sizeof volume).high,
+        .device = node->file_system,
         .atime_ns = nanoseconds(from->atime),
         .blocks = (from->used + 511) / 512,
         .block_size = 4096, /* NFS has no such attribute */
@@ -146,6 +145,7 @@ static void describe(const struct call *call, const fattr3 *from, struct node *n
         .gid = from->gid,
         .links = from->nlink,
     };
+    node_identify(node, object->handle, object->handle_size);
 }
 
 static void describe_if_sent(const struct call *call, const post_op_attr *from, struct node *node)
@@ -179,8 +179,10 @@ static int decode_mount(struct call *call, const mountres3_ok *reply)
 
 static int decode_lookup(struct call *call, const LOOKUP3resok *reply)
 {
+    int status = set_handle(&call->node, reply->object.data.data_val, reply->object.data.data_len);
+
     describe_if_sent(call, &reply->obj_attributes, &call->node);
-    return set_handle(&call->node, reply->object.data.data_val, reply->object.data.data_len);
+    return status;
 }
 
 static int decode_read(struct call *call, const READ3resok *reply)

@@ -45,7 +45,7 @@ struct call {
 
     enum procedure procedure;
     struct endpoint to;
-    uint64_t server; /* hashed with the fsid to give file_id.volume */
+    uint64_t server; /* hashed with the fsid to give node.file_system */
     const struct identity *as;
     struct source_file object; /* its handle and group */
     const char *name;          /* MOUNT, LOOKUP */

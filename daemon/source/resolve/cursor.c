@@ -104,6 +104,8 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
             entry->kind = SOURCE_FILE;
         entry->file = node->file;
         entry->file.source = cursor->source;
+        entry->file.version.id =
+            old_ids_outward(cursor->source->context->old_ids, node, entry->path);
     }
     entry->status = status;
     entry->reason = status && reason ? alloc_string(reason) : NULL;

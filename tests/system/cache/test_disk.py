@@ -162,7 +162,7 @@ def test_a_kill_at_each_step_of_a_copy_leaves_right_bytes(start, data, clips, ti
     daemon = start()
     pid = daemon.process.pid
     trace = ["strace", "-f", "-o", os.devnull, "-e", f"inject={call}:signal=KILL", "-p", str(pid)]
-    trace += ["-P", tier / "featurecache-1" / name]
+    trace += ["-P", tier / "featurecache-2" / name]
     with subprocess.Popen(trace, stderr=subprocess.PIPE, text=True) as tracer:
         if "not permitted" in (greeting := tracer.stderr.readline()):
             pytest.skip("tracing the daemon needs root")
@@ -178,7 +178,7 @@ def test_a_kill_at_each_step_of_a_copy_leaves_right_bytes(start, data, clips, ti
 
 
 def test_a_newer_format_is_refused_and_left_alone(start, tier):
-    future = tier / "featurecache-2" / "catalog"
+    future = tier / "featurecache-3" / "catalog"
     future.parent.mkdir(parents=True)
     future.write_text("from the future")
     with pytest.raises(RuntimeError, match="newer featurecached"):

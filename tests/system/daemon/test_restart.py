@@ -211,14 +211,14 @@ def test_a_record_that_was_never_committed_is_stepped_over(kept, tmpfs, data):
 def raise_state_format(tmpfs):
     state = tmpfs / "featurecache-state"
     state.chmod(0o600)
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 2}))
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 99}))
 
 
 def raise_segment_format(tmpfs):
     segment = max(tmpfs.glob("*segment*"))
     segment.chmod(0o600)
     with segment.open("r+b") as file:
-        os.pwrite(file.fileno(), struct.pack("=I", 2), 8)
+        os.pwrite(file.fileno(), struct.pack("=I", 99), 8)
 
 
 @pytest.mark.parametrize("upgrade", [raise_state_format, raise_segment_format])
@@ -231,7 +231,7 @@ def test_a_newer_format_is_refused_and_left_alone(kept, tmpfs, data, upgrade):
     command = [FEATURECACHED, "--socket", kept.socket, *kept.flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1
-    assert "format 2, from a newer featurecached" in result.stderr
+    assert "format 99, from a newer featurecached" in result.stderr
     assert contents(tmpfs) == before
 
 
