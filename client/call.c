@@ -18,6 +18,11 @@ static const double DEFAULT_TIMEOUT_SECONDS = 600;
 static const double NOTICE_SECONDS = 10;
 static const double TICK_SECONDS = 0.1; /* between calls of the interrupt hook */
 
+enum { MAX_LOST_VERSIONS = 3 };
+
+/* The pause before the last try, in which a quick writer can finish. */
+static const double WRITER_SECONDS = 0.5;
+
 static bool (*process_interrupted)(void *context);
 static void *process_context;
 
@@ -128,6 +133,20 @@ int call_pause(struct call *call)
     poll(NULL, 0, (int)(call->backoff * 1000));
     call->backoff = call->backoff < TICK_SECONDS / 2 ? 2 * call->backoff + 0.001 : TICK_SECONDS;
     return check_wait(call, call->error.text);
+}
+
+int call_count_lost_version(struct call *call, struct lost_versions *lost, uint32_t hash)
+{
+    if (lost->count && lost->last == hash)
+        return 0;
+    lost->last = hash;
+    if (++lost->count >= MAX_LOST_VERSIONS)
+        return error_set(&call->error, -EBUSY,
+                         "it keeps changing at its source: it changed during each of %d reads",
+                         MAX_LOST_VERSIONS);
+    if (lost->count == MAX_LOST_VERSIONS - 1)
+        call->backoff = WRITER_SECONDS;
+    return 0;
 }
 
 int call_finish(const struct call *call, int status, struct fc_error *error)

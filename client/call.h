@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "client/include/featurecache.h"
 #include "proto/error.h"
@@ -44,6 +45,19 @@ int call_poll(struct call *call, int fd, short events, double seconds);
  * retry, or an error after a timeout, an interrupt or with FC_NO_WAIT.
  */
 int call_pause(struct call *call);
+
+/* The versions of one file that one call has failed to read. None when zeroed. */
+struct lost_versions {
+    uint32_t last; /* a hash */
+    uint32_t count;
+};
+
+/*
+ * Call it before call_pause(), after -ESTALE from the version with that hash. Returns -EBUSY for
+ * the third version, so that a file that is being written is not fetched again for ever. The same
+ * version twice is no change: the daemon also answers -ESTALE after an eviction.
+ */
+int call_count_lost_version(struct call *call, struct lost_versions *lost, uint32_t hash);
 
 /*
  * Returns `status`. If that is a failure, it also fills `error` for the caller of the public API.

@@ -101,6 +101,7 @@ enum wire_open_flag {
 /*
  * The reply has one of these for each path, each followed by `size` bytes. They are an error
  * message if `status` is negative, nothing if there is a location, and otherwise the file's table.
+ * With -ESTALE, `version` is the one that could not be read; older daemons leave it zero.
  */
 struct wire_opened {
     int32_t status;

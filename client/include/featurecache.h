@@ -11,6 +11,7 @@
  *   EXDEV      the path is outside every source
  *   EHOSTDOWN  there is no daemon, or no answer came in time
  *   ESTALE     a file that is not mapped has changed since fc_open(): open it again
+ *   EBUSY      the file keeps changing: it changed during each of three tries to fetch it
  *   EINTR      the hook of fc_set_interrupt() ended a wait
  */
 #ifndef FEATURECACHE_H

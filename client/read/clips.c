@@ -210,6 +210,8 @@ static int reopen(struct batch *batch, struct file *culprit, int failure, struct
         struct file *file = &batch->files[i];
 
         if (culprit ? file->unverified : file->stale && (file->unverified || failure == -ESTALE)) {
+            if (!file->unverified && file_count_lost_version(file, file->version, call) < 0)
+                return call->error.code;
             file_close(file);
             any = true;
         }

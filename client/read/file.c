@@ -94,7 +94,16 @@ void file_close(struct file *file)
     mapping_release(file->place.mapping);
     description_release(file->description);
     free(file->failure_text);
-    *file = (struct file){.name = file->name};
+    *file = (struct file){.name = file->name, .lost = file->lost};
+}
+
+int file_count_lost_version(struct file *file, const struct file_version *version,
+                            struct call *call)
+{
+    uint64_t hash = path_hash((const char *)version, sizeof *version).high;
+
+    call->subject = file->name->path;
+    return call_count_lost_version(call, &file->lost, (uint32_t)hash);
 }
 
 int file_report_failure(const struct file *file, struct call *call)
@@ -124,7 +133,11 @@ static int take_answer(struct file *file, const struct wire_opened *opened, cons
                        uint64_t instance, struct call *call)
 {
     file->missed = true;
-    if (opened->status < 0) {
+    if (opened->status == -ESTALE && file_count_lost_version(file, &opened->version, call) < 0) {
+        file->failure = call->error.code;
+        file->failure_text = strdup(call->error.text);
+        name_save_description(file->name, NULL);
+    } else if (opened->status < 0) {
         file->failure = opened->status;
         file->failure_text = opened->size ? strndup(rest, opened->size) : NULL;
         name_save_description(file->name, NULL);

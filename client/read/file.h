@@ -40,6 +40,7 @@ struct file {
     _Atomic bool stale;  /* a read of it has failed, so it needs opening again */
     int failure;         /* why opening failed: a negative errno, or 0 */
     char *failure_text;
+    struct lost_versions lost; /* file_close() keeps it */
 };
 
 /* The hot path, with no system call. Returns false if the file needs file_open(). */
@@ -74,6 +75,10 @@ void file_share(struct file *file, const struct file *original);
 
 /* Closes the file and keeps its name, so that it can be opened again. */
 void file_close(struct file *file);
+
+/* As call_count_lost_version(). It also makes the file the subject of the call's error. */
+int file_count_lost_version(struct file *file, const struct file_version *version,
+                            struct call *call);
 
 /* Copies the file's failure into the call's error, and returns its code. */
 int file_report_failure(const struct file *file, struct call *call);

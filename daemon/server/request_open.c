@@ -27,7 +27,8 @@ static void release_table(const void *bytes, size_t size, void *table)
 static void append_failure(struct peer *peer, const struct open_result *result)
 {
     const char *reason = result->reason ? result->reason : error_meaning(result->status);
-    struct wire_opened opened = {.status = result->status, .size = strlen(reason)};
+    struct wire_opened opened = {
+        .status = result->status, .version = result->version, .size = strlen(reason)};
 
     peer_append(peer, &opened, sizeof opened);
     peer_append(peer, reason, opened.size);

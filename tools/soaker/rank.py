@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import errno
 import faulthandler
 import functools
 import gc
@@ -101,6 +102,11 @@ class Rank:
                 if done:
                     raise
                 return
+            except OSError as error:
+                # One file was rewritten during three tries in a row.
+                if error.errno != errno.EBUSY:
+                    raise
+                continue
             self.board.batches[self.number] += 1
             time.sleep(PAUSE_SECONDS)
 

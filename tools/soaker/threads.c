@@ -111,7 +111,8 @@ static void *run(void *seed)
         if (status == 0) {
             has_reached_daemon = true;
             board->batches[rank]++;
-        } else if (status != -ESTALE && !(status == -EHOSTDOWN && may_give_up)) {
+        } else if (status != -ESTALE && status != -EBUSY &&
+                   !(status == -EHOSTDOWN && may_give_up)) {
             fprintf(stderr, "%s\n", error.text);
             _exit(1);
         }

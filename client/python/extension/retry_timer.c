@@ -9,6 +9,7 @@
 struct retry_timer {
     PyObject_HEAD
     struct released_call released;
+    struct lost_versions lost;
 };
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
@@ -41,10 +42,32 @@ static PyObject *pause_after(PyObject *self, PyObject *cause)
     Py_RETURN_NONE;
 }
 
+static PyObject *count_lost_version(PyObject *self, PyObject *arguments)
+{
+    struct retry_timer *timer = (struct retry_timer *)self;
+    PyObject *path;
+    unsigned hash;
+
+    if (!PyArg_ParseTuple(arguments, "O&I", PyUnicode_FSConverter, &path, &hash))
+        return NULL;
+
+    struct call *call = released_call_begin(&timer->released);
+    call->subject = PyBytes_AS_STRING(path);
+    int status = call_count_lost_version(call, &timer->lost, hash);
+    status = released_call_end(&timer->released, status);
+    call->subject = NULL;
+    Py_DECREF(path);
+    if (status < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 PyTypeObject retry_timer_type = {
     .ob_base = STATIC_TYPE,
     .tp_name = "featurecache._core.RetryTimer",
     .tp_basicsize = sizeof(struct retry_timer),
     .tp_new = create,
-    .tp_methods = (PyMethodDef[]){{"pause", pause_after, METH_O, NULL}, {0}},
+    .tp_methods = (PyMethodDef[]){{"pause", pause_after, METH_O, NULL},
+                                  {"count_lost_version", count_lost_version, METH_VARARGS, NULL},
+                                  {0}},
 };

@@ -174,6 +174,8 @@ class RetryTimer:
     def __new__(cls, flags: int = 0, /) -> RetryTimer: ...
     def pause(self, cause: str, /) -> None:
         """Returns when it is time to try again, or raises Unavailable."""
+    def count_lost_version(self, path: str, version_hash: int, /) -> None:
+        """Raises OSError for the third version of the file that changed during a read."""
 
 def absolute(path: _Path, /) -> str:
     """The path as the daemon is asked for it."""

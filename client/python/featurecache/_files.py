@@ -39,6 +39,8 @@ def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[Fil
             return file.apply(use)
         except Stale:
             retry = retry or _core.RetryTimer(flags)
+            if not file.unverified:
+                retry.count_lost_version(file.path, hash(file.version))
             retry.pause(f"{file.path} keeps changing")
         except (LookupError, OSError) as error:
             if not file.unverified or isinstance(error, Unavailable):

@@ -18,7 +18,7 @@
 enum {
     WINDOW_FILES = 1024,
     WINDOW_BYTES = 256 << 20,
-    MAX_ROUNDS = 5,
+    MAX_ROUNDS = 2, /* after the first, for files that changed while they were fetched */
 };
 
 struct warm {

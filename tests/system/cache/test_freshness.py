@@ -1,5 +1,6 @@
 """Files that change at their source, over NFS and in a directory."""
 
+import errno
 import mmap
 import os
 import subprocess
@@ -178,7 +179,11 @@ def test_each_result_is_one_version_while_a_writer_replaces_the_file(serve, data
     seen = set()
     try:
         while len(seen) < 8:
-            array = read(data / "a.npy")
+            try:
+                array = read(data / "a.npy")
+            except OSError as error:  # it was replaced during three tries in a row
+                assert error.errno == errno.EBUSY
+                continue
             assert (array == array[0]).all()
             assert len(array) == 3 * MIB // 4 + array[0] % 3
             seen.add(int(array[0]))

@@ -1,9 +1,12 @@
 """The load on the file server is bounded, whatever the layout is and whatever the server says."""
 
+import contextlib
+import errno
+import threading
 import time
 
 import pytest
-from seeded_files import reads_right, save_many
+from seeded_files import MIB, reads_right, save, save_many
 
 import featurecache as fc
 from rig.daemon import eventually
@@ -33,3 +36,63 @@ def test_the_pause_after_jukebox_doubles(nfs_daemon, proxy, data, procedure):
     assert time.monotonic() - began > 0.1 + 0.2 + 0.4 + 0.8 + 1.6
     proxy.fail(NFS3ERR_JUKEBOX, times=0)
     assert reads_right(paths)
+
+
+@contextlib.contextmanager
+def growing(path):
+    stop = threading.Event()
+
+    def append():
+        with path.open("ab", buffering=0) as file:
+            while not stop.wait(0.001):
+                file.write(b"more")
+
+    writer = threading.Thread(target=append)
+    writer.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        writer.join()
+
+
+READS = {
+    "read_bytes": fc.read_bytes,
+    "slice": lambda path: fc.open(path)[:5],
+    "gather": lambda path: fc.Clips([path]).gather([0], [0], 5),
+}
+
+
+@pytest.mark.parametrize("capacity", ["1G", "1K"], ids=["cached", "read through"])
+@pytest.mark.parametrize("read", READS)
+def test_a_file_that_keeps_growing_is_tried_three_times(
+    proxy, start_daemon, data, capacity, read, monkeypatch
+):
+    monkeypatch.setenv("FEATURECACHE_TIMEOUT", "15")
+    path = data / "log.npy"
+    save(path, 1, 4 * MIB)
+    start_daemon("--source", f"{data}={proxy.url}", "--capacity", capacity)
+    proxy.delay(100)
+    with growing(path), pytest.raises(OSError, match=r"keeps changing") as failure:
+        READS[read](path)
+    assert (failure.value.errno, failure.value.filename) == (errno.EBUSY, str(path))
+    # Clips first tries to measure the clip, and then to read it.
+    assert proxy.calls["LOOKUP"] == (6 if read == "gather" else 3)
+    proxy.delay(0)
+    assert bytes(fc.read_bytes(path)) == path.read_bytes()
+
+
+def test_a_file_that_changes_between_each_open_and_its_read_is_tried_three_times(no_room, data):
+    path = data / "a.npy"
+    save(path, 0)
+
+    class ChangesTheFile:
+        """An index is converted after the file is opened, and before its rows are read."""
+
+        def __index__(self):
+            save(path, 1)
+            return 5
+
+    with pytest.raises(OSError, match="keeps changing"):
+        fc.open(path)[: ChangesTheFile()]
+    assert no_room.status()["changes"] <= 4
