@@ -80,6 +80,7 @@ static void reload(struct daemon *daemon)
     live->rate = new.rate;
     live->revalidate = new.revalidate;
     live->decode_timeout = new.decode_timeout;
+    live->check_rate = new.check_rate;
     live->idle_exit = new.idle_exit;
 
     struct string_list old_pins = live->pins;

@@ -14,6 +14,7 @@
 
 enum {
     MAX_CONNECTIONS = 256,
+    MAX_NUMBER = 1000000000,
     MAX_SOCKET_PATH = sizeof((struct sockaddr_un){0}).sun_path - 1,
 };
 
@@ -31,6 +32,15 @@ static bool is_number(const char *text, unsigned least, unsigned most, unsigned 
         return false;
     *number = (unsigned)value;
     return true;
+}
+
+static int parse_number(const char *text, unsigned least, unsigned most, unsigned *number,
+                        struct error *error)
+{
+    if (is_number(text, least, most, number))
+        return 0;
+    return error_set(error, -EINVAL, "\"%s\" is not a whole number from %u to %u", text, least,
+                     most);
 }
 
 static int check_address(const char *text, struct error *error)
@@ -96,11 +106,10 @@ int setting_parse(const struct setting *setting, const char *text, const char *d
         return units_parse_size(text, host_memory().total, field, error);
     case SETTING_TIME:
         return units_parse_time(strcasecmp(text, "never") == 0 ? "0" : text, field, error);
+    case SETTING_NUMBER:
+        return parse_number(text, 0, MAX_NUMBER, field, error);
     case SETTING_CONNECTIONS:
-        if (is_number(text, 1, MAX_CONNECTIONS, field))
-            return 0;
-        return error_set(error, -EINVAL, "\"%s\" is not a whole number from 1 to %d", text,
-                         MAX_CONNECTIONS);
+        return parse_number(text, 1, MAX_CONNECTIONS, field, error);
     case SETTING_SCOPE:
         *(bool *)field = strcmp(text, "namespace") == 0;
         if (*(bool *)field || strcmp(text, "user") == 0)

@@ -4,9 +4,10 @@
 #include "daemon/common/settings.h"
 
 enum setting_kind {
-    SETTING_SIZE,        /* uint64_t */
-    SETTING_MEMORY,      /* uint64_t, which may be given as a percentage of RAM */
-    SETTING_TIME,        /* double; "never" is 0 */
+    SETTING_SIZE,   /* uint64_t */
+    SETTING_MEMORY, /* uint64_t, which may be given as a percentage of RAM */
+    SETTING_TIME,   /* double; "never" is 0 */
+    SETTING_NUMBER,
     SETTING_CONNECTIONS, /* unsigned */
     SETTING_SCOPE,       /* bool: false for "user", true for "namespace" */
     SETTING_SOCKET,      /* char * */

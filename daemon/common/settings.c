@@ -40,6 +40,8 @@ static const struct setting table[] = {
      "Most bytes a second for warming and background fill; 0 is no limit."},
     {"revalidate", "TIME", SETTING_TIME, FIELD(revalidate), "60", NULL,
      "Longest that a changed file goes unnoticed; 0 never looks."},
+    {"check-rate", "N", SETTING_NUMBER, FIELD(check_rate), "2000", NULL,
+     "Most calls a second to one source for those checks; 0 is no limit."},
     {"pin", "PATH", SETTING_PATHS, FIELD(pins), NULL, NULL, "Warm and pin this at start."},
     {"decode-timeout", "TIME", SETTING_TIME, FIELD(decode_timeout), "2m", NULL,
      "Longest wait for one process's decoder, before another may run it too."},
@@ -183,8 +185,8 @@ static int apply_json(const struct setting *setting, const json_t *value, struct
                          setting_is_list(setting) ? "a string or a list of strings"
                                                   : "a string or a number");
     /* A fraction is printed without an exponent, because units.c cannot read exponents. */
-    snprintf(number, sizeof number, fabs(json_number_value(value)) < 1 ? "%.9f" : "%.17g",
-             json_number_value(value));
+    double real = json_number_value(value);
+    snprintf(number, sizeof number, real != 0 && fabs(real) < 1 ? "%.9f" : "%.17g", real);
     return setting_parse(setting, number, NULL, settings, error);
 }
 

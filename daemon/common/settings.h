@@ -21,6 +21,7 @@ struct settings {
     unsigned connections;
     uint64_t rate;
     double revalidate;
+    unsigned check_rate;
     struct string_list pins; /* absolute, in normal form */
     double decode_timeout;
     bool isolates_results; /* result-scope is `namespace` */

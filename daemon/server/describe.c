@@ -72,6 +72,8 @@ json_t *describe_daemon(struct cache *cache)
     json_put_count(status, "evictions", catalog->counters.evictions);
     json_put_count(status, "changes", catalog->counters.changes);
     json_put(status, "revalidate_seconds", json_real(catalog->settings->revalidate));
+    json_put_count(status, "check_rate", catalog->settings->check_rate);
+    json_put(status, "revalidate_late", json_boolean(sweeps_are_late(&cache->sweeps)));
     json_put(status, "sweep_age_seconds", json_real(sweeps_age(&cache->sweeps)));
     describe_sources(catalog->sources, status);
     json_put(status, "disk", describe_disk(catalog->disk));

@@ -1,5 +1,5 @@
 add_library(daemon_source STATIC
-  health.c mounts.c old_ids.c query.c route.c sources.c
+  health.c mounts.c old_ids.c pacer.c query.c route.c sources.c
   resolve/cursor.c resolve/resolution.c resolve/router.c
   local/backend.c local/credentials.c local/syscalls.c
   nfs/backend.c nfs/call.c nfs/client.c nfs/connection.c nfs/context.c nfs/handshake.c)

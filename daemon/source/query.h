@@ -67,8 +67,9 @@ struct query {
     enum query_kind kind;
     const struct identity *as;
     double timeout;
-    const char *path; /* only its last name may be a link, or "." */
-    bool check;       /* asks for node.access */
+    const char *path;         /* only its last name may be a link, or "." */
+    bool check;               /* asks for node.access */
+    struct source_pace *pace; /* the request's; NULL for no limit */
     void (*done)(struct query *query);
 
     const struct node *parent;      /* FIND: NULL at the source's top */
@@ -79,7 +80,8 @@ struct query {
     struct file_version version;    /* READ: with the id that the back end gives the file */
 
     int status;
-    char *reason; /* for `status`, or else for node.access */
+    unsigned calls; /* that the back end made to the source */
+    char *reason;   /* for `status`, or else for node.access */
 
     /* Between route.c and the back ends. */
     struct task task;

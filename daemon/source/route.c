@@ -15,6 +15,7 @@ static struct source *source_new(const struct route_context *context, const char
     source->context = context;
     source->name = alloc_string(name);
     health_init(&source->health, source->name);
+    pacer_init(&source->pacer);
     return source;
 }
 
@@ -86,6 +87,12 @@ static void dispatch(struct source *source, struct query *query)
         backend_submit(source->local, query);
 }
 
+static void dispatch_paced(struct source *source)
+{
+    for (struct query *query; (query = pacer_next(&source->pacer, source->context->stopping));)
+        dispatch(source, query);
+}
+
 static void on_mount_point_reached(struct source *source, struct query *query)
 {
     if (query->node.kind != NODE_DIRECTORY)
@@ -119,6 +126,8 @@ static void on_answer(struct task *task)
         return;
     }
 
+    if (pacer_applies_to(query))
+        pacer_end(&source->pacer, query);
     if (query->kind == QUERY_READ && !query->status)
         source->health.bytes += query->read->length;
     else if (query->kind == QUERY_READ && query->status != -ESTALE && query->status != -ECANCELED)
@@ -141,17 +150,24 @@ void route_submit(struct source *source, struct query *query)
      * is up but closed to libnfs, and it is right to fall back.
      */
     query->accepts_cached = query->checks_mount_point && source->nfs;
-    dispatch(source, query);
+    if (pacer_applies_to(query)) {
+        pacer_add(&source->pacer, query);
+        dispatch_paced(source);
+    } else {
+        dispatch(source, query);
+    }
 }
 
 void route_tick(struct source *source)
 {
+    dispatch_paced(source);
     backend_tick(source->local);
     backend_tick(source->nfs);
 }
 
 void route_stop(struct source *source)
 {
+    dispatch_paced(source);
     backend_stop(source->local);
     backend_stop(source->nfs);
 }

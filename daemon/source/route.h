@@ -12,6 +12,7 @@
 #include "daemon/source/health.h"
 #include "daemon/source/mounts.h"
 #include "daemon/source/old_ids.h"
+#include "daemon/source/pacer.h"
 
 /* What all sources share. */
 struct route_context {
@@ -29,6 +30,7 @@ struct source {
     enum mount_class class;
     bool is_fuse;
     struct health health;
+    struct pacer pacer;
 
     struct backend *local; /* NULL for a URL */
     struct backend *nfs;   /* for a mount, made on first use */

@@ -40,7 +40,8 @@ struct source_file {
     struct file_version version;
     struct file_attributes attributes;
     struct source *source;
-    gid_t group; /* always sent, if the requester has more than NFS's 16 groups */
+    gid_t group;                /* always sent, if the requester has more than NFS's 16 groups */
+    bool lists_with_attributes; /* a listing of a directory here costs no call for each entry */
     uint8_t handle_size;
     uint8_t handle[SOURCE_HANDLE_SIZE];
 };
@@ -63,6 +64,26 @@ struct source_entry {
     struct source_file file;
 };
 
+/*
+ * A directory that the same requester has resolved before. A request that starts here does not look
+ * up the names above it again, so it does not notice if they have changed.
+ */
+struct source_directory {
+    char *path; /* as resolved */
+    struct source_file file;
+};
+
+/*
+ * Limits the calls of a request. All paced requests to one source share one budget, and urgent ones
+ * get three quarters of it.
+ */
+struct source_pace {
+    unsigned calls_per_second; /* 0 is no limit */
+    enum priority priority;
+
+    bool was_delayed; /* set if a call had to wait for the limit */
+};
+
 /* Resolves many paths at once. A directory that several of them pass through is looked up once. */
 struct source_resolve {
     const struct identity *as;
@@ -74,6 +95,9 @@ struct source_resolve {
      * already be resolved.
      */
     bool check_names;
+    bool skips_access; /* if true, a status of 0 does not mean that a file is readable */
+    const struct source_directory *start; /* for the paths that are under it; or NULL */
+    struct source_pace pace;
     double timeout;
     void (*done)(struct source_resolve *request);
 
@@ -84,6 +108,8 @@ struct source_resolve {
 struct source_list {
     const struct identity *as;
     const char *path;
+    const struct source_directory *known; /* what `path` leads to, or NULL */
+    struct source_pace pace;
     bool check_access; /* if false, a status of 0 does not mean that a file is readable */
     double timeout;
     void (*done)(struct source_list *request);
@@ -110,6 +136,7 @@ struct source_read {
     uint64_t length;
     void *buffer;
     enum priority priority;
+    struct source_pace pace;
     bool uses_page_cache; /* through the kernel: set it only if the caller keeps no copy */
     double timeout;
     void (*done)(struct source_read *request);

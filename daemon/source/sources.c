@@ -116,6 +116,7 @@ static void on_arrival(struct task *task)
                                         .as = handoff->read->as,
                                         .timeout = handoff->read->timeout,
                                         .path = handoff->read->path,
+                                        .pace = &handoff->read->pace,
                                         .done = on_read,
                                         .read = handoff->read};
         handoff->query.version = old_ids_inward(&sources->old_ids, &handoff->read->file->version);

@@ -33,16 +33,18 @@ START_TEST(changed_and_deleted_files_are_unpublished_within_the_interval)
 }
 END_TEST
 
-START_TEST(a_large_folder_costs_one_listing_and_a_lookup_for_each_change)
+START_TEST(a_large_folder_costs_one_listing_and_lookups_for_each_change)
 {
     struct scripted_file *files = rig_files("/a", 100, KIB);
 
     rig_warm("/a", (struct warm_options){0});
+    rig_wait(31);
     scripted_file_write(&files[50]);
     scripted_source = (struct scripted_source){0};
-    rig_wait(31);
+    rig_wait(60);
     ck_assert_uint_eq(scripted_source.listings, 1);
-    ck_assert_uint_eq(scripted_source.resolved_paths, 1);
+    /* The folder in its parent. Then the changed file, in the folder and from the top. */
+    ck_assert_uint_eq(scripted_source.resolved_paths, 3);
     ck_assert_int_eq(rig_count_resident(files, 100), 99);
 }
 END_TEST
@@ -75,8 +77,8 @@ START_TEST(cached_files_are_served_during_an_outage_and_their_age_shows)
     ck_assert_double_gt(sweeps_age(&rig.cache->sweeps), 99);
 
     scripted_source.is_down = false;
-    rig_wait(31);
-    ck_assert_double_lt(sweeps_age(&rig.cache->sweeps), 31);
+    rig_wait(60);
+    ck_assert_double_lt(sweeps_age(&rig.cache->sweeps), 60);
 }
 END_TEST
 
@@ -126,7 +128,7 @@ Suite *test_suite(void)
     const TTest *const tests[] = {
         a_trusted_name_is_answered_without_the_source,
         changed_and_deleted_files_are_unpublished_within_the_interval,
-        a_large_folder_costs_one_listing_and_a_lookup_for_each_change,
+        a_large_folder_costs_one_listing_and_lookups_for_each_change,
         a_folder_that_nobody_reads_costs_the_source_nothing,
         cached_files_are_served_during_an_outage_and_their_age_shows,
         a_user_who_loses_one_file_loses_the_grant_for_its_segment,

@@ -102,7 +102,7 @@ static struct source_entry resolve(const char *path, const struct identity *as)
         return (struct source_entry){
             .path = alloc_string(path),
             .kind = SOURCE_DIRECTORY,
-            .file = {.version.ctime_ns = 1}};
+            .file = {.version.ctime_ns = 1, .lists_with_attributes = true}};
     return (struct source_entry){.status = -ENOENT};
 }
 

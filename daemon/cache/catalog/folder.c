@@ -38,6 +38,8 @@ struct folder *folder_of_path(struct principal *principal, const char *path)
     folder->principal = principal_ref(principal);
     folder->references = 1;
     list_init(&folder->names);
+    list_init(&folder->subfolders);
+    list_init(&folder->in_parent);
     list_init(&folder->in_sweep);
     list_append(&principal->folders, &folder->in_principal);
     map_insert(&principal->catalog->folders, &folder->by_path,
@@ -56,10 +58,40 @@ void folder_unref(struct folder *folder)
     if (--folder->references)
         return;
     map_remove(&folder->principal->catalog->folders, &folder->by_path);
+    folder_unlink(folder);
     list_remove(&folder->in_sweep);
     list_remove(&folder->in_principal);
     principal_unref(folder->principal);
     free(folder);
+}
+
+void folder_link_to_parent(struct folder *folder)
+{
+    if (!folder->path[1])
+        return;
+    folder->parent = folder_of_path(folder->principal, folder->path);
+    folder->parent->subfolder_count++;
+    folder->seen_at = 0;
+    list_append(folder->parent->subfolders.next, &folder->in_parent);
+}
+
+void folder_unlink(struct folder *folder)
+{
+    struct folder *parent = folder->parent;
+
+    folder_forget_directory(folder);
+    if (!parent)
+        return;
+    folder->parent = NULL;
+    parent->subfolder_count--;
+    list_remove(&folder->in_parent);
+    folder_unref(parent);
+}
+
+void folder_forget_directory(struct folder *folder)
+{
+    free(folder->directory.path);
+    folder->directory = (struct source_directory){0};
 }
 
 void folder_note_listing(const struct principal *principal, const char *path, size_t count)

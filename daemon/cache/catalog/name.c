@@ -223,6 +223,19 @@ void name_confirm_listed(struct principal *principal, const char *directory,
     free(path);
 }
 
+bool name_confirm_unchanged(struct name *name, const struct source_entry *entry, double asked_at)
+{
+    if (name->checked_at > asked_at)
+        return true;
+    if (entry->status < 0 || entry->kind != SOURCE_FILE ||
+        !file_version_equal(&name->file->at.version, &entry->file.version) ||
+        strcmp(name_target(name), entry->path) != 0)
+        return false;
+    name->file->at = entry->file;
+    mark_checked(name, asked_at);
+    return true;
+}
+
 struct file_access name_access(const struct name *name)
 {
     return file_access_make(name->file, name->folder->principal, name_target(name));

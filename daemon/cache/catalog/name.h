@@ -45,6 +45,13 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
 void name_confirm_listed(struct principal *principal, const char *directory,
                          const struct source_entry *entry, double asked_at);
 
+/*
+ * The same, for an answer that started from a stored directory. That does not prove that the
+ * principal can still reach the directory, so an untrusted name stays untrusted. Returns false if
+ * the name must be looked up.
+ */
+bool name_confirm_unchanged(struct name *name, const struct source_entry *entry, double asked_at);
+
 /* Trusts a name that could not be checked, because its source is down. */
 void name_trust_unchecked(struct name *name);
 void name_distrust(struct name *name);

@@ -73,6 +73,7 @@ static void start_range(struct read_batch *batch, struct read_range *range, uint
         .length = range->length,
         .buffer = batch->buffer + position,
         .priority = PRIORITY_URGENT,
+        .uses_page_cache = true,
         .done = on_fetched,
     };
     if (fill_ends_soon(file)) {

@@ -103,6 +103,7 @@ void rechecks_tick(struct rechecks *rechecks)
         }
         rechecks->running++;
         recheck->compared_ns = clock_wall_ns();
+        recheck->compare.check_rate = recheck->due_at > 0 ? catalog->settings->check_rate : 0;
         recheck->compare.done = on_compared;
         compare_start(rechecks->io, &recheck->compare);
     }

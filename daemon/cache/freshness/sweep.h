@@ -1,19 +1,35 @@
 /*
- * A sweep checks the names of one folder against the source, as the folder's principal. One listing
- * confirms the names whose files have not changed, and the others are then looked up.
+ * Decides when each folder is checked (folder_check.h). A folder that has a trusted name is checked
+ * once in each `revalidate` interval, and so is each folder above it. If nobody is reading a
+ * folder, its names are distrusted instead, which sends nothing to the source.
  *
- * Every folder that has a trusted name is swept twice in each `revalidate` interval. If nobody is
- * reading a folder, its names are distrusted instead, which sends nothing to the source.
+ * Folders that have subfolders wait in their own queues, and their calls go first. So if
+ * `check_rate` is too low for everything, a change high in the tree is still noticed in time.
  */
 #pragma once
 
 #include "daemon/cache/catalog/name.h"
 
-struct sweeps {
-    struct catalog *catalog;
-    struct list schedule; /* folders, the earliest due first */
+/* Two queues of folders, each with the earliest due first. */
+struct sweep_level {
+    struct list first_checks;
+    struct list later_checks;
     size_t running;
 };
+
+struct sweeps {
+    struct catalog *catalog;
+    struct sweep_level parents;
+    struct sweep_level leaves;
+    size_t running;    /* checks of every kind */
+    double late_until; /* 0 while `check_rate` is enough */
+};
+
+/* True if checks have lately been more than `revalidate` apart, and waiting for `check_rate`. */
+static inline bool sweeps_are_late(const struct sweeps *sweeps)
+{
+    return sweeps->late_until > 0;
+}
 
 void sweeps_init(struct sweeps *sweeps, struct catalog *catalog);
 

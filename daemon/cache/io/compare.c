@@ -70,6 +70,7 @@ static void next_piece(struct compare *compare, uint64_t offset)
         .length = MIN(file_size(compare->access.file) - offset, PIECE_SIZE),
         .buffer = compare->buffers,
         .source_only = true,
+        .check_rate = compare->check_rate,
         .done = on_source_read,
     };
     fetch_start(compare->io, &compare->source);

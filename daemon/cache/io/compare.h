@@ -6,6 +6,7 @@
 
 struct compare {
     struct file_access access;             /* owned by the caller */
+    unsigned check_rate;                   /* most calls a second to the source; 0 is no limit */
     void (*done)(struct compare *compare); /* never inside the call */
 
     int status; /* -ESTALE if they differ, and then the file has been dropped */

@@ -77,6 +77,8 @@ static void read_source(struct fetch *fetch)
         .length = fetch->length,
         .buffer = fetch->buffer,
         .priority = fetch->priority,
+        .pace.calls_per_second = fetch->check_rate,
+        .uses_page_cache = fetch->uses_page_cache,
         .timeout = TIMEOUT_LONG,
         .done = on_source_read,
     };

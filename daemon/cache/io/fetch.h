@@ -12,6 +12,8 @@ struct fetch {
     void *buffer;
     enum priority priority;
     bool source_only;
+    bool uses_page_cache;              /* as in source_read */
+    unsigned check_rate;               /* for revalidation: most calls a second to the source */
     void (*done)(struct fetch *fetch); /* never inside the call */
 
     int status; /* after -ESTALE the file has been dropped, or is a lost result */

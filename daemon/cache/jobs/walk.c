@@ -19,7 +19,8 @@ struct walk_step {
     struct list link;
     struct walk *walk;
     struct string_list paths;
-    char *root; /* for a directory */
+    char *root;                        /* for a directory */
+    struct source_directory directory; /* as it was found; the path is NULL if it was not */
 
     double asked_at;
     struct source_resolve resolve;
@@ -54,12 +55,26 @@ static void add_root(struct walk *walk, struct list *queue, const char *path)
     string_list_add(&last->paths, path);
 }
 
-static void add_directory(struct walk *walk, struct list *queue, const char *root, const char *path)
+static struct walk_step *add_directory(struct walk *walk, struct list *queue, const char *root,
+                                       const char *path)
 {
     struct walk_step *step = step_new(walk, queue);
 
     step->root = alloc_string(root);
     string_list_add(&step->paths, path);
+    return step;
+}
+
+/*
+ * It is listed by its handle, without looking up the names above it again. So what is found in it
+ * is only as recent as those lookups.
+ */
+static void add_found_directory(struct walk *walk, const struct walk_find *find)
+{
+    struct walk_step *step = add_directory(walk, &walk->queue, find->root, find->path);
+
+    step->directory = (struct source_directory){alloc_string(find->entry->path), find->entry->file};
+    step->asked_at = find->asked_at;
 }
 
 void walk_add(struct walk *walk, const char *path)
@@ -94,7 +109,7 @@ static void visit(struct walk *walk, const struct walk_find *find)
         walk->failed(walk, find->path, status, reason);
     } else if (is_taken && is_directory &&
                set_add(&walk->entered, entry->path, strlen(entry->path))) {
-        add_directory(walk, &walk->queue, find->root, find->path);
+        add_found_directory(walk, find);
     } else if (is_taken && entry->kind == SOURCE_FILE) {
         walk->found(walk, find);
     }
@@ -111,6 +126,7 @@ static void end_step(struct sliced_loop *loop)
         folder_note_listing(walk->as, step->paths.items[0], loop->count);
     string_list_clear(&step->paths);
     free(step->root);
+    free(step->directory.path);
     free(step->entries);
     free(step);
     walk->active--;
@@ -163,14 +179,15 @@ static void start_step(struct walk_step *step)
 {
     const struct principal *as = step->walk->as;
 
-    step->asked_at = clock_now();
-
+    if (!step->directory.path)
+        step->asked_at = clock_now();
     if (step->walk->is_cancelled) {
         visit_entries(step, NULL, 0);
     } else if (step->root) {
         step->list = (struct source_list){
             .as = &as->identity,
             .path = step->paths.items[0],
+            .known = step->directory.path ? &step->directory : NULL,
             .check_access = true,
             .timeout = TIMEOUT_LONG,
             .done = on_listed,

@@ -166,6 +166,17 @@ static void discard(struct blocking_call *blocking)
     free(job);
 }
 
+/*
+ * What a query usually costs a file server. Each open and each forced statx() is a GETATTR, and a
+ * read has both.
+ */
+static unsigned count_calls(const struct query *query)
+{
+    if (query->kind == QUERY_READ)
+        return 3 + (unsigned)(query->read->length >> 20);
+    return query->check ? 2 : 1;
+}
+
 static void on_done(struct blocking_call *blocking)
 {
     struct local_job *job = container_of(blocking, struct local_job, blocking);
@@ -178,6 +189,7 @@ static void on_done(struct blocking_call *blocking)
 
     if (query->kind == QUERY_FIND)
         query->node = job->answer.node;
+    query->calls += count_calls(query);
     query->target = job->answer.target;
     query->listing = job->answer.listing;
     job->answer.target = NULL;

@@ -44,6 +44,7 @@ static struct nfs_request request_for(const struct query *query,
 static void ask(struct metadata_operation *operation, enum procedure procedure,
                 const struct node *about)
 {
+    operation->query->calls++;
     operation->request.call.procedure = procedure;
     operation->request.call.object = about->file;
     nfs_client_send(operation->client, &operation->request);
@@ -208,6 +209,7 @@ static void start_read_operation(struct nfs_client *client, struct query *query)
     operation->query = query;
     operation->unfinished = count;
     query->status = 0;
+    query->calls += (unsigned)count;
     for (size_t i = 0; i < count; i++) {
         struct nfs_request *request = &operation->pieces[i].request;
 

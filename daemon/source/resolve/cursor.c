@@ -104,6 +104,7 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
             entry->kind = SOURCE_FILE;
         entry->file = node->file;
         entry->file.source = cursor->source;
+        entry->file.lists_with_attributes = cursor->source->over_libnfs;
         entry->file.version.id =
             old_ids_outward(cursor->source->context->old_ids, node, entry->path);
     }
@@ -228,6 +229,7 @@ static struct cursor_step *get_step(struct cursor *cursor, const struct node *kn
                   .path = path,
                   .check = cursor->source->served &&
                            (shared ? cursor->end >= group->check_listable_from : cursor->check),
+                  .pace = group->pace,
                   .done = on_step,
                   .parent = cursor->parent,
                   .node = known ? *known : (struct node){0}},
@@ -292,12 +294,29 @@ static struct cursor *cursor_new(struct cursor_group *group, struct source_entry
     return cursor;
 }
 
+/* False if the path leaves the start directory's source, as it does below a mount point. */
+static bool is_below_start(const struct cursor *cursor)
+{
+    const struct cursor_group *group = cursor->group;
+
+    return group->start_path && cursor->source == group->start.file.source &&
+           path_is_under(cursor->path, group->start_path) &&
+           cursor->path[strlen(group->start_path)];
+}
+
 void cursor_start_path(struct cursor_group *group, struct source_entry *entry, const char *path)
 {
-    if (path[0] == '/')
-        advance(cursor_new(group, entry, alloc_string(path), true), NULL);
-    else
+    if (path[0] != '/') {
         entry->status = -EINVAL;
+        return;
+    }
+
+    struct cursor *cursor = cursor_new(group, entry, alloc_string(path), !group->skips_access);
+    if (is_below_start(cursor)) {
+        cursor->end = strlen(group->start_path);
+        descend(cursor, &group->start);
+    }
+    advance(cursor, NULL);
 }
 
 void cursor_start_name(struct cursor_group *group, struct source_entry *entry, struct query *listed,

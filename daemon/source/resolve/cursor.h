@@ -4,7 +4,8 @@
  * path crosses into another source.
  *
  * The cursors of one group share the answers about directories, so starting again sends no query
- * twice. Nothing is cached from one group to the next.
+ * twice. Nothing is cached from one group to the next, but a request may name a directory to start
+ * from.
  */
 #pragma once
 
@@ -15,6 +16,12 @@ struct cursor_group {
     struct router *router;
     const struct identity *as;
     double timeout;
+    struct source_pace *pace;
+    bool skips_access;
+
+    /* Paths under this directory start from it, if `start_path` is not NULL. */
+    const char *start_path;
+    struct node start;
 
     /* Check read permission on directories whose path is this long or longer. */
     size_t check_listable_from;

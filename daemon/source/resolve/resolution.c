@@ -22,6 +22,7 @@ struct resolution {
 
     /* A listing has three stages: resolve the directory, list it, and resolve each name in it. */
     struct source_list *list;
+    bool uses_known_directory; /* the first stage was skipped */
     struct source_entry directory;
     struct query listing;
 };
@@ -80,10 +81,23 @@ static void finish_listing(struct resolution *resolution)
     resolution_end(resolution);
 }
 
+static void resolve_directory(struct resolution *resolution)
+{
+    resolution->uses_known_directory = false;
+    cursor_start_path(&resolution->group, &resolution->directory, resolution->list->path);
+    start_cursors(resolution);
+}
+
 static void on_listing(struct query *query)
 {
     struct resolution *resolution = container_of(query, struct resolution, listing);
 
+    if (query->status == -ESTALE && resolution->uses_known_directory) {
+        query_clear(query);
+        source_entry_clear(&resolution->directory);
+        resolve_directory(resolution);
+        return;
+    }
     if (query->status) {
         fail_listing(resolution, query->status, query->reason);
         return;
@@ -109,6 +123,7 @@ static void ask_for_listing(struct resolution *resolution)
             .timeout = resolution->group.timeout,
             .path = directory->path,
             .check = resolution->list->check_access,
+            .pace = resolution->group.pace,
             .done = on_listing,
             .node = {.kind = NODE_DIRECTORY, .file = directory->file},
         };
@@ -178,11 +193,25 @@ void resolution_start_paths(struct router *router, struct source_resolve *reques
 
     if (request->check_names && request->count > 1)
         resolution->group.check_listable_from = common_directory(request->paths, request->count);
+    if (request->start) {
+        resolution->group.start_path = request->start->path;
+        resolution->group.start =
+            (struct node){.kind = NODE_DIRECTORY, .file = request->start->file};
+    }
+    resolution->group.pace = &request->pace;
+    resolution->group.skips_access = request->skips_access;
     resolution->paths = request->paths;
     resolution->count = request->count;
     resolution->entries = request->entries =
         alloc_zeroed(request->count + 1, sizeof *resolution->entries);
     start_cursors(resolution);
+}
+
+/* False if something has been mounted or unmounted there since it was resolved. */
+static bool is_in_same_source(struct router *router, const struct source_directory *directory)
+{
+    return router_find(router, directory->path, strlen(directory->path), &(size_t){0}) ==
+           directory->file.source;
 }
 
 void resolution_start_listing(struct router *router, struct source_list *request,
@@ -192,6 +221,14 @@ void resolution_start_listing(struct router *router, struct source_list *request
         resolution_new(router, request->as, request->timeout, done, owner);
 
     resolution->list = request;
-    cursor_start_path(&resolution->group, &resolution->directory, request->path);
-    start_cursors(resolution);
+    resolution->group.pace = &request->pace;
+    if (!request->known || !is_in_same_source(router, request->known)) {
+        resolve_directory(resolution);
+        return;
+    }
+    resolution->uses_known_directory = true;
+    resolution->directory = (struct source_entry){.path = alloc_string(request->known->path),
+                                                  .kind = SOURCE_DIRECTORY,
+                                                  .file = request->known->file};
+    ask_for_listing(resolution);
 }

@@ -109,6 +109,10 @@ static void show_sources(const json_t *status)
                      units_time(field_real(status, "sweep_age_seconds")).text);
     else
         output_prose("Changes", LABEL_WIDTH, "looked for only by 'featurectl refresh'");
+    if (field_flag(status, "revalidate_late"))
+        output_prose("", LABEL_WIDTH,
+                     "noticed LATE: --revalidate cannot be kept within --check-rate %" PRIu64,
+                     field_count(status, "check_rate"));
 
     json_array_foreach (sources, i, source) {
         output_line("%-*s%s %-9s %-4s  %s", LABEL_WIDTH, i ? "" : "Sources",
