@@ -105,7 +105,8 @@ void disk_visit(const struct disk *disk,
 {
     if (disk)
         list_for_each (entry, &disk->inventory.copies, struct disk_entry, link)
-            visit(context, &entry->file.version, entry->path);
+            if (entry->file.version.id.volume >> DISK_TAG_SHIFT != DISK_TABLE_TAG)
+                visit(context, &entry->file.version, entry->path);
 }
 
 bool disk_has(const struct disk *disk, const struct file_version *version)

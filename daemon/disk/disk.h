@@ -41,7 +41,7 @@ int disk_open(struct inbox *inbox, const struct disk_options *options, struct di
  */
 void disk_close(struct disk *disk);
 
-/* Calls `visit` for each whole copy. */
+/* Calls `visit` for each whole copy of a file's bytes. */
 void disk_visit(const struct disk *disk,
                 void (*visit)(void *context, const struct file_version *version, const char *path),
                 void *context);

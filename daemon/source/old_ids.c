@@ -65,9 +65,9 @@ struct file_id old_ids_outward(struct old_ids *ids, const struct node *node, con
     as_old.id.volume = node->file_system;
 
     struct old_id *old = find(ids, &as_old.id);
-    if (!old || !file_version_equal(&old->version, &as_old) || strcmp(old->path, path) != 0)
+    if (!old || !file_version_equal(&old->version, &as_old))
         return id;
-    if (!old->new_volume)
+    if (!old->new_volume && strcmp(old->path, path) == 0)
         old->new_volume = id.volume;
     return old->new_volume == id.volume ? as_old.id : id;
 }

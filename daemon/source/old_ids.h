@@ -2,7 +2,7 @@
  * The ids of files that were inherited from format 1 (proto/version.h). Such an id has no handle in
  * it, so it may fit several files. It is therefore given only to the file at the path that was
  * stored with it, and only while that file has the stored size and times. The first such file binds
- * the id to its handle.
+ * the id to its handle, and from then on its hard links get the id too.
  *
  * The layers above see only the old id, and the back ends see only the new one. So the stored bytes
  * and their checksums stay valid as they are.

@@ -11,10 +11,14 @@ import featurecache as fc
 from rig.client import assert_same, noise
 
 
-def read_every_file(top):
-    """Its bytes, and its arrays through the table that the daemon made of them."""
+def read_every_byte(top):
     for path in files_of(top):
         assert fc.read_bytes(path) == path.read_bytes(), path
+
+
+def read_every_file(top):
+    """Its bytes, and its arrays through the table that the daemon made of them."""
+    read_every_byte(top)
     for path in [*(top / "audio").iterdir(), *(top / "video").glob("*/*")]:
         assert_same(fc.open(path)[1:9], np.load(path)[1:9])
     for path in (top / "spectra").iterdir():

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from builds import TODAY, run
 from corpus import files_of
-from reading import read_every_file
+from reading import read_every_byte, read_every_file
 
 from rig.client import Script, noise, save
 from rig.daemon import eventually
@@ -163,12 +163,12 @@ def test_a_released_copy_is_adopted_only_under_its_path(
     ctl("warm", "--to", tier, stored)
     upgrade(daemon)
     daemon.ctl("warm", other)
-    TODAY.call(read_every_file, data, daemon=daemon)
+    TODAY.call(read_every_byte, data, daemon=daemon)
     daemon.ctl("verify", other)
     assert daemon.status()["source_bytes"] == 2 * other.stat().st_size
 
     upgrade(daemon)
     daemon.ctl("warm", stored)
     assert daemon.status()["source_bytes"] == 0
-    TODAY.call(read_every_file, data, daemon=daemon)
+    TODAY.call(read_every_byte, data, daemon=daemon)
     daemon.ctl("verify")

@@ -115,7 +115,7 @@ static int describe(struct place place, int sync, struct node *node)
                          .size = found.stx_size,
                          .mtime_ns = nanoseconds(found.stx_mtime),
                          .ctime_ns = nanoseconds(found.stx_ctime)},
-        .file.attributes = {.device = makedev(found.stx_dev_major, found.stx_dev_minor),
+        .file.attributes = {.device = device,
                             .atime_ns = nanoseconds(found.stx_atime),
                             .blocks = found.stx_blocks,
                             .block_size = found.stx_blksize,
