@@ -255,7 +255,7 @@ OTHERS = (
     Fault(second_job, 1, ("visitor",)),
     Fault(second_user, 1, ("visitor",)),
     Fault(keep_views, 1, ("views",)),
-    Fault(parse_heavily, 0.6, ("heap",)),
+    Fault(parse_heavily, 0.3, ("heap",)),
 )
 
 

@@ -17,7 +17,7 @@ struct client {
     double connected_at;
     uint64_t hits;
     uint64_t misses;
-    uint64_t copies;                   /* the misses whose file was in RAM */
+    uint64_t copies;                   /* replies with rows of a file that was in RAM */
     struct shm report;                 /* empty unless this is a session */
     uint32_t touched_at[REPORT_MARKS]; /* tenths of a second on clock_now(), or 0 */
 };

@@ -114,6 +114,14 @@ static void begin_probe(struct open_item *item)
     probe_start(batch->scheduler->io, &item->probe);
 }
 
+/* If so, sending the table copies the file's data, and the client may never ask for rows. */
+static bool holds_rows(const struct table *table)
+{
+    const struct table_array *arrays = table_at(table, table->arrays);
+
+    return table->array_count && arrays[0].place == TABLE_IN_TABLE;
+}
+
 static void step_resident(struct open_item *item, const struct file *file)
 {
     const struct open_batch *batch = item->batch;
@@ -135,6 +143,7 @@ static void step_resident(struct open_item *item, const struct file *file)
     } else {
         result->table_segment = segment_ref(file->segment->storage);
         result->table = segment_at(result->table_segment, file_record(file)->table_offset);
+        batch->client->copies += holds_rows(result->table);
         answer(item, 0);
     }
 }

@@ -2,11 +2,12 @@
 
 import errno
 import os
+import pickle
 import warnings
 
 import numpy as np
 import pytest
-from seeded_files import MIB, fetched, memory, reads_right, resident, save, save_many
+from seeded_files import MIB, fetched, memory, read, reads_right, resident, save, save_many
 
 import featurecache as fc
 from rig.daemon import eventually
@@ -120,8 +121,8 @@ def counters(daemon):
 
 @needs_root
 @pytest.mark.sanitized
-@pytest.mark.parametrize("read", [reads_right, gather_all])
-def test_a_few_unreadable_files_leave_the_rest_zero_copy(small, data, read):
+@pytest.mark.parametrize("read_all", [reads_right, gather_all])
+def test_a_few_unreadable_files_leave_the_rest_zero_copy(small, data, read_all):
     paths = save_many(data, 1000, 24 * KIB)
     for path in paths[::100]:
         path.chmod(0o600)
@@ -133,11 +134,11 @@ def test_a_few_unreadable_files_leave_the_rest_zero_copy(small, data, read):
 
         def copies_in_an_epoch():
             copies = counters(small)["copies"]
-            guest.run(read, readable)
+            guest.run(read_all, readable)
             return counters(small)["copies"] - copies
 
-        guest.run(read, readable)
-        if read is reads_right:
+        guest.run(read_all, readable)
+        if read_all is reads_right:
             assert counters(small)["copies"] < 0.05 * len(readable)
         eventually(lambda: copies_in_an_epoch() == 0)
         assert guest.run(reads_right, readable)
@@ -149,11 +150,15 @@ def test_a_few_unreadable_files_leave_the_rest_zero_copy(small, data, read):
 @needs_root
 def test_clients_shows_reads_that_were_copied(small, data):
     paths = save_many(data / "unlisted", 4, 24 * KIB)
+    frames = paths[0].with_name("frames.pkl")
+    frames.write_bytes(pickle.dumps([{"at": np.array([i])} for i in range(5)]))
     paths[0].parent.chmod(0o711)
     small.ctl("warm", data)
     with Session(GUEST) as guest:
         assert guest.run(reads_right, paths)
         assert counters(small)["copies"] == 4
+        assert guest.run(read, frames).ravel().tolist() == list(range(5))
+        assert counters(small)["copies"] > 4
         assert "COPIES" in small.ctl("clients").stdout
 
 
