@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from rig.daemon import eventually
 from rig.usage import Usage
-from soaker import visitor
 from soaker.host import HANG_SECONDS, RANKS, Failure, Host, tail
 
 # Connections, threads and malloc's arenas come as they are needed, up to a bound.
@@ -84,7 +83,7 @@ class Auditor:
             time.sleep(0.2)
 
     def check_refusals(self) -> None:
-        for seconds in self.host.visit(visitor.parse_at_rest):
+        for seconds in self.host.visit("parse_at_rest"):
             time.sleep(seconds)
 
     def run(self) -> Usage:

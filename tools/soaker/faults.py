@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rig.build import FEATURECTL
 from rig.workload import backdate
-from soaker import visitor
+from soaker import visitor_files
 from soaker.corpus import Clip
 from soaker.host import RANKS, THREADED_RANK, Failure, Host
 
@@ -206,21 +206,21 @@ def replace_pinned(host: Host, dice: random.Random) -> Steps:
 
 
 def second_job(host: Host, dice: random.Random) -> Steps:
-    yield from host.visit(visitor.second_job)
+    yield from host.visit("second_job")
 
 
 def second_user(host: Host, dice: random.Random) -> Steps:
     """Root fetches the files first, so that the private ones lie among the others."""
-    yield from _command(host, "warm", visitor.own_clips(host.root)[0].path.parent)
-    yield from host.visit(visitor.second_user)
+    yield from _command(host, "warm", visitor_files.own_clips(host.root)[0].path.parent)
+    yield from host.visit("second_user")
 
 
 def keep_views(host: Host, dice: random.Random) -> Steps:
-    yield from host.visit(visitor.keep_views)
+    yield from host.visit("keep_views")
 
 
 def parse_heavily(host: Host, dice: random.Random) -> Steps:
-    yield from host.visit(visitor.parse_heavily)
+    yield from host.visit("parse_heavily")
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from rig.build import PROJECT
 from rig.cgroup import MemoryCgroup
 from rig.daemon import Daemon
 from rig.nfs import NfsServer, Proxy
-from soaker import visitor
+from soaker import visitor_files
 from soaker.corpus import Board, clips_under
 
 RANKS = 4
@@ -52,7 +52,7 @@ class Host:
             clip.path.parent.mkdir(parents=True, exist_ok=True)
             clip.path.write_bytes(clip.encode(0))
             self.board.fewest_rows[clip.number] = clip.fewest_rows
-        visitor.make_files(root)
+        visitor_files.make_files(root)
         self.journal = stack.enter_context((root / "journal").open("a", buffering=1))
 
         self.server = stack.enter_context(NfsServer(root / "nfs"))
@@ -133,9 +133,8 @@ class Host:
         log.unlink()
         return process.returncode, output
 
-    def visit(self, visit: Callable[..., None]) -> Iterator[float]:
+    def visit(self, name: str) -> Iterator[float]:
         """Runs one of visitor.py's jobs, in a process of its own."""
-        name = visit.__name__
         command = [sys.executable, "-m", "soaker.visitor", name, self.root, next(self.seeds)]
         status, output = yield from self.run(f"visitor {name}", command)
         if status:

@@ -1,6 +1,6 @@
 """Short jobs that run beside the ranks, and compete with them for room and for the daemon's heap.
 
-Each checks all that it reads. Their own files never change.
+Each checks all that it reads.
 """
 
 from __future__ import annotations
@@ -9,9 +9,6 @@ import contextlib
 import errno
 import faulthandler
 import functools
-import io
-import os
-import pickle
 import random
 import sys
 import time
@@ -22,48 +19,8 @@ from pathlib import Path
 import numpy as np
 
 import featurecache as fc
-from rig.users import User
-from rig.workload import backdate
-from soaker.corpus import SLOTS, Board, Clip, WrongBytes, clips_under
-
-GUEST = User(61001)
-PRIVATE_EVERY = 20
-FRAMES = 60_000
-# Only one fits in the cache. Together they are larger than the daemon's memory limit.
-ARCHIVES = 8
-ARCHIVE_BYTES = 60 << 20
-
-
-def own_clips(root: Path) -> list[Clip]:
-    return [Clip(SLOTS + i, root / f"nfs/visited/clip{i:03}.npy", 200) for i in range(120)]
-
-
-def frames_path(root: Path) -> Path:
-    return root / "nfs/heavy/frames.pkl"
-
-
-def archive_paths(root: Path) -> list[Path]:
-    return [root / f"nfs/heavy/archive{i}.npz" for i in range(ARCHIVES)]
-
-
-def make_files(root: Path) -> None:
-    def write(path: Path, content: bytes) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        backdate(path)
-
-    for position, clip in enumerate(own_clips(root)):
-        write(clip.path, clip.encode(0))
-        if position % PRIVATE_EVERY == 0:
-            # Everyone may read it but the guest. To the server, root is not the file's owner.
-            os.chown(clip.path, 0, GUEST.uid)
-            clip.path.chmod(0o604)
-    write(frames_path(root), pickle.dumps([{"at": np.array([i])} for i in range(FRAMES)]))
-    archive, array = io.BytesIO(), np.zeros(ARCHIVE_BYTES, np.uint8)
-    array[-1] = 7
-    np.savez_compressed(archive, array=array)
-    for path in archive_paths(root):
-        write(path, archive.getvalue())
+from soaker.corpus import Board, Clip, WrongBytes, clips_under
+from soaker.visitor_files import FRAMES, GUEST, PRIVATE_EVERY, archive_paths, frames_path, own_clips
 
 
 def read_own_clip(clip: Clip) -> None:

@@ -97,15 +97,15 @@ def test_a_second_job_gets_its_share_of_a_full_cache_and_keeps_it(small, data):
     assert reads_right(first)
 
     def run_an_epoch():
+        """Both jobs read. Returns how many of the second one's files are then in RAM."""
         for number, path in enumerate(second):
             assert reads_right([path, *first[number::20]])
+        return resident(small)["b"]
 
-    run_an_epoch()
-    eventually(lambda: reads_right(second) and resident(small)["b"] == 20)
+    eventually(lambda: run_an_epoch() == 20)
     evictions = small.status()["evictions"]
     assert evictions <= 30
-    run_an_epoch()
-    assert (resident(small)["b"], small.status()["evictions"]) == (20, evictions)
+    assert (run_an_epoch(), small.status()["evictions"]) == (20, evictions)
 
 
 def gather_all(paths):
