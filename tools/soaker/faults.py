@@ -94,6 +94,19 @@ def defer_reply(host: Host, dice: random.Random) -> Steps:
     yield 0.3
 
 
+def defer_all_replies(host: Host, dice: random.Random) -> Steps:
+    procedure = dice.choice(["READ", "LOOKUP", "READDIRPLUS"])
+    host.proxy.fail(NFS3ERR_JUKEBOX, times=10**6, procedure=procedure)
+    yield dice.uniform(0, 2)
+    host.proxy.fail(NFS3ERR_JUKEBOX, times=0)
+
+
+def collide_file_ids(host: Host, dice: random.Random) -> Steps:
+    host.proxy.collide()
+    yield dice.uniform(1, 6)
+    host.proxy.collide(False)
+
+
 def slow_replies(host: Host, dice: random.Random) -> Steps:
     host.proxy.delay(dice.uniform(1, 50))
     host.proxy.shorten(dice.choice([0, 100_000]))
@@ -132,6 +145,16 @@ def rewrite_in_place(host: Host, dice: random.Random) -> Steps:
     clip.path.write_bytes(content)
     reader.process.send_signal(signal.SIGCONT)
     yield 0
+
+
+def keep_growing(host: Host, dice: random.Random) -> Steps:
+    """Bytes after an array's end change the file, and leave its rows as they were."""
+    clip = dice.choice([clip for clip in host.clips if clip.path.suffix == ".npy"])
+    host.note(f"{clip.path} keeps growing")
+    for _ in range(dice.randint(10, 150)):
+        with clip.path.open("ab") as file:
+            file.write(bytes(8))
+        yield 0.01
 
 
 def _command(host: Host, *arguments: object) -> Generator[float, None, bool]:
@@ -241,9 +264,12 @@ OTHERS = (
     Fault(freeze_rank, 3, ("ranks",)),
     Fault(cut_reply, 8, ("proxy",)),
     Fault(defer_reply, 1, ("proxy",)),
+    Fault(defer_all_replies, 1, ("proxy",)),
+    Fault(collide_file_ids, 2, ("file ids",)),
     Fault(slow_replies, 3, ("proxy",)),
     Fault(rename_over, 14),
     Fault(rewrite_in_place, 14, ("daemon", "server")),
+    Fault(keep_growing, 2),
     Fault(warm, 8),
     Fault(pin, 4),
     Fault(evict, 10),
