@@ -139,6 +139,9 @@ int clips_prefetch(const struct clips *clips, const struct clip_choice *choice, 
     int status = batch_init(&batch, clips, choice, call);
     if (status == 0 && batch.file_count)
         status = file_open_many(batch.files, batch.file_count, FILE_REUSE_DESCRIPTION, call);
+    for (size_t i = 0; i < batch.file_count && status == 0; i++)
+        status =
+            batch.files[i].description && !description_can_be_saved(batch.files[i].description);
     batch_clear(&batch);
     return status;
 }

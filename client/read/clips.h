@@ -39,7 +39,10 @@ struct clip_choice {
 /* Maps the segments of the files that are cached, and fetches nothing. */
 int clips_map_cached(const struct clips *clips, struct call *call);
 
-/* Opens and closes the files of these clips, so that a later gather needs at most one request. */
+/*
+ * Opens and closes the files of these clips, so that a later gather needs at most one request.
+ * Returns 1 if that did not help for some file, because its description could not be saved.
+ */
 int clips_prefetch(const struct clips *clips, const struct clip_choice *choice, struct call *call);
 
 /* Finds the number of rows in each clip's first array, or -1 if it cannot be read. */

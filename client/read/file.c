@@ -330,6 +330,8 @@ static int open_with_retries(struct file **files, size_t count, unsigned flags, 
         }
         if (vanished && ++tries > TRIES_TO_MAP)
             return request_malformed(call);
+        if (left < count)
+            call_progress(call);
         status = away ? call_pause(call) : 0;
         if (status < 0)
             return status;

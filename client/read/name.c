@@ -121,12 +121,9 @@ void name_clear(struct name *name)
     free(name->path);
 }
 
-/*
- * A table that contains array data is not saved. Such an array is read without a request to the
- * daemon, so nothing would detect that the file has changed.
- */
-static bool can_be_saved(const struct table *table)
+bool description_can_be_saved(const struct description *description)
 {
+    const struct table *table = description->table;
     struct table_trailer trailer = table_trailer(table);
     const struct table_array *arrays = table_at(table, trailer.arrays);
 
@@ -140,7 +137,7 @@ static bool can_be_saved(const struct table *table)
 
 void name_save_description(struct name *name, struct description *description)
 {
-    if (description && can_be_saved(description->table))
+    if (description && description_can_be_saved(description))
         description->references++;
     else
         description = NULL;

@@ -30,6 +30,12 @@ struct description *description_new(const struct file_version *version, const vo
 int description_copy_bytes(struct description *description, const void *bytes);
 void description_release(struct description *description);
 
+/*
+ * A table that contains array data is not saved. Such an array is read without a request to the
+ * daemon, so nothing would detect that the file has changed.
+ */
+bool description_can_be_saved(const struct description *description);
+
 struct name {
     char *path; /* absolute, in normal form */
     char *key;  /* for the index and for requests: `path` itself, or the name of a result of it */

@@ -117,11 +117,12 @@ bool disk_has(const struct disk *disk, const struct file_version *version)
 struct file_version disk_table_version(const struct file_version *file, uint64_t table_size)
 {
     uint64_t seed = map_hash(FEATURECACHE_VERSION, sizeof FEATURECACHE_VERSION, TABLE_VERSION);
-    uint64_t hash = map_hash(&file->id, sizeof file->id, seed + file->size);
+    uint64_t hash = map_hash(&file->id, sizeof file->id, seed);
     struct file_version table = *file;
 
     table.id.volume = (uint64_t)DISK_TABLE_TAG << DISK_TAG_SHIFT | hash >> (64 - DISK_TAG_SHIFT);
     table.size = table_size;
+    table.mtime_ns ^= (int64_t)file->size; /* so that it still tells the file's versions apart */
     return table;
 }
 

@@ -6,6 +6,6 @@ The first line of its docstring is its title. Each group runs in a process of it
 
 GROUPS = [
     *("gather", "reads", "slices", "patched", "descriptors", "loader", "sampling", "memory"),
-    *("warm", "link", "small", "calls", "cold", "disk", "restart"),
+    *("heap", "warm", "link", "small", "calls", "cold", "disk", "restart"),
     *("latency", "peers", "scale", "stalls"),
 ]

@@ -189,7 +189,7 @@ static PyObject *prefetch(PyObject *self, PyObject *arguments)
                                  .count = (size_t)PyArray_SIZE(index)};
     released_call_init(&released, 0, cancelled);
     int status = clips_prefetch(clips_of(self), &choice, released_call_begin(&released));
-    return none_unless(released_call_end(&released, status));
+    return released_call_end(&released, status) < 0 ? NULL : PyBool_FromLong(status);
 }
 
 static PyObject *measure_choice(PyObject *self, const struct clip_choice *choice,

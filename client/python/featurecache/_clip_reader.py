@@ -41,6 +41,10 @@ class Gathered(NamedTuple):
     hits: int
 
 
+class TooEarly(Exception):
+    """A file that is opened now would have to be fetched again for its batch."""
+
+
 class ClipReader:
     def __init__(self, table: ClipTable) -> None:
         self.table = table
@@ -51,6 +55,7 @@ class ClipReader:
         self._lengths = table.entries[:, ROWS].copy()  # ALL_ROWS until it is known
         self._last_row: Row | None = None
         self._rows_vary = False
+        self._reopens_files = False  # some are not cached, and have no rows to read through
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ClipReader, (self.table,)
@@ -64,7 +69,25 @@ class ClipReader:
             self._set.map_cached()
 
     def prefetch(self, index: Integers, cancelled: Cancelled = None) -> None:
-        self._set.prefetch(index, cancelled)
+        self._reopens_files |= self._set.prefetch(index, cancelled)
+
+    def prefetch_ahead(self, index: Integers, cancelled: Cancelled) -> None:
+        """For batches that are gathered much later. Raises TooEarly if that is not worth it."""
+        for part in self._parts_ahead(index):
+            self.prefetch(part, cancelled)
+
+    def lengths_ahead(self, index: Integers, cancelled: Cancelled) -> Integers:
+        """The same, for lengths_of()."""
+        for part in self._parts_ahead(index[self._lengths[index] == ALL_ROWS]):
+            self.lengths_of(part, cancelled)
+            self.prefetch(part, cancelled)
+        return self._lengths[index]
+
+    def _parts_ahead(self, index: Integers) -> Iterator[Integers]:
+        for first in range(0, len(index), _OPEN_BATCH):
+            if self._reopens_files:
+                raise TooEarly
+            yield index[first : first + _OPEN_BATCH]
 
     def lengths_of(self, index: Integers, cancelled: Cancelled = None) -> Integers:
         """Opens no other clip's file, which may be another node's to fetch."""

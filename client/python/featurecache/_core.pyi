@@ -151,8 +151,8 @@ class ClipSet:
     @staticmethod
     def gather(jobs: tuple[_Job, ...], threads: int, cancelled: _Cancelled, /) -> int:
         """Gives up the GIL once for them all. Returns how many windows were hits."""
-    def prefetch(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> None:
-        """Opens these clips, so that a later gather needs at most a read."""
+    def prefetch(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> bool:
+        """Opens these clips for a later gather. True if it must open some of them again."""
 
 PAD_VALUE: int
 PAD_EDGE: int

@@ -82,7 +82,7 @@ class Dataset:
             raise ValueError('with start="all", an index names a window, and takes no start')
 
         fields, delivery = self._fields, AsTensors()
-        plan = fields.plan(draw, _RANDOM, False, None)
+        plan = fields.plan(draw, _RANDOM, ahead=False, cold=False, cancelled=None)
         items, _ = fields.gather(
             plan, delivery, 1 if get_worker_info() else default_threads(), None
         )

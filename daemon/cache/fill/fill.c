@@ -50,6 +50,11 @@ static uint64_t size_of(const struct fill *fill)
     return file_size(fill->access.file);
 }
 
+static const struct table *table_of(const struct fill *fill)
+{
+    return fill->moved_table ? fill->moved_table : fill->parsed->table;
+}
+
 uint64_t fill_weight(const struct fill *fill)
 {
     return MIN(size_of(fill) + segment_overhead(), TRANSFER_WINDOW);
@@ -73,8 +78,8 @@ static void leave_segment(struct fill *fill)
     fill->segment = NULL;
     room_end_fill(fill->scheduler->room, fill_weight(fill));
     transfer_end(&fill->transfer);
-    heap_table_unref(fill->table);
-    fill->table = NULL;
+    heap_table_unref(fill->parsed);
+    fill->parsed = NULL;
 }
 
 static void start_again(struct fill *fill)
@@ -102,8 +107,8 @@ static void finish(struct fill *fill, int status)
         return;
     }
     /* Whoever waits will read the file through, and need not fetch and parse it again. */
-    if (status == -ENOSPC && fill->table)
-        heap_table_keep(fill->table, file);
+    if (status == -ENOSPC && fill->parsed)
+        heap_table_keep(fill->parsed, file);
     leave_segment(fill);
     move_to(fill, FILL_ENDED);
     file->fill = NULL;
@@ -144,7 +149,7 @@ static void run_commit(struct task *task)
 {
     struct fill *fill = container_of(task, struct fill, commit);
     struct segment *storage = fill->segment->storage;
-    const struct table *table = fill->table->table;
+    const struct table *table = table_of(fill);
 
     if (!segment_is_prefaulted(fill->table_offset, table->size) &&
         segment_populate(storage, fill->table_offset, table->size) < 0)
@@ -170,7 +175,7 @@ static void begin_commit(struct fill *fill)
     move_to(fill, FILL_COMMITTING);
     fill->commit.run = run_commit;
     fill->commit.done = on_committed;
-    if (segment_is_prefaulted(fill->table_offset, fill->table->table->size)) {
+    if (segment_is_prefaulted(fill->table_offset, table_of(fill)->size)) {
         run_commit(&fill->commit);
         inbox_post(catalog_of(fill)->inbox, &fill->commit);
     } else {
@@ -182,7 +187,7 @@ bool fill_place_table(struct fill *fill)
 {
     struct segment *storage = fill->segment->storage;
     struct io *io = fill->scheduler->io;
-    uint64_t size = fill->table->table->size;
+    uint64_t size = table_of(fill)->size;
     uint64_t bound = segment_table_bound(size);
     enum admission admission = ADMIT_NOW;
 
@@ -212,27 +217,37 @@ bool fill_place_table(struct fill *fill)
     return true;
 }
 
+static void begin_placing(struct fill *fill)
+{
+    file_set_table_size(fill->access.file, table_of(fill)->size);
+    move_to(fill, FILL_PLACING);
+    wait_in(&fill->scheduler->placing, fill);
+}
+
 static void on_parsed(struct parse *parse)
 {
     struct fill *fill = container_of(parse, struct fill, parse);
 
     if (parse->result.table)
-        fill->table = heap_table_new(parse->result.table, &parse->claim);
+        fill->parsed = heap_table_new(parse->result.table, &parse->claim);
     heap_claim_release(&parse->claim);
     if (parse->status == -ENOMEM)
         fill->access.file->heap_to_parse = parse->heap_needed;
-    if (fill->status || parse->status) {
+    if (!fill->parsed || fill->status) {
         finish(fill, fill->status ? fill->status : parse->status);
         return;
     }
-    file_set_table_size(fill->access.file, parse->result.table->size);
-    move_to(fill, FILL_PLACING);
-    wait_in(&fill->scheduler->placing, fill);
+    begin_placing(fill);
 }
 
 static void begin_parse(struct fill *fill)
 {
     move_to(fill, FILL_PARSING);
+    /* A second parse could be refused for lack of memory, and the file may be pinned. */
+    if (fill->moved_table) {
+        begin_placing(fill);
+        return;
+    }
     fill->parse = (struct parse){.done = on_parsed,
                                  .priority = fill->priority,
                                  .heap_needed = fill->access.file->heap_to_parse};
@@ -385,12 +400,13 @@ void fill_in_background(struct fill_scheduler *scheduler, const struct file_acce
 }
 
 void fill_from_memory(struct fill_scheduler *scheduler, const struct file_access *access,
-                      void *bytes, struct fill_waiter *waiter)
+                      void *bytes, const struct table *table, struct fill_waiter *waiter)
 {
     struct fill *fill = find_or_queue(scheduler, access);
 
     assert(fill->state == FILL_QUEUED);
     fill->memory = bytes;
+    fill->moved_table = format_refusal_is_outdated(table, bytes, size_of(fill)) ? NULL : table;
     fill->priority = PRIORITY_URGENT;
     waiter->reason = FILL_FOR_REPACK;
     scheduler_enqueue(fill);
@@ -403,9 +419,10 @@ void fill_from_record(struct fill_scheduler *scheduler, const struct file_access
     struct file *file = access->file;
     struct segment *storage = segment_ref(file->segment->storage);
     void *bytes = segment_at(storage, file_record(file)->bytes_offset);
+    const struct table *table = segment_at(storage, file_record(file)->table_offset);
 
     file_unload(file);
-    fill_from_memory(scheduler, access, bytes, waiter);
+    fill_from_memory(scheduler, access, bytes, table, waiter);
     file->fill->memory_segment = storage;
 }
 

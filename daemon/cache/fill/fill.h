@@ -34,8 +34,9 @@ struct fill {
     enum fill_reason reason;
     enum priority priority;
     bool continues_without_waiters;
-    void *memory;                   /* from fill_from_memory(), or NULL */
-    struct segment *memory_segment; /* if not NULL, `memory` is in it and is not on the heap */
+    void *memory;                    /* from fill_from_memory(), or NULL */
+    struct segment *memory_segment;  /* if not NULL, `memory` is in it and is not on the heap */
+    const struct table *moved_table; /* lasts as long as `memory` */
 
     /* From FETCHING on. */
     struct fill_queue *queue; /* whose slot it holds, or NULL */
@@ -44,7 +45,7 @@ struct fill {
     uint64_t offset;
     struct transfer transfer;
     struct parse parse;
-    struct heap_table *table; /* from PLACING on */
+    struct heap_table *parsed; /* from PLACING on, unless there is a `moved_table` */
     struct task commit;
     uint64_t table_offset;
 };
@@ -55,9 +56,9 @@ void fill_request(struct fill_scheduler *scheduler, const struct file_access *ac
 /* For a file that was read through. If RAM has no room for it, it goes to the disk tier. */
 void fill_in_background(struct fill_scheduler *scheduler, const struct file_access *access);
 
-/* For a repack. Takes `bytes`, a malloc()ed copy of the whole file. */
+/* For a repack. Takes `bytes`, a malloc()ed copy of the whole file that also holds `table`. */
 void fill_from_memory(struct fill_scheduler *scheduler, const struct file_access *access,
-                      void *bytes, struct fill_waiter *waiter);
+                      void *bytes, const struct table *table, struct fill_waiter *waiter);
 
 /* Unloads a resident file, and fills it again from its old record. That needs room for both. */
 void fill_from_record(struct fill_scheduler *scheduler, const struct file_access *access,

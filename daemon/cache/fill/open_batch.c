@@ -15,8 +15,9 @@ enum {
     MAX_SHARE_STEPS = 6,
     /*
      * A batch holds its tables until it ends. So it parses only this many bytes of files that do
-     * not fit in the cache and must be parsed whole. All batches together keep to a quarter of the
-     * heap budget, but each gets one file. The client is told to ask again for the rest.
+     * not fit in the cache and must be parsed whole. All batches together keep to a sixteenth of
+     * the heap budget, because parsing takes several times as much, but each gets one file. The
+     * client is told to ask again for the rest.
      */
     MAX_PARSED_BYTES = 256 << 20,
 };
@@ -92,7 +93,7 @@ static bool add_parsed_bytes(struct open_batch *batch, uint64_t bytes)
     struct io *io = batch->scheduler->io;
 
     if (batch->parsed_bytes &&
-        (batch->parsed_bytes > MAX_PARSED_BYTES || io->batched_bytes + bytes > io->heap.limit / 4))
+        (batch->parsed_bytes > MAX_PARSED_BYTES || io->batched_bytes + bytes > io->heap.limit / 16))
         return false;
     batch->parsed_bytes += bytes;
     io->batched_bytes += bytes;

@@ -4,7 +4,9 @@ A thread that wants the GIL back from a busy loop waits 5 ms for it, so the work
 often it lets go of the GIL.
 
 - The planner chooses clips and starts, which takes dozens of NumPy calls. It does that for a span
-  of many batches at once, one span ahead, and so also opens their files early.
+  of many batches at once, one span ahead, and so also opens their files early. An uncached pickle
+  would then be fetched twice, because the daemon keeps its arrays only briefly. So the planner
+  gives up when it meets one, and each batch is planned just before it is gathered.
 - A gatherer builds each batch in one native call. While batches miss the cache, each gets a
   gatherer of its own, so that their round trips overlap.
 - Workers run the user's functions, if there are any.
@@ -184,14 +186,14 @@ class Feed:
     def _is_closed(self) -> bool:
         return self._planner.closed
 
-    def _plan(self, span: Span, part: slice = slice(None)) -> Plan:
-        draw, random = span.draw().part(part), span.positions[0].random
-        return self._fields.plan(draw, random, self._missing, self._is_closed)
+    def _plan(self, span: Span, part: slice | None = None) -> Plan:
+        draw, random = span.draw().part(part or slice(None)), span.positions[0].random
+        return self._fields.plan(draw, random, not part, self._missing, self._is_closed)
 
     def _gather(self, step: Step) -> _Gathered:
         if step.plan.succeeded():
             plan = step.plan.result().part(step.part)
-        else:  # a bad file fails its own batch, and not those before it in the span
+        else:  # too early, or a bad file, which must not fail the batches before its own
             plan = self._plan(step.span, step.part)
         threads = self._options.threads
         return _Gathered(plan, *self._fields.gather(plan, self.delivery, threads, self._is_closed))

@@ -164,9 +164,15 @@ class Fields:
             )
         return lengths
 
-    def plan(self, draw: Draw, random: RandomStream, cold: bool, cancelled: Cancelled) -> Plan:
-        """If the cache is `cold`, this also opens the files, so that they begin to be fetched."""
-        lengths = functools.cache(lambda reader: reader.lengths_of(draw.index, cancelled))
+    def plan(
+        self, draw: Draw, random: RandomStream, ahead: bool, cold: bool, cancelled: Cancelled
+    ) -> Plan:
+        """A plan that is made `ahead` of its batches may raise TooEarly.
+
+        If the cache is `cold`, such a plan also opens the files, so that they begin to be fetched.
+        """
+        measure = ClipReader.lengths_ahead if ahead else ClipReader.lengths_of
+        lengths = functools.cache(lambda reader: measure(reader, draw.index, cancelled))
 
         def choose(how: str, purpose: str, windows: list[Window]) -> Integers:
             if how == "begin" or not windows:
@@ -190,8 +196,8 @@ class Fields:
                 continue
             position = choose("random", f"field {name}", [window]) if window.independent else start
             rows[name] = row_at(window, position) - window.before
-        for reader in self._distinct if cold else ():
-            reader.prefetch(draw.index, cancelled)
+        for reader in self._distinct if ahead and cold else ():
+            reader.prefetch_ahead(draw.index, cancelled)
         return Plan(draw.index, start, rows)
 
     def gather(
