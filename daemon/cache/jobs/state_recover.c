@@ -121,7 +121,8 @@ static struct name *recover_source(struct principal *owner, const struct result_
     struct name *name = name_find(owner, path->source);
     struct file *file = name ? name->file : file_find(owner->catalog, &path->version.id);
 
-    if (file && !file_version_equal(&file->at.version, &path->version))
+    if ((file && !file_version_equal(&file->at.version, &path->version)) ||
+        !sources_inherit(owner->catalog->sources, &path->version, path->source))
         return NULL;
     if (!file) {
         struct dataset *dataset =
