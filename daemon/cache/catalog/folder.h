@@ -32,6 +32,7 @@ struct folder {
 
     /* For freshness/sweep.c. */
     bool has_periodic_check; /* in flight */
+    bool awaits_parent;      /* its check starts when its parent's has found its directory */
     unsigned checks;         /* the others in flight */
     struct list in_sweep;
     double due_at;

@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/cache/freshness/folder_check.h"
+#include "daemon/cache/freshness/folder_tree.h"
 #include "daemon/common/alloc.h"
 #include "proto/units.h"
 
@@ -121,6 +122,13 @@ static void on_delayed(struct folder_check_request *request)
     sweeps->late_until = now + MAX(settings->revalidate, MIN_LATE_SECONDS);
 }
 
+static void wake_subfolders(struct sweeps *sweeps, const struct folder *folder)
+{
+    list_for_each (subfolder, &folder->subfolders, struct folder, in_parent)
+        if (subfolder->awaits_parent)
+            check_soon(sweeps, subfolder);
+}
+
 static void on_checked(struct folder_check_request *request, int status)
 {
     struct sweep *sweep = sweep_of(request);
@@ -131,6 +139,7 @@ static void on_checked(struct folder_check_request *request, int status)
     if (sweep->level) {
         sweep->level->running--;
         folder->has_periodic_check = false;
+        wake_subfolders(sweeps, folder);
         /* Its next check came due, and was skipped, while this one ran. */
         if (folder->due_at != sweep->next_due_at && status == 0)
             check_soon(sweeps, folder);
@@ -199,6 +208,15 @@ static void start_periodic_check(struct sweeps *sweeps, struct sweep_level *leve
     folder_check_start(&sweep->request);
 }
 
+/* Otherwise every folder of a deep tree would look up its whole path in the first round. */
+static bool should_await_parent(const struct folder *folder)
+{
+    const struct folder *parent = folder->parent;
+
+    return !folder->awaits_parent && !folder_tree_directory(folder) && parent &&
+           (parent->has_periodic_check || parent->awaits_parent);
+}
+
 /* A folder stays in a queue for as long as any of its subfolders does. */
 static void handle_due_folder(struct sweeps *sweeps, struct sweep_level *level,
                               struct folder *folder)
@@ -206,6 +224,7 @@ static void handle_due_folder(struct sweeps *sweeps, struct sweep_level *level,
     bool has_sessions = folder->principal->sessions;
     bool is_read = has_sessions && is_being_read(folder);
 
+    folder->awaits_parent = should_await_parent(folder);
     list_remove(&folder->in_sweep);
     if (has_sessions && !is_read)
         list_for_each (name, &folder->names, struct name, in_folder)
@@ -217,7 +236,7 @@ static void handle_due_folder(struct sweeps *sweeps, struct sweep_level *level,
     enqueue(&level_of(sweeps, folder)->later_checks, folder, due_after(sweeps, LATER_CHECK_AFTER));
     if (!has_sessions)
         folder->checked_at = clock_now(); /* nothing in it is published */
-    else if (!folder->has_periodic_check)
+    else if (!folder->has_periodic_check && !folder->awaits_parent)
         start_periodic_check(sweeps, level, folder, !is_read);
 }
 

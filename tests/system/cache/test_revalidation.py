@@ -64,9 +64,13 @@ def test_a_deep_tree_costs_a_few_calls_for_each_level(serve, proxy, data):
     for path in paths:
         save(path, 1, 1024)
     serve("--revalidate", 2)
+    assert reads_right(paths[:1])
     assert fc.warm(data)["done_files"] == depth
     assert proxy.calls.total() < 6 * depth
-    assert reads_right(paths[-1:])
+    before = proxy.calls
+    eventually(lambda: (proxy.calls - before)["READDIRPLUS"] > 2 * depth)
+    # That was two rounds of checks, of which the first had no stored handles.
+    assert (proxy.calls - before).total() < 8 * depth
 
 
 def test_the_rate_holds_and_lateness_is_reported(serve, proxy, data, scratch):
