@@ -1,4 +1,5 @@
 add_subdirectory(kernels)
+add_subdirectory(run)
 
 add_library(client_objects OBJECT
   api.c call.c

@@ -79,7 +79,8 @@ static struct value *read_integer(struct scanner *scanner)
         if (__builtin_mul_overflow(number, 10, &number) ||
             __builtin_add_overflow(number, *scanner->at - '0', &number))
             refuse(scanner);
-    accept(scanner, "L"); /* Python 2 */
+    if (accept(scanner, "L")) /* from Python 2, which np.load warns of */
+        scanner->parser->tree_flags |= TREE_INEXACT;
     return value_int(scanner->parser, negative ? -number : number);
 }
 

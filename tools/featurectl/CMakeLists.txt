@@ -5,10 +5,11 @@ add_executable(featurectl
   verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/temporary_daemon.c
   verbs/doctor/verdict.c
   verbs/info/file_kinds.c verbs/info/info.c
-  verbs/run/child.c verbs/run/run.c verbs/run/run_summary.c
+  verbs/run/child.c verbs/run/open_files.c verbs/run/run.c verbs/run/run_misses.c
+  verbs/run/run_summary.c
   remote/file_tree.c remote/job.c remote/remote.c
   base/field.c base/layout.c base/output.c base/path_list.c)
-target_link_libraries(featurectl PRIVATE featurecache_static daemon_common PkgConfig::jansson)
+target_link_libraries(featurectl PRIVATE featurecache_static run_record daemon_common PkgConfig::jansson)
 
 set(sitecustomize ${CMAKE_CURRENT_SOURCE_DIR}/verbs/run/sitecustomize.py)
 set_source_files_properties(verbs/run/run.c PROPERTIES OBJECT_DEPENDS ${sitecustomize}

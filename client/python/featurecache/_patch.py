@@ -2,30 +2,33 @@
 
 Each load first tries a function of _patch_loads. That function either returns exactly what the
 original would, or raises, and then the original is called. `featurectl run` imports this module in
-every Python process, so it needs only the standard library. _patch_loads needs NumPy, and is
-imported at the first load that may be served.
+every Python process, so it and the modules that it imports avoid even `typing` and `functools`,
+which take milliseconds. _patch_loads needs NumPy, and is imported at the first load that may be
+served.
 """
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import importlib
 import io
 import os
-import pickle  # noqa: F401 (so that a program that imports only _pickle is patched too)
 import sys
-import threading
-from collections.abc import Callable
-from typing import Any
+from _thread import _local
 
-from featurecache._patch_hooks import Function, Hooks
+from featurecache import _patch_audit, _record
+from featurecache._patch_hooks import Hooks
 from featurecache._patch_report import Report
 from featurecache._patch_scope import Roots
-from featurecache._patch_state import NEEDS_ORIGINAL, WRITTEN, Declined, state
+from featurecache._patch_state import NEEDS_ORIGINAL, Declined, state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from featurecache._patch_hooks import Function
 
 
-class _Thread(threading.local):
+class _Thread(_local):
     counting = False  # loaders call each other, and only the outermost call counts
 
 
@@ -38,7 +41,7 @@ def patch(*paths: str | os.PathLike[str], check: bool = False) -> None:
     That is numpy.load, read-only numpy.memmap, pickle.load, torch.load and safetensors' load_file.
     With no paths it covers the datasets that are warmed or pinned. Results and errors are the same
     as without the patch. The original function is called for whatever the cache cannot do, for
-    files that this process has written, and while the daemon is unavailable. With `check`, each
+    files that this job is still writing, and while the daemon is unavailable. With `check`, each
     load also compares the file's attributes with the cached ones. A second call adds more paths.
     """
     names = [os.fsdecode(path) for path in paths]
@@ -47,7 +50,7 @@ def patch(*paths: str | os.PathLike[str], check: bool = False) -> None:
     roots.add(names)
     state.check |= check
     state.roots = roots
-    state.writes.watch()
+    _patch_audit.watch(count_opens=state.report is not None)
     _hooks.install()
 
 
@@ -90,7 +93,7 @@ def _import_loads(source: Any) -> str | None:
         if not _may_hold_arrays(source):
             return "it holds no arrays"
         try:
-            state.loads = importlib.import_module("featurecache._patch_loads")
+            state.loads = __import__("featurecache._patch_loads", fromlist=["*"])
         except Exception as error:
             state.loads = False
             if state.report:
@@ -109,16 +112,24 @@ def _reason_to_skip(roots: Roots, source: Any, path: str) -> str | None:
             return "outside the cached paths"
     if path in state.refused and state.loads.is_still_refused(path):
         return NEEDS_ORIGINAL
-    if state.writes.has_name(path):
-        return WRITTEN
     return None if state.loads else _import_loads(source)
+
+
+def _disguise(wrapper: Function, original: Function) -> Function:
+    """Gives a wrapper the original's name, and keeps it out of the locations of warnings."""
+    import functools
+
+    # A warning names the caller by counting frames, and skips those with these two words in their
+    # file's name. Otherwise it would name the wrapper, and filters by module or line would drop it.
+    name = "<featurecache.patch, which warnings skip like importlib._bootstrap>"
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=name)
+    return functools.update_wrapper(wrapper, original)
 
 
 def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function], Function]:
     """Makes a wrapper that tries _patch_loads.<name>. `parameter` is the one with the file."""
 
     def wrap(original: Function) -> Function:
-        @functools.wraps(original)
         def load(*args: Any, **kwargs: Any) -> Any:
             roots, report = state.roots, state.report
             if roots is None or (report and _thread.counting):
@@ -147,6 +158,7 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
                     result = getattr(state.loads, name)(path, *args, **kwargs)
                     if report:
                         report.count(None, path)
+                        _record.count_served(path, isinstance(source, io.IOBase))
                     return result
             except Declined as declined:
                 reason = declined.args[0]
@@ -162,7 +174,7 @@ def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function]
             finally:
                 _thread.counting = False
 
-        return load
+        return _disguise(load, original)
 
     return wrap
 
@@ -171,25 +183,39 @@ def _saver(parameter: str) -> Callable[[Function], Function]:
     """Wraps a function that writes a file from native code, which raises no audit event."""
 
     def wrap(original: Function) -> Function:
-        @functools.wraps(original)
         def save(*args: Any, **kwargs: Any) -> Any:
-            state.writes.note(args[1] if len(args) > 1 else kwargs.get(parameter))
+            _patch_audit.note_write(args[1] if len(args) > 1 else kwargs.get(parameter))
             return original(*args, **kwargs)
 
-        return save
+        return _disguise(save, original)
+
+    return wrap
+
+
+def _reader(parameter: str) -> Callable[[Function], Function]:
+    """Wraps a class that opens (file, mode) in native code, only to count it for the report."""
+
+    def wrap(original: Function) -> Function:
+        def init(*args: Any, **kwargs: Any) -> Any:
+            if state.report and (args[2] if len(args) > 2 else kwargs.get("mode")) in ("r", None):
+                _record.count_open(args[1] if len(args) > 1 else kwargs.get(parameter))
+            return original(*args, **kwargs)
+
+        return _disguise(init, original)
 
     return wrap
 
 
 def _npz_getitem(original: Function) -> Function:
-    @functools.wraps(original)
     def getitem(npz: Any, key: Any) -> Any:
         if state.loads and type(npz.zip) is state.loads.CachedZip:
-            with contextlib.suppress(Exception):
+            try:
                 return npz.zip.member(key, npz.allow_pickle)
+            except Exception:  # the original either succeeds or raises its own error
+                pass
         return original(npz, key)
 
-    return getitem
+    return _disguise(getitem, original)
 
 
 _hooks = Hooks(
@@ -197,7 +223,10 @@ _hooks = Hooks(
         ("numpy", ["numpy.load"], _loader("numpy_load", "file")),
         ("numpy", ["numpy.memmap.__new__"], _loader("numpy_memmap", "filename", position=1)),
         ("numpy", ["numpy.lib.npyio.NpzFile.__getitem__"], _npz_getitem),
-        ("pickle", ["pickle.load", "_pickle.load"], _loader("pickle_load", "file")),
+        # If pickle is imported later, it takes its load from _pickle.
+        ("_pickle", ["_pickle.load", "pickle.load"], _loader("pickle_load", "file")),
+        ("h5py", ["h5py.File.__init__"], _reader("name")),
+        ("soundfile", ["soundfile.SoundFile.__init__"], _reader("file")),
         ("torch", ["torch.load", "torch.serialization.load"], _loader("torch_load", "f")),
         ("torch", ["torch.save", "torch.serialization.save"], _saver("f")),
         *(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
 
-Function = Callable[..., Any]
-# The module to wait for, the dotted names of one function, and a function that wraps it.
-Hook = tuple[str, Sequence[str], Callable[[Function], Function]]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    Function = Callable[..., Any]
+    # The module to wait for, the dotted names of one function, and a function that wraps it.
+    Hook = tuple[str, Sequence[str], Callable[[Function], Function]]
 
 
 class Hooks:
@@ -20,6 +23,8 @@ class Hooks:
         self._hooks = list(hooks)
         self._modules = {module for module, _, _ in self._hooks}
         self._replaced: list[tuple[object, str, object, object]] = []
+        self._moved: list[tuple[Function, str]] = []  # originals, with their own __module__
+        self._originals = {module: _module_of_originals(module) for module in self._modules}
 
     def install(self) -> None:
         if self not in sys.meta_path:
@@ -34,6 +39,8 @@ class Hooks:
             owner, name, original, wrapper = self._replaced.pop()
             if vars(owner)[name] is wrapper:  # otherwise other code has wrapped our wrapper
                 setattr(owner, name, original)
+        while self._moved:
+            function, function.__module__ = self._moved.pop()
 
     def _apply(self, module: str) -> None:
         for awaited, names, wrap in self._hooks:
@@ -41,12 +48,21 @@ class Hooks:
             places = [(owner, name) for owner, name in places if hasattr(owner, name)]
             if not places:
                 continue
-            wrapper: Any = wrap(getattr(*places[0]))
+            function = getattr(*places[0])
+            wrapper: Any = wrap(function)
+            if not isinstance(places[0][0], type):
+                self._move(function, self._originals[module])
             for owner, name in places:
                 original = vars(owner)[name]
                 new = staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper
                 self._replaced.append((owner, name, original, new))
                 setattr(owner, name, new)
+
+    def _move(self, function: Function, originals: ModuleType) -> None:
+        """Keeps a function picklable: pickle requires that its module and name lead back to it."""
+        self._moved.append((function, function.__module__))
+        function.__module__ = originals.__name__
+        setattr(originals, function.__name__, function)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -56,6 +72,9 @@ class Hooks:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader:
+                    # The loader of built-in modules is a class, which all of them share.
+                    if isinstance(spec.loader, type):
+                        spec.loader = spec.loader()
                     self._apply_after(spec.loader, name)
                 return spec
         return None
@@ -69,6 +88,21 @@ class Hooks:
                 self._apply(name)
 
         loader.exec_module = exec_module
+
+
+def _module_of_originals(name: str) -> ModuleType:
+    """A module for the replaced functions of another. It gives that one's if none was replaced."""
+
+    def get(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        __import__(name)
+        return getattr(sys.modules[name], attribute)
+
+    originals = type(sys)(f"{__name__}.{name.replace('.', '_')}")
+    vars(originals)["__getattr__"] = get
+    sys.modules[originals.__name__] = originals
+    return originals
 
 
 def _find(dotted: str) -> tuple[Any, str]:

@@ -12,6 +12,8 @@ import io
 import json
 import math
 import os
+import re
+import sys
 import time
 import zipfile
 from collections.abc import Callable
@@ -20,9 +22,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from featurecache import _core
+from featurecache import _core, _record
 from featurecache._load import Makers, TorchMakers
-from featurecache._patch_state import NEEDS_ORIGINAL, WRITTEN, Declined, state
+from featurecache._patch_memmap import memmap
+from featurecache._patch_state import NEEDS_ORIGINAL, Declined, state
 
 T = TypeVar("T")
 
@@ -30,17 +33,22 @@ _AWAY = "the daemon or the source is away"
 _ARGUMENTS = "its arguments need the original"
 _UNUSUAL = "the original treats this file specially"
 _NOT_CACHED = "not in the cache"
+_MAPPED_EARLY = "it was mapped before it was cached; --pin or --any-reader would wait for it"
+_BEING_WRITTEN = "this job has it open for writing"
 
 _MAX_MEMMAP_FETCH = 64 << 20  # a memmap should open quickly, so it does not wait for a larger file
 _RETRY_SECONDS = 30  # the longest pause before the cache is tried again
 _QUICK_SECONDS = 0.5
 _MAX_HEADER_SIZE = 10000  # np.load's default
+_MAX_NOTICES = 3
+_PYTHON2_INTEGER = re.compile(rb"\dL")  # NumPy warns of a header that has one
 _EMPTY_ZIP = b"PK\5\6" + bytes(18)
 
 is_refused = _core.is_refused  # for _patch, which does not import the extension
 
 _makers = Makers()
 _unfit: dict[str, float] = {}  # files that did not fit, and when to try each one again
+_mapped_early: set[str] = set()
 
 
 class _Outage:
@@ -82,7 +90,7 @@ def is_still_refused(path: str) -> bool:
     """Whether the current version is still one that the daemon could not parse."""
     try:
         file = _core.File(path, _core.NO_WAIT)
-        if file.mapped and file.refusal:
+        if file.mapped and file.refusal and not _record.may_have_changed(path, file.version[1]):
             return True
     except OSError:
         pass
@@ -96,6 +104,36 @@ def _is_same(file: _core.File, opened: Any) -> bool:
     return file.version[2:] == (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def _open_current(path: str, flags: int) -> _core.File:
+    """Opens a version that has all of this job's writes, which the daemon may not have noticed."""
+    if not _record.may_have_changed(path):
+        file = _open_once(path, flags)
+        if not _record.may_have_changed(path, file.version[1]):
+            return file
+
+    version = _record.closed_version(path)
+    if version is None:
+        raise Declined(_BEING_WRITTEN)
+    if version and (file := _open_once(path, flags)).version[1:] == version:
+        return file
+    file = _open_once(path, flags | _core.CHECK)
+    if version and file.version[1:] != version:
+        raise Declined(_BEING_WRITTEN)
+    return file
+
+
+def _say_mapped_early(path: str) -> None:
+    """A program may keep its map until it ends, so the report at the end would come too late."""
+    if path not in _mapped_early and _record.count_notice() <= _MAX_NOTICES:
+        _mapped_early.add(path)
+        advice = "`featurectl run --pin` or `--any-reader`" if state.report else "fc.warm()"
+        print(
+            f"featurecache: {path!r} is not served: it is not cached yet, so this map reads "
+            f"from the source for as long as it is open. {advice} would wait for the file.",
+            file=sys.stderr,
+        )
+
+
 def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = False) -> _core.File:
     """Returns the cached file. Unless `formats` is empty, it was parsed as one of them."""
     if _unfit and _unfit.get(path, 0) > time.monotonic():
@@ -103,11 +141,14 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
 
     opened = isinstance(source, io.IOBase)
     flags = _core.CHECK if state.check and not opened else 0
-    file = _open_once(path, flags if lazy else flags | _core.WHOLE)
+    file = _open_current(path, flags if lazy else flags | _core.WHOLE)
     if lazy and not file.mapped:
+        if file.size > _MAX_MEMMAP_FETCH and _record.ANY_READER:
+            raise Declined(_NOT_CACHED)  # the original's open() waits for it
         if file.size > _MAX_MEMMAP_FETCH:
-            raise Declined(_NOT_CACHED)
-        file = _open_once(path, _core.WHOLE)
+            _say_mapped_early(path)
+            raise Declined(_MAPPED_EARLY)
+        file = _open_current(path, _core.WHOLE)
     if not file.mapped:
         _unfit[path] = time.monotonic() + _RETRY_SECONDS
         raise Declined(_NOT_CACHED)
@@ -116,8 +157,6 @@ def _open(path: str, source: Any, formats: tuple[str, ...] = (), lazy: bool = Fa
         if file.refusal and file.format != "unknown" and not state.check:  # np.memmap reads these
             state.refused.add(path)
         raise Declined(NEEDS_ORIGINAL)
-    if state.writes.has_inode(file.version[1]):
-        raise Declined(WRITTEN)
     if opened and (source.writable() or source.tell()):
         raise Declined("it is open for writing, or partly read")
     if opened and not _is_same(file, source):
@@ -143,36 +182,6 @@ def _build(
     return result
 
 
-class _NoMap:
-    """Replaces a memmap's _mmap. Programs call close() or madvise() on it to save fds and RAM."""
-
-    closed = False
-
-    def close(self) -> None:
-        self.closed = True
-
-    def flush(self, *arguments: int) -> None:
-        pass
-
-    def madvise(self, *arguments: int) -> None:
-        pass
-
-
-def _memmap(
-    kind: type, file: _core.File, source: Any, dtype: Any, offset: int, shape: Any, order: Any
-) -> Any:
-    result: Any = np.ndarray.__new__(kind, shape, dtype, file.buffer(), offset, order=order)
-    result._mmap = _NoMap()
-    result.offset = offset
-    result.mode = "r"
-    result.filename = (
-        source.resolve()  # type: ignore[attr-defined]
-        if isinstance(source, os.PathLike)
-        else os.path.abspath(getattr(source, "name", source))
-    )
-    return result
-
-
 def numpy_memmap(
     path: str,
     subtype: type,
@@ -192,7 +201,7 @@ def numpy_memmap(
     if shape is None or dtype.hasobject or not 0 <= offset < file.size:
         raise Declined(_ARGUMENTS)
 
-    result = _memmap(subtype, file, filename, dtype, offset, shape, order)
+    result = memmap(subtype, file, filename, dtype, offset, shape, order)
     if not result.size or -1 in (shape if isinstance(shape, (tuple, list)) else [shape]):
         raise Declined(_ARGUMENTS)  # ndarray accepts these shapes, but np.memmap may not
     if isinstance(filename, io.IOBase):
@@ -282,9 +291,11 @@ def numpy_load(
     opened = isinstance(file, io.IOBase)
     if offset > _MAX_HEADER_SIZE or (mmap_mode and (opened or not all(shape))):
         raise Declined(_UNUSUAL)
+    if _PYTHON2_INTEGER.search(cached.buffer().data[:offset]):
+        raise Declined(_UNUSUAL)
     if mmap_mode:
         order = "F" if len(shape) > 1 and strides[0] < strides[-1] else "C"
-        return _memmap(
+        return memmap(
             np.memmap, cached, file, _makers.array_dtype(text, item_size), offset, shape, order
         )
 

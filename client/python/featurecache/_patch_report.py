@@ -7,16 +7,17 @@ because they end with os._exit or are killed.
 
 from __future__ import annotations
 
-import json
-import mmap
+import _thread
 import os
-import threading
 
 _WIDTH = 16
 
 
 class _Counter:
     def __init__(self, path: str, name: str, **details: str) -> None:
+        import json
+        import mmap
+
         head = json.dumps({**details, name: 0}).removesuffix("0}")
         line = f"{head}{0:{_WIDTH}}}}\n".encode()
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
@@ -44,7 +45,7 @@ class Report:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()  # a signal handler may load a file
+        self._lock = _thread.RLock()  # a signal handler may load a file
         self._counters: dict[str | None, _Counter | None] = {}
 
     def count(self, reason: str | None, example: str) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
-from featurecache._patch_report import Report
-from featurecache._patch_scope import Roots, Writes
+    from featurecache._patch_report import Report
+    from featurecache._patch_scope import Roots
 
 NEEDS_ORIGINAL = "its content needs the original"
-WRITTEN = "written by this process"
 
 
 class Declined(Exception):
@@ -19,7 +20,6 @@ class _State:
     def __init__(self) -> None:
         self.roots: Roots | None = None  # None while nothing is patched
         self.check = False
-        self.writes = Writes()
         self.refused: set[str] = set()  # files that the daemon could not parse
         self.report: Report | None = None
         self.loads: Any = None  # _patch_loads, once imported; False if it cannot be

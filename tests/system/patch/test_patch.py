@@ -1,4 +1,4 @@
-"""patch() in this process. Files that it is to serve are written by another."""
+"""patch() in this process."""
 
 import contextlib
 import gzip
@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import warnings
 import zipfile
 
 import numpy as np
@@ -20,7 +21,7 @@ import torch
 
 import featurecache as fc
 import samples
-from featurecache import _patch, _patch_loads, _patch_report, _patch_scope
+from featurecache import _patch, _patch_loads, _patch_report
 from samples import assert_same
 
 
@@ -33,7 +34,6 @@ def patched(daemon, data, scratch, monkeypatch):
         counts, report = {}, scratch / "report"
         report.write_text("")
         monkeypatch.setattr(_patch.state, "report", _patch_report.Report(str(report)))
-        monkeypatch.setattr(_patch.state, "writes", _patch_scope.Writes())
         fc.patch(*paths, **options)
         try:
             yield counts
@@ -219,17 +219,15 @@ def test_only_files_under_the_paths_are_served(patched, data, scratch):
 
 def test_a_second_call_adds_a_file_whose_directory_was_outside(daemon, files):
     def is_served(name):
-        return not isinstance(np.load(f"{files}/{name}", mmap_mode="r").base, mmap.mmap)
+        return type(np.load(f"{files}/{name}", mmap_mode="r").base) is not mmap.mmap
 
-    with pytest.MonkeyPatch.context() as undo:
-        undo.setattr(_patch.state, "writes", _patch_scope.Writes())
-        try:
-            fc.patch(files / "elsewhere" / "deeper")
-            assert not is_served("a.npy") and not is_served("a.npy")
-            fc.patch(files / "a.npy")
-            assert not is_served("large.npy") and is_served("a.npy")
-        finally:
-            fc.unpatch()
+    try:
+        fc.patch(files / "elsewhere" / "deeper")
+        assert not is_served("a.npy") and not is_served("a.npy")
+        fc.patch(files / "a.npy")
+        assert not is_served("large.npy") and is_served("a.npy")
+    finally:
+        fc.unpatch()
 
 
 def test_by_default_warmed_datasets_are_served(patched, data):
@@ -272,7 +270,102 @@ def test_a_process_reads_back_what_it_wrote(patched, data):
         assert read() == {2}
         with pytest.raises(FileNotFoundError):
             np.load(data / "gone.npy")
-    assert counts == {"served": 7, "written by this process": 7}
+    assert counts == {"served": 13, "the cache raised FileNotFoundError": 1}
+
+
+def test_a_file_is_served_once_it_is_closed(patched, data):
+    path = data / "a.npy"
+    with patched(data) as counts:
+        written = np.lib.format.open_memmap(path, "w+", "i8", (4,))
+        for value in range(3):
+            written[:] = value
+            assert np.load(path).tolist() == [value] * 4
+        del written
+        assert np.load(path).tolist() == [2] * 4
+    assert (counts["served"], counts["this job has it open for writing"]) == (1, 3)
+
+
+def test_quick_rewrites_of_one_size_are_each_read_back(patched, data):
+    with patched(data) as counts:
+        for value in range(50):
+            np.save(data / "a.npy", value)
+            assert np.load(data / "a.npy") == value
+    assert counts == {"served": 50}
+
+
+def test_a_link_through_a_replaced_directory_is_followed(patched, data):
+    for name, value in ("current", 1), ("next", 2):
+        (data / name).mkdir()
+        np.save(data / name / "a.npy", value)
+    (data / "link.npy").symlink_to("current/a.npy")
+    script = """if True:
+        import os, numpy as np, featurecache as fc
+        fc.patch(".")
+        print(np.load("link.npy"))
+        os.rename("current", "old")
+        os.rename("next", "current")
+        print(np.load("link.npy"))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=data) == b"1\n2\n"
+
+
+def test_a_write_of_the_same_name_elsewhere_needs_no_mount(patched, start_daemon, proxy, files):
+    start_daemon("--source", f"/not/mounted={proxy.url}")
+    with patched("/not/mounted") as counts:
+        np.save(files.parent / "a.npy", 1)
+        assert np.load("/not/mounted/a.npy").shape == (50, 4)
+    assert counts == {"served": 1}
+
+
+def test_a_memmap_rests_on_an_mmap_as_joblib_expects(patched, files):
+    def bases():
+        mapped = np.load(files / "a.npy", mmap_mode="r")
+        views = mapped[1:], np.asarray(mapped)
+        return isinstance(mapped.base, mmap.mmap), [view.base is mapped for view in views]
+
+    expected = bases()
+    with patched(files) as counts:
+        assert bases() == expected == (True, [True, True])
+    assert counts == {"served": 1}
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_functions_that_were_bound_before_can_be_pickled(patched, files, protocol):
+    bound = np.load, pickle.load, torch.load, torch.save, safetensors.torch.load_file
+    names = [f"{function.__module__}.{function.__name__}" for function in bound]
+    with patched(files):
+        pickled = pickle.dumps(bound, protocol)
+        assert pickle.loads(pickled) == bound
+    assert [f"{function.__module__}.{function.__name__}" for function in bound] == names
+    script = """if True:
+        import pickle, sys
+        print(*(f"{f.__module__}.{f.__name__}" for f in pickle.load(sys.stdin.buffer)))
+    """
+    output = subprocess.check_output([sys.executable, "-c", script], input=pickled)
+    assert output.decode().split() == names
+
+
+def test_warnings_are_the_originals_and_name_the_caller(patched, files):
+    old = (files / "a.npy").read_bytes().replace(b"(50, 4), }  ", b"(50L, 4L), }")
+    (files / "python2.npy").write_bytes(old)
+    with zipfile.ZipFile(files / "python2.npz", "w") as archive:
+        archive.writestr("x.npy", old)
+    # As NumPy 1 and Python 2 wrote them.
+    numpy1 = pickle.dumps(np.ones(2), 0).replace(b"numpy._core", b"numpy.core")
+    (files / "python2.pkl").write_bytes(numpy1.replace(b"I00\nI01\n", b"I0\nI1\n"))
+
+    def warned():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            np.load(files / "python2.npy")
+            np.load(files / "python2.npy", mmap_mode="r")
+            dict(np.load(files / "python2.npz"))
+            from_file(pickle.load, files / "python2.pkl")
+        return [(each.category, str(each.message), each.filename, each.lineno) for each in caught]
+
+    expected = warned()
+    with patched(files):
+        assert warned() == expected and len(expected) >= 3
 
 
 def test_writing_beside_a_file_leaves_it_served(patched, files):

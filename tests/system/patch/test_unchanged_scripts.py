@@ -25,7 +25,7 @@ SCRIPTS = {
         """,
     ),
     "npz rewritten with another key": (
-        1,
+        2,
         """
         import numpy as np
         old = dict(np.load("a.npz"))
@@ -72,7 +72,7 @@ SCRIPTS = {
         """,
     ),
     "checkpoint saved and reloaded, and DataLoader workers": (
-        6,
+        9,
         """
         import numpy as np, torch
         class Clips(torch.utils.data.Dataset):
@@ -150,6 +150,14 @@ def test_a_process_that_loads_no_array_imports_nothing_heavy(under_run):
         print({"numpy", "torch", "featurecache", "featurecache._core"} & set(sys.modules))
     """
     assert under_run(python(script), os.environ["PYTHONPATH"])[0] == "{'a': 1}\nset()\n"
+
+
+def test_start_up_imports_none_of_the_slow_standard_modules(under_run):
+    script = python("import sys; print(*sys.modules)")
+    plain = subprocess.check_output(script, text=True).split()
+    added = set(under_run(script, os.environ["PYTHONPATH"])[0].split()) - set(plain)
+    assert "featurecache._patch" in added
+    assert not added & {"json", "re", "typing", "functools", "collections", "pickle", "threading"}
 
 
 def test_an_existing_sitecustomize_still_runs(under_run, daemon, files, scratch):

@@ -39,15 +39,18 @@ static bool reached_only_us(const siginfo_t *signal)
     return signal->si_code != SI_KERNEL || (signal->si_signo == SIGHUP && getsid(0) == getpid());
 }
 
-static int supervise(pid_t child, const sigset_t *signals)
+static int supervise(pid_t child, const sigset_t *signals, child_watcher *watch, void *context)
 {
     int status = 0;
 
     while (waitpid(child, &status, WNOHANG) == 0) {
+        double seconds = watch ? watch(child, context) : 0;
+        struct timespec pause = {(time_t)seconds,
+                                 (long)((seconds - (double)(time_t)seconds) * 1e9)};
         siginfo_t signal;
 
-        if (sigwaitinfo(signals, &signal) > 0 && signal.si_signo != SIGCHLD &&
-            reached_only_us(&signal))
+        if (sigtimedwait(signals, &signal, watch ? &pause : NULL) > 0 &&
+            signal.si_signo != SIGCHLD && reached_only_us(&signal))
             kill(child, signal.si_signo);
     }
     if (WIFEXITED(status))
@@ -78,7 +81,8 @@ static int spawn(const struct string_list *arguments, const sigset_t *mask, pid_
     return cause;
 }
 
-int child_run(const struct string_list *arguments, bool *started)
+int child_run(const struct string_list *arguments, child_watcher *watch, void *context,
+              bool *started)
 {
     sigset_t signals;
     sigset_t before;
@@ -99,5 +103,5 @@ int child_run(const struct string_list *arguments, bool *started)
     if (cause)
         return output_fail(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s",
                            arguments->items[0], strerror(cause));
-    return supervise(child, &signals);
+    return supervise(child, &signals, watch, context);
 }

@@ -1,8 +1,8 @@
 /*
  * run. Python imports `sitecustomize` when it starts. So we put a directory with our own module of
  * that name first on PYTHONPATH, and every interpreter under the command loads it. FEATURECACHE_RUN
- * tells each one which paths to patch and where to append its report. The command runs even if the
- * daemon cannot be reached.
+ * tells each one which paths to patch and where to append its report. All processes share the run's
+ * record (client/run/record.h). The command runs even if the daemon cannot be reached.
  */
 #include <errno.h>
 #include <ftw.h>
@@ -10,12 +10,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/run/record.h"
 #include "daemon/common/alloc.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/remote/job.h"
 #include "tools/featurectl/remote/remote.h"
 #include "tools/featurectl/verbs/run/child.h"
+#include "tools/featurectl/verbs/run/open_files.h"
 #include "tools/featurectl/verbs/run/run_summary.h"
 #include "tools/featurectl/verbs/verbs.h"
 
@@ -24,6 +26,13 @@ __asm__(".pushsection .rodata\n"
         "sitecustomize: .incbin \"" SITECUSTOMIZE_PATH "\"\n"
         ".byte 0\n"
         ".popsection");
+
+struct run {
+    const struct command *command;
+    struct string_list paths; /* as given, the pinned ones first */
+    json_t *settings;         /* for sitecustomize */
+    json_t *status;           /* the daemon's, or NULL if it cannot be reached */
+};
 
 /* Starts a warm, or a pin that lasts until this process exits. Returns an exit status. */
 static int start_fetch(const char *path, bool pin, json_t **job)
@@ -52,21 +61,21 @@ static int fetch(const char *path, bool pin)
     return start_fetch(path, false, &warm);
 }
 
-/* The first `pinned` paths are pinned. Returns a negative status if interrupted, and else 0. */
-static int prepare_cache(const struct string_list *paths, size_t pinned)
+/* Returns a negative status if interrupted, and else 0. */
+static int prepare_cache(struct run *run)
 {
     json_auto_t *request = remote_new_request("status");
-    json_auto_t *reply = NULL;
+    size_t pinned = run->command->options[OPTION_RUN_PIN].count;
     struct error error;
 
     remote_may_start_daemon();
-    if (remote_ask(request, &reply, &error)) {
+    if (remote_ask(request, &run->status, &error)) {
         output_note("%s", error.text);
         output_note("running the command without the cache");
         return 0;
     }
-    for (size_t i = 0; i < paths->count; i++) {
-        int status = fetch(paths->items[i], i < pinned);
+    for (size_t i = 0; i < run->paths.count; i++) {
+        int status = fetch(run->paths.items[i], i < pinned);
 
         if (status < 0)
             return output_fail(status, "interrupted before the command started");
@@ -97,22 +106,70 @@ static void export_settings(const char *directory, const json_t *settings)
     free(text);
 }
 
-static int run_in(const char *directory, const struct command *command, json_t *settings)
+/* Programs may spell a path as it was given, or with its links resolved. */
+static bool add_root(struct record *record, const char *path)
+{
+    char resolved[PATH_MAX];
+
+    return record_add_root(record, path) &&
+           (!realpath(path, resolved) || record_add_root(record, resolved));
+}
+
+/* The roots are the paths that were given, or else those of the warmed and pinned datasets. */
+static bool add_roots(struct record *record, const struct run *run)
+{
+    const json_t *paths = json_object_get(run->settings, "paths");
+    const json_t *dataset;
+    const json_t *path;
+    bool fits = true;
+    size_t i;
+    size_t j;
+
+    json_array_foreach (paths, i, path)
+        fits &= add_root(record, json_string_value(path));
+    json_array_foreach (json_object_get(run->status, "datasets"), i, dataset)
+        if (!run->paths.count && field_flag(dataset, "warmed"))
+            json_array_foreach (json_object_get(dataset, "roots"), j, path)
+                fits &= !json_is_string(path) || add_root(record, json_string_value(path));
+    return fits;
+}
+
+static struct record *share_record(const char *directory, const struct run *run)
+{
+    char *path = alloc_printf("%s/record", directory);
+    struct record *record = record_create(path);
+
+    if (record) {
+        record->check = command_option(run->command, OPTION_RUN_CHECK);
+        if (!add_roots(record, run))
+            output_note("the paths take over %d KiB, so opens under the last ones are not seen",
+                        RECORD_ROOT_BYTES >> 10);
+        setenv(RECORD_VARIABLE, path, 1);
+    } else {
+        output_fail(EXIT_FAILED, "cannot write %s: %s", path, strerror(errno));
+    }
+    free(path);
+    return record;
+}
+
+static int run_in(const char *directory, const struct run *run)
 {
     char *module = alloc_printf("%s/sitecustomize.py", directory);
     char *report = alloc_printf("%s/report", directory);
-    int status = write_file(module, sitecustomize);
+    struct record *record = NULL;
+    int status = EXIT_FAILED;
 
-    if (!status)
-        status = write_file(report, "");
-    if (!status) {
+    if (!write_file(module, sitecustomize) && !write_file(report, ""))
+        record = share_record(directory, run);
+    if (record) {
         bool started;
 
-        json_object_set_new(settings, "report", json_text(report));
-        export_settings(directory, settings);
-        status = child_run(&command->operands, &started);
+        json_object_set_new(run->settings, "report", json_text(report));
+        export_settings(directory, run->settings);
+        status = child_run(&run->command->operands, record->any_reader ? NULL : open_files_sample,
+                           record, &started);
         if (started)
-            run_summary_print(report, json_array_size(json_object_get(settings, "paths")), status);
+            run_summary_print(report, record, run->paths.count, status);
     }
     free(module);
     free(report);
@@ -125,7 +182,7 @@ static int remove_entry(const char *path, const struct stat *stat, int kind, str
     return 0;
 }
 
-static int run_patched(const struct command *command, json_t *settings)
+static int run_patched(const struct run *run)
 {
     /*
      * The directory must be absolute, because the command may change directory. It must not contain
@@ -137,7 +194,7 @@ static int run_patched(const struct command *command, json_t *settings)
     int status;
 
     if (mkdtemp(directory)) {
-        status = run_in(directory, command, settings);
+        status = run_in(directory, run);
         nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     } else {
         status = output_fail(EXIT_FAILED, "cannot make %s: %s", directory, strerror(errno));
@@ -152,19 +209,20 @@ int verb_run(const struct command *command)
     const struct string_list *data = &command->options[OPTION_RUN_DATA];
     json_auto_t *settings =
         json_pack("{s[] sb}", "paths", "check", command_option(command, OPTION_RUN_CHECK) != NULL);
-    struct string_list paths = {0};
+    struct run run = {.command = command, .settings = settings};
 
     /* Pins go first, so that a warm does not take their room. */
     for (size_t i = 0; i < pins->count; i++)
-        path_list_add(&paths, pins->items[i]);
+        path_list_add(&run.paths, pins->items[i]);
     for (size_t i = 0; i < data->count; i++)
-        path_list_add(&paths, data->items[i]);
+        path_list_add(&run.paths, data->items[i]);
 
-    int status = remote_add_strings(settings, "paths", &paths);
+    int status = remote_add_strings(settings, "paths", &run.paths);
     if (!status)
-        status = prepare_cache(&paths, pins->count);
+        status = prepare_cache(&run);
     if (!status)
-        status = run_patched(command, settings);
-    string_list_clear(&paths);
+        status = run_patched(&run);
+    json_decref(run.status);
+    string_list_clear(&run.paths);
     return status;
 }

@@ -2,10 +2,12 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/layout.h"
 #include "tools/featurectl/base/output.h"
+#include "tools/featurectl/verbs/run/run_misses.h"
 
 enum { MOST_REASONS_SHOWN = 10 };
 
@@ -62,7 +64,34 @@ static void say_reasons(json_t *reasons)
     }
 }
 
-void run_summary_print(const char *file, bool paths_were_given, int command_status)
+/* The first line says so if most reads missed, so that it cannot be taken for a success. */
+static void say_totals(const json_t *summary, bool any_reader)
+{
+    uint64_t loads = field_count(summary, "served");
+    uint64_t opens = field_count(summary, "served_opens");
+    uint64_t passed = field_count(summary, "passed");
+    /* A load that is passed on opens its file, and with --any-reader that open may be served. */
+    uint64_t missed = MAX(field_count(summary, "missed_opens"), any_reader ? 0 : passed);
+    const char *verdict = "";
+
+    if (!loads && !opens)
+        verdict = "the cache was not used: ";
+    else if (missed > loads + opens)
+        verdict = "most reads missed the cache: ";
+
+    struct piece served = layout_count(loads, "load");
+    if (any_reader)
+        served = layout_format("%s and %s", served.text, layout_count(opens, "open").text);
+    if (passed)
+        output_note("%sserved %s from the cache; %s %s:", verdict, served.text,
+                    any_reader ? layout_count(passed, "load").text : layout_number(passed).text,
+                    any_reader ? "left to the original loader" : "not served");
+    else
+        output_note("%sserved %s from the cache", verdict, served.text);
+}
+
+void run_summary_print(const char *file, const struct record *record, bool paths_were_given,
+                       int command_status)
 {
     json_auto_t *summary =
         json_pack("{si si si s{} s{}}", "status",
@@ -73,19 +102,18 @@ void run_summary_print(const char *file, bool paths_were_given, int command_stat
     const json_t *count;
 
     add_file(summary, file);
+    run_misses_add(summary, record);
     output_document(summary);
     json_object_foreach (problems, problem, count)
         output_note("%s", problem);
 
-    uint64_t served = field_count(summary, "served");
-    uint64_t passed = field_count(summary, "passed");
-
-    if (passed)
-        output_note("served %s from the cache; %s not served:", layout_count(served, "load").text,
-                    layout_number(passed).text);
-    else
-        output_note("served %s from the cache", layout_count(served, "load").text);
+    say_totals(summary, record->any_reader);
     say_reasons(json_object_get(summary, "reasons"));
-    if (!served && !paths_were_given && !json_object_size(problems))
+    run_misses_print(summary, record);
+    if (field_count(summary, "served") || record->served_opens || json_object_size(problems))
+        return;
+    if (!paths_were_given)
         output_note("only warmed or pinned datasets are served; name others with --data");
+    else if (!record->any_reader && !field_count(summary, "missed_opens"))
+        output_note("if native code reads the files, --any-reader would serve them");
 }
