@@ -79,6 +79,15 @@ class Model:
         self.versions[path].append(generator.integers(0, 256, (size // ROW, ROW), dtype=np.uint8))
         write(path, self.versions[path][-1], 0o600 if path.name in self.private else 0o644)
 
+    def append(self):
+        """Bytes after a .npy's array make a new version of the file, with the same rows."""
+        unpinned = sorted(set(self.paths) - self.pinned)
+        path = self.random.choice([path for path in unpinned if path.suffix == ".npy"] or [None])
+        if path:
+            with path.open("ab") as file:
+                file.write(bytes(100))
+            self.versions[path].append(self.versions[path][-1])
+
     def forget_old(self, target):
         for path in self.under(target):
             del self.versions[path][:-1]
@@ -177,7 +186,14 @@ class Model:
 
     def run(self, *more_steps):
         pinning = [self.pin, self.evict, self.replace_pinned, self.restart]
-        others = [self.warm, self.warm_beside_views, self.unpin, self.refresh, *more_steps]
+        others = [
+            self.warm,
+            self.warm_beside_views,
+            self.unpin,
+            self.refresh,
+            self.append,
+            *more_steps,
+        ]
         steps = [*pinning, *others, self.pin, *[self.rewrite] * 3, *[self.read] * 10]
         for step in self.random.choices(steps, k=120):
             step()
@@ -212,9 +228,10 @@ def test_the_model_holds_for_two_users_under_a_memory_limit(cgroup, flags, start
     assert "PINNED" not in daemon.log.read_text()
 
 
-def test_the_model_holds_on_a_server_that_defers_replies(proxy, flags, start_daemon, data):
+def test_the_model_holds_with_deferred_replies_and_equal_file_ids(proxy, flags, start_daemon, data):
     def defer_a_reply():
         proxy.fail(NFS3ERR_JUKEBOX)
 
+    proxy.collide()
     Model(data, 2, start_daemon("--source", f"{data}={proxy.url}", *flags)).run(defer_a_reply)
     assert proxy.faults
