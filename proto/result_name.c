@@ -29,3 +29,10 @@ size_t result_tag_name_length(const char *tag)
 {
     return strlen(tag) - RESULT_DIGEST_DIGITS - 1;
 }
+
+bool result_tag_has_name(const char *tag, const char *name)
+{
+    size_t length = result_tag_name_length(tag);
+
+    return strlen(name) == length && memcmp(tag, name, length) == 0;
+}

@@ -29,3 +29,5 @@ bool result_tag_is_valid(const char *tag);
 
 /* The length of the decoder's name in a valid tag. */
 size_t result_tag_name_length(const char *tag);
+
+bool result_tag_has_name(const char *tag, const char *name);

@@ -13,6 +13,7 @@ add_library(daemon_cache STATIC
   fill/spill.c fill/whole_open.c
   results/claim.c results/decoding.c
   jobs/evict.c jobs/failures.c jobs/filter.c jobs/filter_json.c jobs/job.c jobs/pin.c
-  jobs/pin_hold.c jobs/pin_renewal.c jobs/pin_scan.c jobs/refresh.c jobs/selection.c
+  jobs/pin_hold.c jobs/pin_renewal.c jobs/pin_scan.c jobs/refresh.c jobs/result_list.c
+  jobs/selection.c
   jobs/state_recover.c jobs/state_save.c jobs/unpin.c jobs/verify.c jobs/walk.c jobs/warm.c)
 target_link_libraries(daemon_cache PUBLIC daemon_arena daemon_disk daemon_source daemon_format)

@@ -6,6 +6,7 @@
 
 #include "daemon/arena/spare_segment.h"
 #include "daemon/cache/catalog/client.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/cache/fill/eviction.h"
 #include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/repack.h"
@@ -31,6 +32,11 @@ static void on_name_trusted(struct folder *folder, double checked_at)
     sweep_add_folder(&cache_of(folder->principal->catalog)->sweeps, folder, checked_at);
 }
 
+static void on_result_added(struct file *file)
+{
+    pins_note_result(&cache_of(file->catalog)->pins, file->result->tag, file->result->uid);
+}
+
 static void on_segment_half_dead(struct cache_segment *segment)
 {
     repack_queue_add(&cache_of(segment->owner->catalog)->repacks, segment);
@@ -40,6 +46,7 @@ static const struct catalog_events catalog_events = {
     .file_dropped = fill_cancel_if_unwanted,
     .pinned_file_unloaded = on_pinned_file_unloaded,
     .name_trusted = on_name_trusted,
+    .result_added = on_result_added,
     .segment_half_dead = on_segment_half_dead,
 };
 

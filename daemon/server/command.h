@@ -52,3 +52,4 @@ void verb_unpin(struct command *command);
 void verb_evict(struct command *command);
 void verb_refresh(struct command *command);
 void verb_verify(struct command *command);
+void verb_results(struct command *command);

@@ -26,6 +26,7 @@ static const struct verb {
     {"wait", verb_wait, TARGETS_UNRESOLVED},     {"cancel", verb_cancel, TARGETS_REQUIRED},
     {"unpin", verb_unpin, TARGETS_REQUIRED},     {"evict", verb_evict, TARGETS_REQUIRED},
     {"refresh", verb_refresh, TARGETS_OPTIONAL}, {"verify", verb_verify, TARGETS_OPTIONAL},
+    {"results", verb_results, TARGETS_OPTIONAL},
 };
 
 static void on_resolved(struct selection *selection)

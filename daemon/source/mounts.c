@@ -155,6 +155,21 @@ uint64_t mount_table_id(const struct mount_table *table)
     return 1;
 }
 
+uint64_t mount_table_strict_id(const struct mount_table *table)
+{
+    for (size_t i = 0; i < table->count; i++) {
+        const struct mount *mount = &table->mounts[i];
+
+        if (!mount->parent) {
+            uint64_t hash = map_hash(mount->device, strlen(mount->device), mount_table_id(table));
+
+            hash = map_hash(mount->root, strlen(mount->root), hash);
+            return map_hash(mount->options, strlen(mount->options), hash) | 1;
+        }
+    }
+    return 0;
+}
+
 static const struct mount *find_child(const struct mount_table *table, const struct mount *parent,
                                       const char *point, size_t length)
 {

@@ -195,6 +195,13 @@ void mount_table_free(struct mount_table *table);
 uint64_t mount_table_id(const struct mount_table *table);
 
 /*
+ * The kernel reuses the number of a mount, so a later namespace may get that id again. This id also
+ * covers what is mounted as the root, which differs for each container. It is 0 if there is no
+ * root.
+ */
+uint64_t mount_table_strict_id(const struct mount_table *table);
+
+/*
  * True if a resolved `path` names the same file in `theirs` as it does for the daemon. Always true
  * if the path's source is a URL.
  */

@@ -266,3 +266,8 @@ bool sources_see_same_file(const struct sources *sources, const struct mount_tab
 {
     abort();
 }
+
+uint64_t mount_table_strict_id(const struct mount_table *table)
+{
+    return mount_table_id(table);
+}

@@ -67,9 +67,23 @@ def request(kind, body=b""):
     return bytes([kind]) + len(body).to_bytes(2, "little") + body
 
 
+def decodings(control):
+    """Claims a result of the large file and stores it, and then reads it or runs a verb on it."""
+    name = b"@/large//n:" + b"0" * 32 + b"\0"
+    content = written(np.save, np.arange(3, dtype="u1"))
+    claim, release = request(9, struct.pack("=I", 1) + name), request(11)
+    store = request(10, b"#" + struct.pack("=QQ", len(content), 0) + name + content)
+    yield claim + release + claim + claim
+    yield store + store
+    for flags in 0, 1, 4, 8, 16:
+        yield claim + store + request(3, struct.pack("=II", flags, 1) + name) + claim
+    yield from (claim + store + each for each in control)
+
+
 def conversations():
     """As protocol_fuzz.c frames them. It puts its directory for "@", and a version for "#"."""
     verbs = ["status", "clients", "warm", "wait", "cancel", "unpin", "evict", "refresh", "verify"]
+    verbs.append("results")
     options = {
         "name": "n",
         "include": ["*.npy"],
@@ -85,11 +99,12 @@ def conversations():
         for more in ({}, options)
     ]
     opens = [
-        request(3, struct.pack("=II", flags, 2) + b"@/small\0@/large\0") for flags in range(16)
+        request(3, struct.pack("=II", flags, 2) + b"@/small\0@/large\0") for flags in range(32)
     ]
     read = request(4, struct.pack("=Q", 1) + b"#" + struct.pack("=QQQ", 7, 99, 0) + b"@/large\0")
     yield request(1) + opens[0] + request(2, struct.pack("=II", 1, 2)) + read + request(5, b"@\0")
     yield from opens
+    yield from decodings(control)
     for name in b"empty", b"small", b"standalone", b"missing":
         path = b"@/" + name + b"\0"
         stat, descriptor = (request(kind, struct.pack("=II", 2, 1) + path) for kind in (7, 8))

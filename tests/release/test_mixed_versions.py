@@ -12,6 +12,7 @@ from corpus import files_of
 from reading import read_by_descriptor, read_in_every_way, send_every_control_message
 from replies import missing_facts
 
+from featurecache import _core
 from rig.client import noise, save
 
 MIXED = ["released client", "released daemon"]
@@ -158,3 +159,13 @@ def test_a_released_client_reads_files_that_have_their_own_memfds(release, serve
     fetched = daemon.status()["source_bytes"]
     release.call(read_in_every_way, corpus, daemon=daemon)
     assert daemon.status()["source_bytes"] == fetched
+
+
+def test_the_released_daemon_is_called_too_old_for_decoders(release, serve, corpus):
+    serve(release)
+    path = corpus / "single/large.npy"
+    name = path, "read:" + "0" * 32
+    for attempt in lambda: _core.File(name), lambda: _core.Claim(name, True):
+        with pytest.raises(OSError, match="too old for decode="):
+            attempt()
+    assert _core.File(path, _core.NO_FILL).buffer().tobytes() == path.read_bytes()

@@ -34,6 +34,7 @@ struct catalog_events {
     void (*file_dropped)(struct file *file);
     void (*pinned_file_unloaded)(struct file *file);
     void (*name_trusted)(struct folder *folder, double checked_at);
+    void (*result_added)(struct file *file);
     void (*segment_half_dead)(struct cache_segment *segment);
 };
 

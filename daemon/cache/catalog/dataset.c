@@ -81,7 +81,6 @@ struct dataset *dataset_new_for_results(struct catalog *catalog, const char *tag
  */
 struct dataset *dataset_for_results(const struct dataset *sources, const char *tag, uid_t owner)
 {
-    size_t length = result_tag_name_length(tag);
     struct dataset *in_use = NULL;
     struct dataset *newest = NULL;
     size_t owned = 0;
@@ -91,7 +90,7 @@ struct dataset *dataset_for_results(const struct dataset *sources, const char *t
             continue;
         owned++;
         newest = known;
-        if (strlen(known->name) != length || strncmp(known->name, tag, length) != 0 ||
+        if (!result_tag_has_name(tag, known->name) ||
             !string_list_equal(&known->roots, &sources->roots))
             continue;
         if (strcmp(known->tag, tag) == 0)

@@ -33,11 +33,18 @@ struct principal *principal_get(struct catalog *catalog, const struct identity *
     return principal;
 }
 
+static uint64_t view_of(const struct catalog *catalog, const struct mount_table *mounts)
+{
+    if (!mounts)
+        return 0;
+    return catalog->settings->isolates_results ? mount_table_strict_id(mounts)
+                                               : mount_table_id(mounts);
+}
+
 struct principal *principal_of_process(struct catalog *catalog, const struct identity *identity,
                                        struct mount_table *mounts)
 {
-    struct principal *principal =
-        principal_get(catalog, identity, mounts ? mount_table_id(mounts) : 0);
+    struct principal *principal = principal_get(catalog, identity, view_of(catalog, mounts));
 
     mount_table_free(principal->mounts);
     principal->mounts = mounts;

@@ -10,6 +10,12 @@
 #include "daemon/disk/checksum.h"
 #include "daemon/disk/disk.h"
 
+/* The top bits of `volume`. */
+enum {
+    ID_TAG = 0xfc02,
+    ID_TAG_SHIFT = 48,
+};
+
 int result_check_scope(const struct principal *principal, const char **reason)
 {
     if (!principal->catalog->settings->isolates_results || result_scope_of(principal))
@@ -26,9 +32,14 @@ struct file_id result_id(const struct file *source, const struct principal *owne
     uint64_t more_bits = (uint16_t)checksum_of(tag, strlen(tag), ~seed);
 
     return (struct file_id){
-        .volume = (uint64_t)0xfc02 << 48 | more_bits << 32 | owner->identity.uid,
+        .volume = (uint64_t)ID_TAG << ID_TAG_SHIFT | more_bits << 32 | owner->identity.uid,
         .inode = checksum_of(tag, strlen(tag), seed),
     };
+}
+
+bool result_id_is_valid(const struct file_id *id)
+{
+    return id->volume >> ID_TAG_SHIFT == ID_TAG;
 }
 
 static int64_t hash_source_version(const struct file *source, const struct principal *owner)
@@ -77,13 +88,14 @@ struct file *result_new(const struct file_access *source, const char *tag,
         file_drop(other);
     result->file = file_new(dataset, &(struct source_file){.version = *version}, path);
     file_add_result(source->file, result);
+    source->file->catalog->events->result_added(result->file);
     dataset_unref(dataset);
     free(path);
     return result->file;
 }
 
 /* A repack has taken it out of RAM for a moment if it has a fill. */
-static bool is_lost(const struct file *file)
+bool result_is_lost(const struct file *file)
 {
     return !file->segment && !file->fill && !file->result->upload &&
            !disk_has(file->catalog->disk, &file->at.version);
@@ -91,7 +103,7 @@ static bool is_lost(const struct file *file)
 
 void result_drop_if_lost(struct file *file)
 {
-    if (is_lost(file))
+    if (result_is_lost(file))
         file_drop(file);
 }
 
@@ -114,7 +126,7 @@ struct file *result_open(const struct file_access *source, const char *tag)
 
     if (!file)
         return find_on_disk(source, tag);
-    if (!is_lost(file))
+    if (!result_is_lost(file))
         return file;
     file_drop(file);
     return NULL;
@@ -127,4 +139,21 @@ struct file_access result_access(const struct file_access *source, struct file *
 
     free(path);
     return access;
+}
+
+bool result_is_from(const struct file *file, const char *decoder, const struct principal *manager)
+{
+    return file->result && principal_may_manage(manager, file->result->uid) &&
+           result_tag_has_name(file->result->tag, decoder);
+}
+
+const struct name *result_source_name(const struct file *file, const struct principal *preferred)
+{
+    const struct name *found = NULL;
+
+    list_for_each (name, &file->result->source->names, struct name, in_file)
+        if (result_belongs_to(file->result, name->folder->principal) &&
+            (!found || name->folder->principal == preferred))
+            found = name;
+    return found;
 }

@@ -15,6 +15,7 @@
 #pragma once
 
 #include "daemon/cache/catalog/file_access.h"
+#include "daemon/cache/catalog/name.h"
 
 struct upload;
 
@@ -44,6 +45,14 @@ static inline bool result_belongs_to(const struct result *result, const struct p
 
 struct file_id result_id(const struct file *source, const struct principal *owner, const char *tag);
 
+/* False for the id of a table on the disk tier, whose path is that of its result. */
+bool result_id_is_valid(const struct file_id *id);
+
+static inline uid_t result_id_uid(const struct file_id *id)
+{
+    return (uid_t)id->volume;
+}
+
 struct file_version result_version(const struct file *source, const struct principal *owner,
                                    const char *tag, uint64_t size, uint64_t checksum);
 
@@ -60,7 +69,15 @@ struct file *result_open(const struct file_access *source, const char *tag);
 struct file *result_new(const struct file_access *source, const char *tag,
                         const struct file_version *version, struct dataset *dataset);
 
+bool result_is_lost(const struct file *file);
 void result_drop_if_lost(struct file *file);
 
 /* Its path is a result_path. */
 struct file_access result_access(const struct file_access *source, struct file *file);
+
+/* Whether the file is a result of a decoder of that name, and the principal may manage it. */
+bool result_is_from(const struct file *file, const char *decoder, const struct principal *manager);
+
+/* A name of the result's source, as its owner spells it, or NULL. It is `preferred`'s if possible.
+ */
+const struct name *result_source_name(const struct file *file, const struct principal *preferred);

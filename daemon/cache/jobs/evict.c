@@ -21,7 +21,7 @@ static void evict_file(struct evict *evict, struct file *file, struct target *ta
     uid_t owner = file->segment ? file->segment->owner->identity.uid : file->dataset->owner;
 
     if (!principal_may_manage(evict->selection->as, owner)) {
-        target->foreign += file->segment && !file->result;
+        target->foreign += file->segment != NULL;
         return;
     }
     if (file->pins) {
@@ -52,7 +52,7 @@ static void evict_file(struct evict *evict, struct file *file, struct target *ta
 static bool is_selected_copy(void *context, const char *path, uid_t owner)
 {
     const struct evict *evict = context;
-    struct target *target = selection_match_path(evict->selection, path);
+    struct target *target = selection_match_copy(evict->selection, path);
 
     if (!target || !principal_may_manage(evict->selection->as, owner))
         return false;

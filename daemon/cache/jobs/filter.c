@@ -12,6 +12,7 @@ struct filter filter_copy(const struct filter *filter)
 
     copy.include = string_list_copy(&filter->include);
     copy.exclude = string_list_copy(&filter->exclude);
+    copy.decoder = filter->decoder ? alloc_string(filter->decoder) : NULL;
     return copy;
 }
 
@@ -19,11 +20,15 @@ void filter_clear(struct filter *filter)
 {
     string_list_clear(&filter->include);
     string_list_clear(&filter->exclude);
+    free(filter->decoder);
+    filter->decoder = NULL;
 }
 
 bool filter_equal(const struct filter *a, const struct filter *b)
 {
-    return a->shard == b->shard && a->shard_count == b->shard_count &&
+    return (a->decoder && b->decoder ? strcmp(a->decoder, b->decoder) == 0
+                                     : a->decoder == b->decoder) &&
+           a->shard == b->shard && a->shard_count == b->shard_count &&
            a->shard_rule == b->shard_rule && string_list_equal(&a->include, &b->include) &&
            string_list_equal(&a->exclude, &b->exclude);
 }

@@ -7,6 +7,7 @@
 struct filter {
     struct string_list include; /* globs; none means every file */
     struct string_list exclude;
+    char *decoder; /* if not NULL, it chooses that decoder's results, and no files */
     uint32_t shard;
     uint32_t shard_count;
     enum shard_rule shard_rule;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "daemon/common/alloc.h"
 #include "daemon/common/json.h"
 
 enum {
@@ -53,7 +54,10 @@ static int read_shard(json_t *shard, struct filter *filter, struct error *error)
 
 int filter_from_json(const json_t *object, struct filter *filter, struct error *error)
 {
+    const char *decoder = json_string_value(json_object_get(object, "decoder"));
+
     *filter = FILTER_ALL;
+    filter->decoder = decoder ? alloc_string(decoder) : NULL;
     if (read_shard(json_object_get(object, "shard"), filter, error) < 0 ||
         read_globs(object, "include", &filter->include, error) < 0)
         return error->code;
@@ -75,6 +79,8 @@ void filter_to_json(const struct filter *filter, json_t *object)
 {
     bool has_rule = filter->shard_rule != FILTER_ALL.shard_rule;
 
+    if (filter->decoder)
+        json_put(object, "decoder", json_text(filter->decoder));
     write_globs(object, "include", &filter->include);
     write_globs(object, "exclude", &filter->exclude);
     if (filter->shard_count > 1 || has_rule)

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "daemon/cache/catalog/name.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/common/alloc.h"
+#include "proto/result_name.h"
 #include "proto/text.h"
 
 void pins_init(struct pins *pins, struct room *room)
@@ -145,7 +147,9 @@ bool pin_excludes(const struct pin *pin, const char *path)
     if (!pin->unpinned.newest)
         return false;
 
-    char *key = alloc_check(text_escape(path, TEXT_FOR_JSON));
+    char *source = alloc_printf("%.*s", (int)result_name_path_length(path), path);
+    char *key = alloc_check(text_escape(source, TEXT_FOR_JSON));
+    free(source);
     bool is_unpinned = set_has(&pin->unpinned, key, strlen(key));
     free(key);
     return is_unpinned;
@@ -153,6 +157,8 @@ bool pin_excludes(const struct pin *pin, const char *path)
 
 void pin_exclude(struct pin *pin, const struct file *file)
 {
+    if (file->result && file->result->source)
+        file = file->result->source;
     list_for_each (name, &file->names, struct name, in_file) {
         char *key = alloc_check(text_escape(name_target(name), TEXT_FOR_JSON));
 
@@ -160,6 +166,17 @@ void pin_exclude(struct pin *pin, const struct file *file)
         free(key);
     }
     pin->pins->revision++;
+}
+
+void pins_note_result(struct pins *pins, const char *tag, uid_t owner)
+{
+    list_for_each (pin, &pins->all, struct pin, link) {
+        if (pin->filter.decoder && result_tag_has_name(tag, pin->filter.decoder) &&
+            principal_may_manage(pin->owner, owner)) {
+            pin->has_new_results = true;
+            pins_request_check(pins);
+        }
+    }
 }
 
 void pins_end_with(struct pins *pins, const struct client *holder)

@@ -44,8 +44,9 @@ struct pin {
 
     struct file **files;
     size_t file_count;
-    uint64_t job_id; /* of its latest warm */
-    double renew_at; /* at the earliest */
+    uint64_t job_id;      /* of its latest warm */
+    bool has_new_results; /* since that warm began */
+    double renew_at;      /* at the earliest */
 
     /* For state_save.c: the first `encoded_count` targets, as JSON text. */
     struct evbuffer *encoded_targets;
@@ -94,8 +95,11 @@ void pin_release_file(struct file *file);
 /* Keeps later warms of the pin from taking the file again. */
 void pin_exclude(struct pin *pin, const struct file *file);
 
-/* Whether pin_exclude() was called for the file at this resolved path. */
+/* Whether pin_exclude() was called for the file at this resolved path, or for its result. */
 bool pin_excludes(const struct pin *pin, const char *path);
+
+/* Call it for a new result, so that the pins of its decoder are renewed and take it. */
+void pins_note_result(struct pins *pins, const char *tag, uid_t owner);
 
 static inline void pins_request_check(struct pins *pins)
 {

@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/cache/catalog/result.h"
 #include "daemon/common/alloc.h"
 #include "proto/units.h"
 
@@ -151,6 +152,9 @@ static bool would_find(const struct pin *pin, const struct selection *selection,
 {
     const struct target *target = selection_match_path(selection, file->path);
 
+    if (pin->filter.decoder || file->result)
+        return pin->filter.decoder && result_is_from(file, pin->filter.decoder, pin->owner) &&
+               !pin_excludes(pin, file->path);
     return target && filter_reaches_file(&pin->filter, target->path, file->path) &&
            !pin_excludes(pin, file->path);
 }
@@ -158,7 +162,7 @@ static bool would_find(const struct pin *pin, const struct selection *selection,
 void pin_hold_resident(struct pin *pin, const struct selection *selection)
 {
     list_for_each (file, &pin->owner->catalog->allocated_files, struct file, link) {
-        if (file->segment && !file->result && would_find(pin, selection, file)) {
+        if (file->segment && would_find(pin, selection, file)) {
             pin->files = alloc_grow(pin->files, pin->file_count, sizeof(struct file *));
             pin->files[pin->file_count++] = pin_take_file(file);
         }

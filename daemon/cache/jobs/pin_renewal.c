@@ -155,7 +155,7 @@ static bool is_absent(struct pin_scan *scan, struct pin *pin, struct file *file)
 
 static void renew_if_incomplete(struct pin_scan *scan, struct pin *pin, bool has_absent_file)
 {
-    if (!has_absent_file && pin->file_count) {
+    if (!has_absent_file && !pin->has_new_results && (pin->file_count || pin->filter.decoder)) {
         pin->renew_at = 0;
         return;
     }

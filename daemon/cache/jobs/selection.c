@@ -8,6 +8,7 @@
 
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/catalog/result.h"
+#include "daemon/cache/catalog/result_path.h"
 #include "daemon/common/alloc.h"
 
 static void add_key(struct selection *selection, struct target *target, const char *text)
@@ -112,6 +113,8 @@ static void take_answer(struct selection *selection, struct target *target,
         target->resolved = entry->path ? alloc_string(entry->path) : NULL;
         if (target->resolved)
             add_key(selection, target, target->resolved);
+        else if (target->typed[0] != '/')
+            add_key(selection, target, target->typed); /* a decoder, with results only on disk? */
     } else if (entry->status < 0 && !principal_may_manage(selection->as, target->dataset->owner)) {
         /* Tell someone who may not read the dataset that it does not exist. */
         target->status = -ENOENT;
@@ -161,13 +164,25 @@ struct target *selection_match_path(const struct selection *selection, const cha
     return NULL;
 }
 
-/* A decoder may have several datasets, and its name stands for all of one user's. */
-static bool names_dataset(const struct target *target, const struct dataset *dataset)
+struct target *selection_match_decoder(const struct selection *selection, const char *name,
+                                       size_t length)
 {
-    const struct dataset *named = target->dataset;
+    struct target *target = *name == '/' ? NULL : find_key(selection, name, length);
 
-    return named == dataset ||
-           (named && named->tag && dataset->tag && named->owner == dataset->owner);
+    return target && (!target->dataset || target->dataset->tag) ? target : NULL;
+}
+
+static struct target *match_tag(const struct selection *selection, const char *tag)
+{
+    return selection_match_decoder(selection, tag, result_tag_name_length(tag));
+}
+
+struct target *selection_match_copy(const struct selection *selection, const char *path)
+{
+    struct target *target = selection_match_path(selection, path);
+    struct result_path parsed;
+
+    return !target && result_path_parse(path, &parsed) ? match_tag(selection, parsed.tag) : target;
 }
 
 struct target *selection_match_file(const struct selection *selection, const struct file *file)
@@ -175,8 +190,14 @@ struct target *selection_match_file(const struct selection *selection, const str
     if (file_is_dropped(file))
         return NULL;
 
-    struct target *target = find_key(selection, file->dataset->name, strlen(file->dataset->name));
-    if (target && names_dataset(target, file->dataset))
+    /* Nobody may learn that another user's result exists. */
+    if (file->result && !principal_may_manage(selection->as, file->result->uid))
+        return NULL;
+
+    struct target *target =
+        file->result ? match_tag(selection, file->result->tag)
+                     : find_key(selection, file->dataset->name, strlen(file->dataset->name));
+    if (target && (file->result || target->dataset == file->dataset))
         return target;
     target = file->path ? selection_match_path(selection, file->path) : NULL;
     if (file->result)

@@ -1,4 +1,5 @@
-/* A selection is the targets of a request: files, directories and datasets. It matches files. */
+/* A selection is the targets of a request: files, directories, datasets and decoders. A path also
+ * covers the results of its files. It matches files. */
 #pragma once
 
 #include "daemon/cache/catalog/file.h"
@@ -53,6 +54,10 @@ void selection_resolve(struct selection *selection, void (*done)(struct selectio
 
 /* Each returns the target that covers its argument, or NULL. */
 struct target *selection_match_path(const struct selection *selection, const char *path);
+struct target *selection_match_copy(const struct selection *selection,
+                                    const char *path); /* on disk */
+struct target *selection_match_decoder(const struct selection *selection, const char *name,
+                                       size_t length);
 struct target *selection_match_file(const struct selection *selection, const struct file *file);
 
 /* What to call a target in a message. */

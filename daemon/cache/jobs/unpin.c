@@ -1,7 +1,13 @@
 #include "daemon/cache/jobs/unpin.h"
 
+#include <string.h>
+
 static bool covers_every_target(const struct selection *selection, const struct pin *pin)
 {
+    const char *decoder = pin->filter.decoder;
+
+    if (decoder && selection_match_decoder(selection, decoder, strlen(decoder)))
+        return true;
     for (size_t i = 0; i < pin->targets.count; i++)
         if (!selection_match_path(selection, pin->targets.items[i]))
             return false;

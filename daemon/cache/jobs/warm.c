@@ -7,6 +7,7 @@
 #include "daemon/base/log.h"
 #include "daemon/cache/catalog/file_scan.h"
 #include "daemon/cache/catalog/name.h"
+#include "daemon/cache/catalog/result.h"
 #include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/spill.h"
 #include "daemon/cache/jobs/pin_hold.h"
@@ -34,7 +35,7 @@ struct warm {
     bool is_renewal; /* no user sees its job, so its failures are logged */
 
     bool has_all_roots;    /* the paths that the walk starts from */
-    struct file_scan scan; /* for the files of datasets that were named */
+    struct file_scan scan; /* for the files of named datasets, or a decoder's results */
     struct walk walk;
     unsigned round;
     struct dataset **datasets; /* that it protects from eviction */
@@ -169,11 +170,9 @@ static uint64_t dry_room_needed(const struct warm *warm, const struct walk_find 
     return version->size - MIN(file_size(known), version->size);
 }
 
-static void count_in_dry_run(struct warm *warm, const struct walk_find *find)
+static void count_in_dry_run(struct warm *warm, const struct file_version *version, uint64_t needed)
 {
-    const struct file_version *version = &find->entry->file.version;
     struct progress *progress = &warm->job->progress;
-    uint64_t needed = dry_room_needed(warm, find);
 
     if (!set_add(&warm->dry_files, &version->id, sizeof version->id))
         return;
@@ -210,7 +209,7 @@ static void on_found(struct walk *walk, const struct walk_find *find)
         return;
 
     if (warm->options.dry_run) {
-        count_in_dry_run(warm, find);
+        count_in_dry_run(warm, &find->entry->file.version, dry_room_needed(warm, find));
         return;
     }
     count_file(&progress->files, &progress->bytes, find->entry->file.version.size);
@@ -258,6 +257,8 @@ static void account(struct warm *warm, const struct file_access *access, int sta
         return;
     } else if (access->file->was_evicted) {
         on_failed(&warm->walk, access->path, -ECANCELED, "it was evicted during the warm");
+    } else if (status == -ESTALE && access->file->result) {
+        on_failed(&warm->walk, warm->filter.decoder, status, "a result was lost during the warm");
     } else if (status == -ESTALE && warm->round < MAX_ROUNDS) {
         progress->files--;
         progress->bytes -= size;
@@ -369,8 +370,8 @@ static void forget_refused(struct sliced_loop *loop, size_t index)
     struct file *file = warm->accesses[warm->next++].file;
     unsigned own_jobs = warm->is_renewal ? 0 : 1;
 
-    if (!file->segment && !file->fill && !file->spill && !file->pins && !file_is_dropped(file) &&
-        list_is_empty(&file->results) && file->dataset->jobs == own_jobs)
+    if (!file->result && !file->segment && !file->fill && !file->spill && !file->pins &&
+        !file_is_dropped(file) && list_is_empty(&file->results) && file->dataset->jobs == own_jobs)
         file_drop(file);
 }
 
@@ -435,6 +436,7 @@ static void walk_for_pin(struct warm *warm, struct pin *pin)
 {
     warm->pin_id = pin->id;
     pin->job_id = warm->job->id;
+    pin->has_new_results = false;
 }
 
 /* The pin gets its targets as the walk does. */
@@ -443,6 +445,8 @@ static struct pin *make_pin(const struct warm *warm)
     struct pin *pin = pin_new(warm->jobs->pins, warm->selection.as, (struct string_list){0},
                               warm->name, &warm->filter);
 
+    if (warm->filter.decoder)
+        pin_add_target(pin, "/"); /* its results may be under any path */
     pin->holder = warm->options.holder;
     if (warm->options.ttl > 0)
         pin->expires_ns = clock_wall_ns() + (int64_t)(warm->options.ttl * 1e9);
@@ -459,6 +463,22 @@ static uint64_t room_for(const struct warm *warm)
     return MAX(room_limit(warm->jobs->scheduler->room), pinned) - pinned;
 }
 
+/* Sets the filter's decoder, if a target is a decoder's name. */
+static int choose_decoder(const struct selection *selection, struct filter *filter,
+                          struct error *error)
+{
+    for (size_t i = 0; i < selection->count && !filter->decoder; i++) {
+        const struct dataset *dataset = selection->targets[i].dataset;
+
+        if (dataset && dataset->tag)
+            filter->decoder = alloc_string(dataset->name);
+    }
+    if (filter->decoder && (selection->count > 1 || !filter_takes_all(filter)))
+        return error_set(error, -EINVAL, "%s is a decoder: give it alone, with no glob or shard",
+                         filter->decoder);
+    return 0;
+}
+
 /* Returns NULL after a failure. */
 static struct warm *warm_new(struct jobs *jobs, const struct warm_request *request,
                              struct error *error)
@@ -471,7 +491,9 @@ static struct warm *warm_new(struct jobs *jobs, const struct warm_request *reque
     struct warm *warm = alloc_one(struct warm);
     /* Collect the reports now, or earlier reads would count as reads during the warm. */
     clients_scan(jobs->catalog, 0);
+    warm->filter = filter_copy(request->filter);
     if (selection_init(&warm->selection, request->as, request->targets, request->cwd, error) < 0 ||
+        choose_decoder(&warm->selection, &warm->filter, error) < 0 ||
         job_begin(jobs, &warm->selection, request->name, &warm->job, error) < 0) {
         warm_free(warm);
         return NULL;
@@ -480,7 +502,6 @@ static struct warm *warm_new(struct jobs *jobs, const struct warm_request *reque
     warm->jobs = jobs;
     warm->catalog = jobs->catalog;
     warm->name = request->name ? alloc_string(request->name) : NULL;
-    warm->filter = filter_copy(request->filter);
     warm->options = request->options;
     warm->job->work = warm;
     warm->job->tick = tick;
@@ -497,6 +518,50 @@ static struct warm *warm_new(struct jobs *jobs, const struct warm_request *reque
     walk_init(&warm->walk);
     list_init(&warm->items);
     return warm;
+}
+
+static void add_result(struct warm *warm, struct file *file, const struct name *source_name)
+{
+    const struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
+    struct progress *progress = &warm->job->progress;
+
+    if (pin ? pin_excludes(pin, name_target(source_name)) : warm->is_renewal)
+        return;
+    if (warm->options.dry_run) {
+        count_in_dry_run(warm, &file->at.version, file->pins ? 0 : file_size(file));
+        return;
+    }
+
+    struct file_access source = name_access(source_name);
+    count_file(&progress->files, &progress->bytes, file_size(file));
+    protect_dataset(warm, file->dataset);
+    warm->accesses = alloc_grow(warm->accesses, warm->access_count, sizeof *warm->accesses);
+    warm->accesses[warm->access_count++] = result_access(&source, file);
+    file_access_clear(&source);
+}
+
+static void visit_result(struct file_scan *scan, struct file *file)
+{
+    struct warm *warm = container_of(scan, struct warm, scan);
+    const struct principal *as = warm->selection.as;
+
+    if (!result_is_from(file, warm->filter.decoder, as) || result_is_lost(file))
+        return;
+
+    const struct name *source_name = result_source_name(file, as);
+    if (source_name)
+        add_result(warm, file, source_name);
+}
+
+static void on_results_found(struct file_scan *scan)
+{
+    on_walked(&container_of(scan, struct warm, scan)->walk);
+}
+
+/* The catalog has all of a decoder's results, so the walk has nothing to do. */
+static void find_results(struct warm *warm)
+{
+    file_scan_start(&warm->scan, warm->catalog, visit_result, on_results_found);
 }
 
 static void begin_walking(struct sliced_loop *loop)
@@ -556,7 +621,9 @@ int warm_start(struct jobs *jobs, const struct warm_request *request, struct job
 
     if (warm->options.pin && !warm->options.dry_run)
         walk_for_pin(warm, make_pin(warm));
-    if (warm->selection.has_datasets)
+    if (warm->filter.decoder)
+        find_results(warm);
+    else if (warm->selection.has_datasets)
         file_scan_start(&warm->scan, warm->catalog, add_file_of_dataset, add_targets);
     else
         add_targets(&warm->scan);
@@ -588,8 +655,11 @@ static struct warm *begin_renewal(struct jobs *jobs, struct pin *pin, size_t sel
         return NULL;
     warm->is_renewal = true;
     walk_for_pin(warm, pin);
-    sliced_loop_start(&warm->loop, warm->catalog->inbox, pin->targets.count, add_target_of_pin,
-                      begin_walking);
+    if (warm->filter.decoder)
+        find_results(warm);
+    else
+        sliced_loop_start(&warm->loop, warm->catalog->inbox, pin->targets.count, add_target_of_pin,
+                          begin_walking);
     return warm;
 }
 

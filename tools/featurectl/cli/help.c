@@ -41,7 +41,7 @@ static json_t *show_verb(const struct verb *verb)
     output_gap();
     output_prose("", 0, "%s. %s%s", verb->summary, verb->details,
                  strstr(verb->operands, "TARGET")
-                     ? " A TARGET is a file, a directory or a dataset's name."
+                     ? " A TARGET is a file, a directory, or the name of a dataset or a decoder."
                      : "");
     json_t *options = show_options(verb->options | (COMMON_OPTIONS & ~TAKES(VERSION)));
     output_line("Example:");
@@ -67,7 +67,7 @@ static json_t *show_program(void)
         json_array_append_new(names, json_string(verb->name));
     }
     json_t *options = show_options(COMMON_OPTIONS);
-    output_line("A TARGET is a file, a directory or a dataset's name.");
+    output_line("A TARGET is a file, a directory, or the name of a dataset or a decoder.");
     output_line("Exit status: 0 done, 1 failed (wholly or in part), 2 usage, 3 no daemon.");
     output_line("'featurectl VERB --help' has each verb's options and an example.");
     return json_pack("{so so}", "verbs", names, "options", options);

@@ -1,6 +1,8 @@
 /*
- * ls. It prints each directory as soon as it is listed. Only --json keeps the whole list in memory.
+ * ls. It prints each directory as soon as it is listed, and then the results of decoders. Only
+ * --json keeps the whole list of files in memory.
  */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,6 +62,17 @@ static void show_heading(struct listing *listing, const char *path, size_t lengt
     output_line("%s:", listing->heading);
 }
 
+static void show_entry(struct listing *listing, const char *name, const struct fc_entry *entry)
+{
+    struct piece where =
+        layout_format("%s%s", places[entry->where].label, entry->pinned ? " pinned" : "");
+
+    listing->count++;
+    listing->files[entry->where]++;
+    listing->bytes[entry->where] += entry->size;
+    output_line("  %-10s %10s  %s", where.text, units_size(entry->size).text, name);
+}
+
 static void list_file(void *context, const char *path, const struct fc_entry *entry)
 {
     struct listing *listing = context;
@@ -69,19 +82,65 @@ static void list_file(void *context, const char *path, const struct fc_entry *en
     if (!is_selected(listing, entry))
         return;
     show_heading(listing, path, top);
-    listing->count++;
-    listing->files[entry->where]++;
-    listing->bytes[entry->where] += entry->size;
-
-    struct piece where =
-        layout_format("%s%s", places[entry->where].label, entry->pinned ? " pinned" : "");
-    output_line("  %-10s %10s  %s", where.text, units_size(entry->size).text,
-                path + top + (top > 1));
+    show_entry(listing, path + top + (top > 1), entry);
     if (output_is_json())
         json_array_append_new(listing->entries,
                               json_pack("{so sI ss sb}", "path", json_text(path), "size",
                                         (json_int_t)entry->size, "where", places[entry->where].key,
                                         "pinned", entry->pinned));
+}
+
+static int compare_results(const void *a, const void *b)
+{
+    const json_t *first = *(json_t *const *)a;
+    const json_t *second = *(json_t *const *)b;
+    int order = strcmp(field_text(first, "decoder"), field_text(second, "decoder"));
+
+    return order ? order : strcmp(field_text(first, "path"), field_text(second, "path"));
+}
+
+static void list_results(struct listing *listing, const json_t *results)
+{
+    size_t count = json_array_size(results);
+    json_t **sorted = (json_t **)alloc_zeroed(count, sizeof(json_t *));
+
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_array_get(results, i);
+    qsort((void *)sorted, count, sizeof(json_t *), compare_results);
+    for (size_t i = 0; i < count; i++) {
+        char *heading = alloc_printf("Results of %s", field_text(sorted[i], "decoder"));
+        bool is_in_ram = strcmp(field_text(sorted[i], "where"), places[FC_IN_RAM].key) == 0;
+
+        show_heading(listing, heading, strlen(heading));
+        show_entry(listing, field_text(sorted[i], "path"),
+                   &(struct fc_entry){.size = field_count(sorted[i], "size"),
+                                      .where = is_in_ram ? FC_IN_RAM : FC_ON_DISK,
+                                      .pinned = field_flag(sorted[i], "pinned")});
+        json_array_append(listing->entries, sorted[i]);
+        free(heading);
+    }
+    free((void *)sorted);
+}
+
+/* Leaves `reply` NULL if there can be no results. Returns an exit status. */
+static int ask_for_results(const char *target, json_t **reply)
+{
+    json_auto_t *request = remote_new_request("results");
+    struct error error;
+
+    /* A path that is not UTF-8 cannot be sent, and an older daemon does not know the verb. */
+    if (target && json_object_set_new(request, "targets", json_pack("[s]", target)) < 0)
+        return EXIT_DONE;
+    if (remote_ask(request, reply, &error) == 0 || error.code == -EOPNOTSUPP ||
+        error.code == -EINVAL || error.code == -ENAMETOOLONG)
+        return EXIT_DONE;
+    return output_fail(remote_exit_status(error.code), "%s", error.text);
+}
+
+static bool names_decoder(const char *target, const json_t *results)
+{
+    return target && *target != '/' && json_array_size(results) &&
+           strcmp(field_text(json_array_get(results, 0), "decoder"), target) == 0;
 }
 
 static void show_totals(const struct listing *listing)
@@ -106,10 +165,12 @@ static void find_roots(const json_t *datasets, const char *target, struct string
             continue;
         if (target)
             json_array_append(named, dataset);
+        if (field_flag(dataset, "results"))
+            continue;
         json_array_foreach (json_object_get(dataset, "roots"), j, root)
             string_list_add(roots, json_string_value(root));
     }
-    if (target && !roots->count)
+    if (target && !json_array_size(named))
         path_list_add(roots, target);
     path_list_drop_nested(roots);
 }
@@ -118,8 +179,11 @@ int verb_ls(const struct command *command)
 {
     const char *target = command->operands.count ? command->operands.items[0] : NULL;
     json_auto_t *reply = NULL;
+    json_auto_t *decoded = NULL;
     int status = remote_status(&reply);
 
+    if (!status)
+        status = ask_for_results(target, &decoded);
     if (status)
         return status;
 
@@ -134,11 +198,15 @@ int verb_ls(const struct command *command)
         .visit = list_file, .context = &listing, .result = target ? result : NULL};
     struct string_list roots = {0};
 
-    find_roots(json_object_get(reply, "datasets"), target, &roots, named);
+    const json_t *results = json_object_get(decoded, "results");
+
+    if (!names_decoder(target, results))
+        find_roots(json_object_get(reply, "datasets"), target, &roots, named);
     for (size_t i = 0; i < roots.count; i++) {
         listing.root = roots.items[i];
         file_tree_visit(&tree, listing.root);
     }
+    list_results(&listing, results);
     string_list_clear(&roots);
     free(listing.heading);
 

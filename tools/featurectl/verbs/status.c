@@ -160,9 +160,10 @@ static void show_datasets(const json_t *datasets)
         uint64_t bytes = field_count(dataset, "bytes");
 
         output_line(
-            "%s %9s %10s  %s %3d%%%s", layout_cell(field_text(dataset, "name"), NAME_WIDTH).text,
+            "%s %9s %10s  %s %3d%%%s%s", layout_cell(field_text(dataset, "name"), NAME_WIDTH).text,
             number_of(dataset, "files").text, units_size(bytes).text,
             layout_bar(resident, bytes, DATASET_BAR_WIDTH).text, layout_percent(resident, bytes),
+            field_flag(dataset, "results") ? " results" : "",
             field_flag(dataset, "pinned") ? " pinned" : "");
     }
 }
