@@ -98,8 +98,8 @@ static void on_mount_point_reached(struct source *source, struct query *query)
     if (query->node.kind != NODE_DIRECTORY)
         fall_back(source, "it is a single file");
     if (source->over_libnfs && !source->nfs && !source->context->stopping)
-        source->nfs = nfs_backend_new(source->context->nfs, &source->export,
-                                      &query->node.file.version.id.inode, &source->health);
+        source->nfs = nfs_backend_new(source->context->nfs, &source->export, &query->node.file,
+                                      &source->health);
     query->checks_mount_point = query->accepts_cached = false;
     query->node = (struct node){0};
 }

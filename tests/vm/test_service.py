@@ -87,6 +87,25 @@ assert np.array_equal(fc.open(clip.with_stem("1"))[:], np.load(guest.EXPORT / "c
     assert (dataset["name"], dataset["files"], dataset["pinned"]) == ("clips", CLIPS, True)
 
 
+def test_a_descriptor_has_the_mounts_attributes_and_survives_a_restart(service):
+    (EXPORT / "large.bin").write_bytes(os.urandom(3 << 20))
+    os.utime(EXPORT / "large.bin", (1e9, 1e9))
+    script = """
+import ctypes, os
+path = guest.MOUNT / "large.bin"
+with open(fc.open_fd(path), "rb") as file:
+    assert file.read() == (guest.EXPORT / "large.bin").read_bytes()
+    about = (ctypes.c_uint64 * 32)()
+    assert ctypes.CDLL("libfeaturecache.so.1").fc_fstat(file.fileno(), about) & 1
+    assert about[:2] == [path.stat().st_dev, path.stat().st_ino]
+    print(os.fstat(file.fileno()).st_ino)
+"""
+    shared = run(*python_as("alice", script)).stdout
+    run("systemctl", "restart", "featurecache")
+    assert run(*python_as("bob", script)).stdout == shared
+    assert status()["source_bytes"] == 0
+
+
 def test_evicted_files_leave_the_fd_store_and_do_not_come_back(service):
     run("featurectl", "warm", MOUNT / "clips")
     run("featurectl", "evict", "--all")

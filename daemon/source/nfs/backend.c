@@ -267,7 +267,7 @@ static const struct backend_ops OPS = {
     .submit = submit, .tick = tick, .stop = stop, .free = free_backend};
 
 struct backend *nfs_backend_new(struct nfs_context *context, const struct nfs_export *export,
-                                const uint64_t *mounted_root, struct health *health)
+                                const struct source_file *mounted_root, struct health *health)
 {
     struct nfs_backend *nfs = alloc_one(struct nfs_backend);
 

@@ -12,4 +12,4 @@
 
 /* See nfs_client_new() for the arguments. */
 struct backend *nfs_backend_new(struct nfs_context *context, const struct nfs_export *export,
-                                const uint64_t *mounted_root, struct health *health);
+                                const struct source_file *mounted_root, struct health *health);

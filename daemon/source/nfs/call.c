@@ -136,7 +136,8 @@ static void describe(const struct call *call, const fattr3 *from, struct node *n
         .ctime_ns = nanoseconds(from->ctime),
     };
     node->file.attributes = (struct file_attributes){
-        .device = node->file_system,
+        .device = node->file_system == call->mounted_file_system ? call->mounted_device
+                                                                 : node->file_system,
         .atime_ns = nanoseconds(from->atime),
         .blocks = (from->used + 511) / 512,
         .block_size = 4096, /* NFS has no such attribute */

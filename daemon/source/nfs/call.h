@@ -46,6 +46,9 @@ struct call {
     enum procedure procedure;
     struct endpoint to;
     uint64_t server; /* hashed with the fsid to give node.file_system */
+    /* Files of this file system get the device of the kernel's mount, as they would from stat(). */
+    uint64_t mounted_file_system;
+    uint64_t mounted_device;
     const struct identity *as;
     struct source_file object; /* its handle and group */
     const char *name;          /* MOUNT, LOOKUP */

@@ -49,7 +49,7 @@ struct nfs_client {
     struct health *health;
     uint64_t server;
     bool has_fallback;
-    uint64_t mounted_root;
+    struct source_file mounted_root;
     bool stopped;
 
     struct handshake handshake;
@@ -148,6 +148,8 @@ static void transmit(struct nfs_client *client, struct nfs_request *request,
         call->object = client->root;
     call->to = client->endpoint;
     call->server = client->server;
+    call->mounted_file_system = client->has_fallback ? client->root.attributes.device : 0;
+    call->mounted_device = client->mounted_root.attributes.device;
     call->silent_since = &client->silent_since;
     call->silence_limit = FIRST_SILENCE_LIMIT * (1U << MIN(request->losses, 3));
     request->channel = channel;
@@ -218,7 +220,7 @@ static void on_handshake(struct handshake *handshake)
 
     client->handshake_at = clock_now();
     if (!error->code && client->has_fallback &&
-        handshake->root.version.id.inode != client->mounted_root)
+        handshake->root.version.id.inode != client->mounted_root.version.id.inode)
         error_set(error, -EIO, "%s on the server is not the directory that is mounted",
                   handshake->export->path);
     if (!error->code) {
@@ -469,7 +471,7 @@ static void add_channels(struct nfs_client *client, struct nfs_context *context)
 }
 
 struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_export *export,
-                                  const uint64_t *mounted_root, struct health *health)
+                                  const struct source_file *mounted_root, struct health *health)
 {
     struct nfs_client *client = alloc_one(struct nfs_client);
 
@@ -482,13 +484,15 @@ struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_
     client->inbox = context->inbox;
     client->health = health;
     client->has_fallback = mounted_root;
-    client->mounted_root = mounted_root ? *mounted_root : 0;
+    if (mounted_root)
+        client->mounted_root = *mounted_root;
     client->silent_since = clock_now();
     list_init(&client->postponed);
     for (size_t queue = 0; queue < NFS_QUEUE_COUNT; queue++)
         list_init(&client->queues[queue]);
     add_channels(client, context);
     handshake_init(&client->handshake, export, &context->threads[0], context->inbox, on_handshake);
+    client->handshake.call.server = client->server;
     return client;
 }
 

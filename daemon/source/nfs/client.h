@@ -40,12 +40,12 @@ struct nfs_request {
 };
 
 /*
- * `mounted_root` is the file id of the root of the kernel's mount of this export, or NULL for a
+ * `mounted_root` is the root of the kernel's mount of this export, or NULL for a
  * URL. If there is such a mount, any failure of the first handshake counts as a refusal, so that
  * the source falls back to the kernel.
  */
 struct nfs_client *nfs_client_new(struct nfs_context *context, const struct nfs_export *export,
-                                  const uint64_t *mounted_root, struct health *health);
+                                  const struct source_file *mounted_root, struct health *health);
 void nfs_client_free(struct nfs_client *client);
 
 /* A refusal of the whole export has the outcome CALL_UNREADABLE. */

@@ -113,6 +113,7 @@ static void handle_answer(struct handshake *handshake, const struct call *call)
         break;
     default:
         handshake->root.version = call->node.file.version;
+        handshake->root.attributes = call->node.file.attributes;
         handshake->root.group = call->node.file.group;
         handshake->error.code = 0;
         finish(handshake);
