@@ -59,7 +59,8 @@ static void separate_refused_files(const struct share_check *check)
 {
     struct cache_segment *segment = check->segment;
 
-    if (segment->restriction == MAX_RESTRICTION)
+    /* A standalone file has no neighbours, and a repack would copy it while descriptors hold it. */
+    if (segment->restriction == MAX_RESTRICTION || segment->storage->standalone)
         return;
     for (size_t i = 0; i < check->paths.count; i++) {
         if (was_refused(check, i)) {

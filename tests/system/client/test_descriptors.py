@@ -275,6 +275,19 @@ def test_access_is_checked_for_each_user(kept, data, size):
         User(61002).run(read, secret)
 
 
+def read_bytes(path):
+    return bytes(fc.read_bytes(path))
+
+
+@needs_root
+def test_a_link_shares_the_bytes_of_a_file_whose_own_name_is_private(daemon, data):
+    (data / "private").mkdir(0o700)
+    os.link(path := put(data / "private/a", LARGE), link := data / "link")
+    with opened(path) as file:
+        assert User(61002).run(read_bytes, link) == path.read_bytes()
+        assert User(61002).run(inode, link) == os.fstat(file.fileno()).st_ino
+
+
 def print_attributes(path):
     program = BUILD / "tests" / "print_attributes"
     return subprocess.run([program, path], capture_output=True, text=True, check=False)
