@@ -1,7 +1,7 @@
 /*
- * For each line of input, this reads the uncached clips, warms their folder, reads them again and
- * evicts them. It continues after an error, and then prints "ok" or the first error. It exits if it
- * reads wrong bytes.
+ * For each line of input, this reads the uncached clips, warms their folder, opens them as
+ * descriptors, reads them again and evicts them. It continues after an error, and then prints "ok"
+ * or the first error. It exits if it reads wrong bytes.
  *
  * usage: countdown_scenario FOLDER CLIP...
  */
@@ -71,6 +71,23 @@ static void read_clips(const char *const *paths, int count)
             read_clip(windows[i].file, i);
         fc_close(windows[i].file);
     }
+}
+
+static void read_descriptor(const char *path)
+{
+    struct stat by_path;
+    struct stat by_fd;
+    int fd;
+
+    if (!succeeded(fc_stat(path, 0, &by_path, &error)) ||
+        !succeeded(fc_open_fd(path, 0, &fd, &error)))
+        return;
+    if (!fc_fstat(fd, &by_fd) || by_fd.st_ino != by_path.st_ino ||
+        lseek(fd, 0, SEEK_END) != by_path.st_size) {
+        fprintf(stderr, "the descriptor of %s is of another file\n", path);
+        _exit(1);
+    }
+    close(fd);
 }
 
 static void list(const char *folder, size_t expected)
@@ -144,6 +161,8 @@ int main(int argc, char **argv)
         control("evict", argv[1]);
         control("warm", argv[1]);
         list(argv[1], (size_t)count);
+        for (int i = 0; i < count; i++)
+            read_descriptor(paths[i]);
         read_clips(paths, count);
         control("evict", argv[1]);
         puts(first_error.code ? first_error.text : "ok");

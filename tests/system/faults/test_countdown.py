@@ -80,8 +80,8 @@ class Scenario:
 
 @pytest.fixture
 def clips(data):
-    """One that is fetched whole, one that is read by rows, and two that have to be unpacked."""
-    lengths = {"a.npy": 20, "b.npy": 600, "c.npz": 20, "d.pkl": 20}
+    """One that is fetched whole, one that is read by rows or shared, and two to unpack."""
+    lengths = {"a.npy": 20, "b.npy": 2100, "c.npz": 20, "d.pkl": 20}
     for number, (name, rows) in enumerate(lengths.items()):
         (data / name).write_bytes(Clip(number, data / name, rows).encode(0))
         backdate(data / name)
