@@ -363,6 +363,11 @@ static PyObject *get_mapped(PyObject *self, void *unused)
     return PyBool_FromLong(file_of(self)->bytes != NULL);
 }
 
+static PyObject *get_shared(PyObject *self, void *unused)
+{
+    return PyBool_FromLong(file_of(self)->place.mapping != NULL);
+}
+
 static PyObject *get_unverified(PyObject *self, void *unused)
 {
     return PyBool_FromLong(file_of(self)->unverified);
@@ -398,10 +403,15 @@ static PyMethodDef methods[] = {
 };
 
 static PyGetSetDef properties[] = {
-    {.name = "format", .get = get_format},   {.name = "mapped", .get = get_mapped},
-    {.name = "path", .get = get_path},       {.name = "unverified", .get = get_unverified},
-    {.name = "refusal", .get = get_refusal}, {.name = "size", .get = get_size},
-    {.name = "version", .get = get_version}, {0},
+    {.name = "format", .get = get_format},
+    {.name = "mapped", .get = get_mapped},
+    {.name = "path", .get = get_path},
+    {.name = "unverified", .get = get_unverified},
+    {.name = "refusal", .get = get_refusal},
+    {.name = "size", .get = get_size},
+    {.name = "version", .get = get_version},
+    {.name = "shared", .get = get_shared},
+    {0},
 };
 
 PyTypeObject file_object_type = {

@@ -1,6 +1,6 @@
 """Arrays and batches from the host's one shared RAM copy of files on NFS."""
 
-from featurecache._array import Array, open
+from featurecache._array import Array, keys, open
 from featurecache._clips import Clips
 from featurecache._control import (
     cancel,
@@ -16,8 +16,10 @@ from featurecache._control import (
 from featurecache._core import VERSION as __version__
 from featurecache._core import FormatError, NotServed, Unavailable
 from featurecache._dataset import Dataset, collate
+from featurecache._decoding.decoder import Decoder
 from featurecache._feeding.per_sample import PerSample
-from featurecache._files import keys, open_fd, read_bytes
+from featurecache._file_object import file
+from featurecache._files import open_fd, read_bytes
 from featurecache._load import load
 from featurecache._loader import Loader
 from featurecache._patch import patch, unpatch
@@ -27,6 +29,7 @@ __all__ = [
     "Array",
     "Clips",
     "Dataset",
+    "Decoder",
     "FormatError",
     "Loader",
     "NotServed",
@@ -38,6 +41,7 @@ __all__ = [
     "clients",
     "collate",
     "evict",
+    "file",
     "keys",
     "load",
     "open",

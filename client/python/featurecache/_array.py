@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 
 from featurecache import _core, _dtypes
 from featurecache._clip_table import ALL_ROWS, ArraySpec, Clip
-from featurecache._core import File, Stale
+from featurecache._core import File, NotDecoded, Stale
+from featurecache._decoding import results
+from featurecache._decoding.decoder import Decoder, for_one_file
+from featurecache._decoding.results import Source
 from featurecache._files import Key, Path, shown_key, stored_key, with_opened
 from featurecache._layout import Layout, RawLayout, Selection
 
@@ -31,6 +34,7 @@ class Array(_core.Reader):
     _raw: RawLayout | None = None
     _axis: int | None = None
     _span: tuple[int, int] | None = None
+    _decoder: Decoder | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,17 +81,24 @@ class Array(_core.Reader):
         return f"<featurecache.Array {self.path!r}{key} {layout.element} {layout.shape}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self._key), vars(self)
+        name = Source(self.path, self._decoder).name if self._decoder else self.path
+        return type(self), (name, self._key), vars(self)
 
     def __setstate__(self, options: dict[str, Any]) -> None:
-        """Any option leaves the reading to _read()."""
+        """Any option but a decoder leaves the reading to _read()."""
         vars(self).update(options)
-        self._plain = not options
+        self._plain = vars(self).keys() <= {"_decoder"}
+
+    @staticmethod
+    def _decoded(path: str, key: str | None, decoder: Decoder | None) -> Array:
+        array = Array(Source(path, decoder).name if decoder else path, key)
+        array.__setstate__({"_decoder": decoder} if decoder else {})
+        return array
 
     @staticmethod
     def _of_clip(clip: Clip) -> Array:
         """For a clip of one key."""
-        array = Array(clip.path, clip.array.keys[0])
+        array = Array._decoded(clip.path, clip.array.keys[0], clip.decoder)
         span = None if clip.rows == ALL_ROWS else (clip.first, clip.rows)
         options = {"_raw": clip.array.raw, "_axis": clip.array.axis, "_span": span}
         array.__setstate__({name: value for name, value in options.items() if value})
@@ -95,7 +106,15 @@ class Array(_core.Reader):
 
     def _as_clip(self) -> Clip:
         array = ArraySpec((self._key,), False, self._axis or 0, self._raw)
-        return Clip(self.path, array, *(self._span or ()))
+        return Clip(self.path, array, *(self._span or (0, ALL_ROWS)), self._decoder)
+
+    def _open_file(self, flags: int) -> File:
+        try:
+            return self._open(flags)
+        except NotDecoded:
+            if flags & _core.NO_WAIT or not self._decoder:
+                raise
+        return results.open_result(Source(self.path, self._decoder), flags)
 
     def _layout(self, file: File) -> Layout:
         layout = Layout.of_array(file, self._key, self._raw)
@@ -104,7 +123,7 @@ class Array(_core.Reader):
         return layout.rows(file, *self._span) if self._span else layout
 
     def _describe(self, flags: int = 0) -> Layout:
-        return with_opened(self._open, flags, self._layout)
+        return with_opened(self._open_file, flags, self._layout)
 
     def _numpy_dtype(self, element: _dtypes.Element) -> np.dtype[Any]:
         if element.foreign:
@@ -114,7 +133,7 @@ class Array(_core.Reader):
     def _read(self, index: Any) -> Any:
         try:
             return with_opened(
-                self._open, _core.REUSE_DESCRIPTION, functools.partial(self._pick, index)
+                self._open_file, _core.REUSE_DESCRIPTION, functools.partial(self._pick, index)
             )
         except IndexError as error:
             raise IndexError(f"{self.path}: {error}") from None
@@ -133,7 +152,7 @@ class Array(_core.Reader):
             if file.unverified and not selection.nbytes:
                 raise Stale("only a read can prove an unverified description")
             if may_cache and selection.nbytes and selection.nbytes >= file.size // 4:
-                return self._pick(index, self._open(_core.WHOLE), may_cache=False)
+                return self._pick(index, self._open_file(_core.WHOLE), may_cache=False)
             part = selection.fetch(file)
             part.flags.writeable = self._writable
             result = part[selection.rest]
@@ -176,14 +195,25 @@ def open(
     dtype: Any = None,
     shape: int | Sequence[int] | None = None,
     offset: int = 0,
+    decode: Callable[..., Any] | None = None,
 ) -> Array:
     """Opens one array of a file. `key` may be left out if there is only one.
 
     Results are read-only views of the shared copy. With `writable`, and always with
     framework="torch", they are safe to write to, and nobody else sees the write. For a file with no
-    header, `dtype`, `shape` and `offset` say what it holds, as for np.memmap.
+    header, `dtype`, `shape` and `offset` say what it holds, as for np.memmap. With `decode`, the
+    array is in what that function returns for the file. It runs once for the whole host.
     """
-    array = Array(path, key if key is None else stored_key(key))
+    if decode is None:
+        array = Array(path, key if key is None else stored_key(key))
+    elif dtype is not None or shape is not None or offset:
+        raise TypeError("dtype, shape and offset are for a file with no header, not for decode=")
+    else:
+        source = Source(_core.absolute(path), for_one_file(decode))
+        array = Array._decoded(source.path, stored_key(key), source.decoder)
+        if source.decoder._check.is_due:
+            results.open_result(source)
+            results.check(source)
     if framework != "numpy" or writable:
         array.__setstate__({"_torch": _dtypes.wants_torch(framework), "_writable": True})
     if dtype is not None or shape is not None or offset:
@@ -194,3 +224,15 @@ def open(
         return array
     array._describe()
     return array
+
+
+def keys(path: Path, *, decode: Callable[..., Any] | None = None) -> list[str]:
+    """The keys of a file's arrays, in its own order. That of a bare array is ""."""
+    return list(map(shown_key, stored_keys(_core.absolute(path), decode and for_one_file(decode))))
+
+
+def stored_keys(path: str, decoder: Decoder | None) -> list[str]:
+    found = with_opened(Array._decoded(path, None, decoder)._open_file, 0, File.stored_keys)
+    if decoder:
+        results.check(Source(path, decoder))
+    return found

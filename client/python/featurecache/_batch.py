@@ -5,21 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featurecache import _core, _dtypes
 from featurecache._arguments import Integers
+from featurecache._caller import Caller
 from featurecache._dtypes import Element
 
 if TYPE_CHECKING:
     from featurecache._core import _Column, _Job
-
-Cancelled: TypeAlias = "Callable[[], bool] | None"
 
 _KERNEL_TYPES = ("<f2", "<f4", "bfloat16")
 _PAD_MODES = {"edge": _core.PAD_EDGE, "wrap": _core.PAD_WRAP}
@@ -93,7 +92,7 @@ class GatherOptions(NamedTuple):
     pad: Any
     for_torch: bool
     threads: int
-    cancelled: Cancelled
+    caller: Caller
 
     def output_for(self, row: Row) -> Output:
         pad = self.pad
@@ -124,6 +123,7 @@ def job(
     index: Integers,
     start: Integers,
     out: Any,
+    held: dict[int, _core.File] | None,
 ) -> GatherJob:
     output = options.output_for(row)
     shape = (len(index), *row.window_shape(options.length))
@@ -146,14 +146,14 @@ def job(
         targets,
         output.pad_mode,
         mask,
-        None,
+        held,
     )
     return GatherJob(output, batch, mask, stages, arguments)
 
 
-def run(jobs: Sequence[GatherJob], threads: int, cancelled: Cancelled) -> int:
+def run(jobs: Sequence[GatherJob], threads: int, caller: Caller) -> int:
     """Fills the batches in one native call. Returns how many windows were hits."""
-    hits = _core.ClipSet.gather(tuple(one.arguments for one in jobs), threads, cancelled)
+    hits = _core.ClipSet.gather(tuple(one.arguments for one in jobs), threads, caller.cancelled)
     for one in jobs:
         if one.stages:
             one.output.convert(one.stages, one.batch, one.mask)

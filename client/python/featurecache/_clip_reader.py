@@ -6,7 +6,6 @@ Clips and the Loader both use it. The C library does the work, and Python explai
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import textwrap
 from collections.abc import Iterator
@@ -17,16 +16,16 @@ from numpy.typing import NDArray
 
 from featurecache import _batch, _core
 from featurecache._arguments import Integers
-from featurecache._batch import Cancelled, GatherJob, GatherOptions, Part, Row
-from featurecache._clip_table import ALL_ROWS, FILE, ROWS, ArraySpec, ClipTable
-from featurecache._core import File, FormatError, NotServed, Unavailable
+from featurecache._batch import GatherJob, GatherOptions, Part, Row
+from featurecache._caller import FOREGROUND, Caller
+from featurecache._clip_files import ClipFiles
+from featurecache._clip_table import ALL_ROWS, FILE, ROWS, ClipTable
+from featurecache._core import File, FormatError, NotDecoded, NotServed, Unavailable
 from featurecache._dtypes import Element
 from featurecache._files import shown_key
 from featurecache._layout import Layout
 
-# How many files are open at once: to be described in Python, and to be measured in C.
-_OPEN_BATCH = 256
-_MEASURE_BATCH = 4096
+_MEASURE_BATCH = 4096  # how many files are open at once
 
 
 class Described(NamedTuple):
@@ -48,14 +47,11 @@ class TooEarly(Exception):
 class ClipReader:
     def __init__(self, table: ClipTable) -> None:
         self.table = table
-        self._set = _core.ClipSet(
-            tuple(table.files), tuple(map(_for_c, table.arrays)), table.entries
-        )
+        self.files = ClipFiles(table)
         self._pool = _core.BufferPool()
         self._lengths = table.entries[:, ROWS].copy()  # ALL_ROWS until it is known
         self._last_row: Row | None = None
         self._rows_vary = False
-        self._reopens_files = False  # some are not cached, and have no rows to read through
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ClipReader, (self.table,)
@@ -63,40 +59,33 @@ class ClipReader:
     def __len__(self) -> int:
         return len(self._lengths)
 
-    def map_cached(self) -> None:
-        """Maps what is cached now, so that forked workers inherit the mappings."""
-        with contextlib.suppress(Unavailable):
-            self._set.map_cached()
-
-    def prefetch(self, index: Integers, cancelled: Cancelled = None) -> None:
-        self._reopens_files |= self._set.prefetch(index, cancelled)
-
-    def prefetch_ahead(self, index: Integers, cancelled: Cancelled) -> None:
+    def prefetch_ahead(self, index: Integers, caller: Caller) -> None:
         """For batches that are gathered much later. Raises TooEarly if that is not worth it."""
-        for part in self._parts_ahead(index):
-            self.prefetch(part, cancelled)
+        for part in self._parts_ahead(index, caller):
+            self.files.prefetch(part, caller)
 
-    def lengths_ahead(self, index: Integers, cancelled: Cancelled) -> Integers:
+    def lengths_ahead(self, index: Integers, caller: Caller) -> Integers:
         """The same, for lengths_of()."""
-        for part in self._parts_ahead(index[self._lengths[index] == ALL_ROWS]):
-            self.lengths_of(part, cancelled)
-            self.prefetch(part, cancelled)
+        for part in self._parts_ahead(index[self._lengths[index] == ALL_ROWS], caller):
+            self.lengths_of(part, caller)
+            self.files.prefetch(part, caller)
         return self._lengths[index]
 
-    def _parts_ahead(self, index: Integers) -> Iterator[Integers]:
-        for first in range(0, len(index), _OPEN_BATCH):
-            if self._reopens_files:
+    def _parts_ahead(self, index: Integers, caller: Caller) -> Iterator[Integers]:
+        for part in self.files.batches_of(index, caller):
+            if self.files.reopens_files:
                 raise TooEarly
-            yield index[first : first + _OPEN_BATCH]
+            yield part
 
-    def lengths_of(self, index: Integers, cancelled: Cancelled = None) -> Integers:
+    def lengths_of(self, index: Integers, caller: Caller = FOREGROUND) -> Integers:
         """Opens no other clip's file, which may be another node's to fetch."""
         unknown = index[self._lengths[index] == ALL_ROWS]
         for first in range(0, len(unknown), _MEASURE_BATCH):
             clips = unknown[first : first + _MEASURE_BATCH]
-            lengths = self._lengths[clips] = self._set.measure(clips, cancelled, None)
-            failed = clips[lengths == ALL_ROWS]
-            self._lengths[failed] = [one.length for one in self._describe_all(failed, cancelled)]
+            lengths = self.files.native.measure(clips, caller.cancelled, None)
+            failed = lengths == ALL_ROWS
+            lengths[failed] = [one.length for one in self._describe_all(clips[failed], caller)]
+            self._lengths[clips] = lengths
         return self._lengths[index]
 
     def lengths(self) -> Integers:
@@ -106,25 +95,23 @@ class ClipReader:
         lengths.flags.writeable = False
         return lengths
 
-    def describe(self, clip: int, cancelled: Cancelled = None) -> Described:
+    def describe(self, clip: int, caller: Caller = FOREGROUND) -> Described:
         """A skipped clip has no rows, of the shape that the first good clip has."""
         skipped = self.table.skipped
         good = clip
         if clip in skipped:
             good = next((at for at in range(len(self)) if at not in skipped), clip)
-        found = next(self._describe_all(np.array([good]), cancelled))
+        found = next(self._describe_all(np.array([good]), caller))
         return found if good == clip else Described(0, found.row)
 
-    def expected_row(self, index: Integers, cancelled: Cancelled) -> Row:
+    def expected_row(self, index: Integers, caller: Caller) -> Row:
         """The row that a batch of these clips most likely has. The gather checks it."""
         if self._last_row and not self._rows_vary:
             return self._last_row
-        self.prefetch(index, cancelled)  # one round trip for all headers, and an IndexError
+        self.files.prefetch(index, caller)  # one round trip for all headers, and an IndexError
         if not len(self):
             raise IndexError("there are no clips")
-        self._last_row = self.describe(
-            int(index[0]) % len(self) if len(index) else 0, cancelled
-        ).row
+        self._last_row = self.describe(int(index[0]) % len(self) if len(index) else 0, caller).row
         return self._last_row
 
     def without_bad_clips(self) -> ClipReader:
@@ -155,12 +142,12 @@ class ClipReader:
         self, options: GatherOptions, row: Row, index: Integers, start: Integers, out: Any = None
     ) -> GatherJob:
         """Allocates a batch. _batch.run() fills it, and raises FormatError if `row` is wrong."""
-        return _batch.job(self._set, self._pool, options, row, index, start, out)
+        return _batch.job(self.files.native, self._pool, options, row, index, start, out, None)
 
     def gather(
         self, options: GatherOptions, index: Integers, start: Integers, out: Any = None
     ) -> Gathered:
-        row = self.expected_row(index, options.cancelled)
+        row = self.expected_row(index, options.caller)
         try:
             return self._gather_alike(options, row, index, start, out)
         except FormatError:
@@ -182,8 +169,13 @@ class ClipReader:
     def _gather_alike(
         self, options: GatherOptions, row: Row, index: Integers, start: Integers, out: Any
     ) -> Gathered:
-        job = self.job(options, row, index, start, out)
-        hits = _batch.run([job], options.threads, options.cancelled)
+        try:
+            job = self.job(options, row, index, start, out)
+            hits = _batch.run([job], options.threads, options.caller)
+        except NotDecoded:
+            held = self.files.hold_results(index, options.caller)
+            job = _batch.job(self.files.native, self._pool, options, row, index, start, out, held)
+            hits = _batch.run([job], options.threads, options.caller)
         return Gathered(job.output.element, job.batch, job.mask, hits)
 
     def _group_by_row(self, options: GatherOptions, index: Integers) -> dict[Row, list[int]]:
@@ -191,7 +183,7 @@ class ClipReader:
         clips = index % len(self)
         places = [at for at, clip in enumerate(clips.tolist()) if clip not in self.table.skipped]
         groups: dict[Row, list[int]] = {}
-        found = self._describe_all(clips[places], options.cancelled)
+        found = self._describe_all(clips[places], options.caller)
         for at, (_, row) in zip(places, found, strict=True):
             groups.setdefault(row, []).append(at)
             first = next(iter(groups))
@@ -204,31 +196,29 @@ class ClipReader:
             next(iter(groups.values())).extend(set(range(len(clips))) - set(places))
         return groups
 
-    def _describe_all(self, clips: Integers, cancelled: Cancelled) -> Iterator[Described]:
-        for found in self._try_describe(clips, cancelled):
+    def _describe_all(self, clips: Integers, caller: Caller) -> Iterator[Described]:
+        for found in self._try_describe(clips, caller):
             if isinstance(found, Exception):
                 raise found
             yield found
 
     def _try_describe(
-        self, clips: Integers, cancelled: Cancelled = None
+        self, clips: Integers, caller: Caller = FOREGROUND
     ) -> Iterator[Described | Exception]:
         """Each clip's length and row, or what is wrong with it."""
-        for first in range(0, len(clips), _OPEN_BATCH):
-            yield from self._open_and_describe(clips[first : first + _OPEN_BATCH], cancelled)
+        for batch in self.files.batches_of(clips, caller):
+            yield from self._open_and_describe(batch, caller)
 
-    def _open_and_describe(
-        self, clips: Integers, cancelled: Cancelled
-    ) -> list[Described | Exception]:
+    def _open_and_describe(self, clips: Integers, caller: Caller) -> list[Described | Exception]:
         numbers, file_of = np.unique(self.table.entries[clips, FILE], return_inverse=True)
-        files = self._set.open(numbers, 0, cancelled)
+        files = self.files.open(numbers, 0, caller)
         found: list[Described | Exception] = []
         for clip, number in zip(clips.tolist(), file_of.tolist(), strict=True):
             file = files[number]
             describe = functools.partial(self._describe, clip=clip)
             try:
                 found.append(
-                    file if isinstance(file, Exception) else file.apply(describe, cancelled)
+                    file if isinstance(file, Exception) else file.apply(describe, caller.cancelled)
                 )
             except (Unavailable, InterruptedError):
                 raise
@@ -237,7 +227,7 @@ class ClipReader:
         return found
 
     def _describe(self, file: File, clip: int) -> Described:
-        _, array, first, rows = self.table[clip]
+        _, array, first, rows, _ = self.table[clip]
         layouts = [
             Layout.of_array(file, key, array.raw).time_first(file, array.axis) for key in array.keys
         ]
@@ -254,17 +244,6 @@ class ClipReader:
         parts = tuple(Part(layout.element, layout.shape[1:]) for layout in layouts)
         time_axis = array.axis if self.table.keep_axis else 0
         return Described(length, _batch.row_of(parts, array.joined, time_axis))
-
-
-def _for_c(array: ArraySpec) -> _core._ArraySpec:
-    keys = tuple(
-        None if key is None else key.encode(errors="surrogateescape") for key in array.keys
-    )
-    if array.raw is None:
-        return keys, array.axis, None
-    element, shape, offset = array.raw
-    lengths, open_axis = tuple(max(n, 0) for n in shape), shape.index(-1) if -1 in shape else -1
-    return keys, array.axis, (element.text, element.numpy.itemsize, lengths, open_axis, offset)
 
 
 def _shapes(row: Row) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurecache._arguments import Integers
+from featurecache._decoding.decoder import Decoder
 from featurecache._files import shown_key
 from featurecache._layout import RawLayout
 
@@ -38,6 +39,7 @@ class Clip(NamedTuple):
     array: ArraySpec
     first: int = 0
     rows: int = ALL_ROWS
+    decoder: Decoder | None = None  # the array is then in its result, and not in the file
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class ClipTable:
     entries: Integers
     keep_axis: bool = False
     skipped: dict[int, str] = field(default_factory=dict)  # the reason for each; they have no rows
+    decoders: dict[int, Decoder] = field(default_factory=dict)  # for each file that has one
 
     def __post_init__(self) -> None:
         if len({(array.joined, len(array.keys)) for array in self.arrays}) > 1:
@@ -64,27 +67,37 @@ class ClipTable:
 
     @classmethod
     def of_clips(cls, clips: Iterable[Clip]) -> ClipTable:
-        files: dict[str, int] = {}
+        files: dict[tuple[str, Decoder | None], int] = {}
         arrays: dict[ArraySpec, int] = {}
-        entries = [
-            (files.setdefault(path, len(files)), arrays.setdefault(array, len(arrays)), first, rows)
-            for path, array, first, rows in clips
-        ]
-        return cls(list(files), list(arrays), np.array(entries, np.int64).reshape(-1, 4))
+        entries = []
+        for path, array, first, rows, decoder in clips:
+            file = files.setdefault((path, decoder), len(files))
+            entries.append((file, arrays.setdefault(array, len(arrays)), first, rows))
+        return cls(
+            [path for path, _ in files],
+            list(arrays),
+            np.array(entries, np.int64).reshape(-1, 4),
+            decoders={file: decoder for (_, decoder), file in files.items() if decoder},
+        )
 
     @classmethod
     def of_pieces(cls, whole: Clip, lengths: Integers) -> ClipTable:
         """Clips that lie end to end in `whole`."""
         entries = np.zeros((len(lengths), 4), np.int64)
         entries[:, FIRST], entries[:, ROWS] = whole.first + lengths.cumsum() - lengths, lengths
-        return cls([whole.path], [whole.array], entries)
+        return cls(
+            [whole.path],
+            [whole.array],
+            entries,
+            decoders={0: whole.decoder} if whole.decoder else {},
+        )
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def __getitem__(self, clip: int) -> Clip:
         file, array, first, rows = self.entries[clip].tolist()
-        return Clip(self.files[file], self.arrays[array], first, rows)
+        return Clip(self.files[file], self.arrays[array], first, rows, self.decoders.get(file))
 
     def __add__(self, other: ClipTable) -> ClipTable:
         if self.keep_axis != other.keep_axis:
@@ -100,6 +113,7 @@ class ClipTable:
             np.concatenate([self.entries, appended]),
             self.keep_axis,
             self.skipped | {len(self) + clip: reason for clip, reason in other.skipped.items()},
+            self.decoders | {len(self.files) + file: one for file, one in other.decoders.items()},
         )
 
     def take(self, index: Integers) -> ClipTable:
@@ -114,6 +128,11 @@ class ClipTable:
             entries,
             self.keep_axis,
             {at: self.skipped[int(index[at])] for at in skipped},
+            {
+                at: self.decoders[file]
+                for at, file in enumerate(files.tolist())
+                if file in self.decoders
+            },
         )
 
     def skipping(self, reasons: dict[int, str]) -> ClipTable:
@@ -134,7 +153,8 @@ class ClipTable:
 
     @property
     def has_file_per_clip(self) -> bool:
-        return len(self.files) == len(self) and not self.is_packed
+        shares_files = bool(self.decoders) and len(set(self.files)) < len(self.files)
+        return len(self.files) == len(self) and not (self.is_packed or shares_files)
 
     def errors(self) -> dict[str, str]:
         """Why clips were skipped, by path."""
@@ -142,7 +162,7 @@ class ClipTable:
 
     def name(self, clip: int) -> str:
         """For a message."""
-        path, array, _, _ = self[clip]
+        path, array = self[clip][:2]
         key = array.keys[0]
         has_own_key = key is not None and len(self.arrays) > 1
         return f"clip {clip} ({path}{f', {shown_key(key)!r}' if has_own_key else ''})"
@@ -168,7 +188,7 @@ class ClipTable:
         files = zlib.compress(_joined(self.files), 1)
         steps = np.diff(self.entries, axis=0, prepend=0).T  # mostly runs of 0 or 1
         entries = zlib.compress(steps.tobytes(), 1)
-        return _unpickle, (files, self.arrays, entries, self.keep_axis, self.skipped)
+        return _unpickle, (files, self.arrays, entries, self.keep_axis, self.skipped, self.decoders)
 
 
 def _joined(names: Sequence[str]) -> bytes:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, SupportsIndex, TypeAlias, overload
 
@@ -13,14 +14,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from featurecache import _clip_table, _core, _dtypes, _listing, _members
-from featurecache._arguments import Integers, check_choice, integers
-from featurecache._array import Array
+from featurecache._arguments import Integers, check_choice, integers, whole_number
+from featurecache._array import Array, stored_keys
 from featurecache._batch import GatherOptions
+from featurecache._caller import FOREGROUND, Caller
 from featurecache._clip_reader import ClipReader
 from featurecache._clip_table import ALL_ROWS, ArraySpec, Clip, ClipTable
-from featurecache._core import File, FormatError
-from featurecache._files import Key, Path, shown_key, stored_key, with_file
+from featurecache._core import FormatError
+from featurecache._decoding.decoder import Decoder, as_decoder, for_one_file
+from featurecache._files import Key, Path, shown_key, stored_key
 from featurecache._layout import Layout
+from featurecache._progress_bar import with_progress_bar
+from featurecache._sampling.ranks import own_cpus
 
 _Keys: TypeAlias = "Key | list[Key] | list[str]"
 
@@ -34,7 +39,8 @@ class Clips:
     out hidden files. `axis` is the time axis. Results have it first, or with `keep_axis` where the
     file has it. A list of keys gives each key's row flattened, side by side. With on_error="skip",
     bad files are found now and listed in `skipped`, with the reasons in `errors`; they keep their
-    index, and have no rows.
+    index, and have no rows. With `decode`, a clip's array is in what that function returns for its
+    file. It may be a list, with one function for each path.
     """
 
     _reader: ClipReader
@@ -47,11 +53,13 @@ class Clips:
         axis: int = 0,
         on_error: str = "raise",
         keep_axis: bool = False,
+        decode: Callable[..., Any] | list[Callable[..., Any]] | None = None,
     ) -> None:
         check_choice("on_error", on_error, "raise", "skip")
-        table = replace(_table_of(paths, _array_spec(key, axis)), keep_axis=keep_axis)
-        self._reader = ClipReader(table)
-        self._reader.map_cached()
+        table = _table_of(paths, _array_spec(key, axis), decode)
+        self._reader = ClipReader(replace(table, keep_axis=keep_axis))
+        self._reader.files.map_cached()
+        self._reader.files.check_decoder()
         if on_error == "skip":
             self._reader = self._reader.without_bad_clips()
 
@@ -70,7 +78,13 @@ class Clips:
 
     @classmethod
     def members(
-        cls, path: Path, pattern: _Keys, *, axis: int = 0, keep_axis: bool = False
+        cls,
+        path: Path,
+        pattern: _Keys,
+        *,
+        axis: int = 0,
+        keep_axis: bool = False,
+        decode: Callable[..., Any] | None = None,
     ) -> Clips:
         """One clip for each array of one file whose key matches, in the file's order.
 
@@ -78,8 +92,11 @@ class Clips:
         """
         file, array = _core.absolute(path), _array_spec(pattern, axis)
         patterns: list[Any] = pattern if isinstance(pattern, list) else [pattern]
-        found = _members.match(file, with_file(file, 0, File.stored_keys), patterns)
-        table = ClipTable.of_clips(Clip(file, array._replace(keys=keys)) for keys in found)
+        decoder = None if decode is None else as_decoder(decode)
+        found = _members.match(file, stored_keys(file, decoder), patterns)
+        table = ClipTable.of_clips(
+            Clip(file, array._replace(keys=keys), decoder=decoder) for keys in found
+        )
         return cls._of(replace(table, keep_axis=keep_axis))
 
     @classmethod
@@ -153,6 +170,19 @@ class Clips:
         """Each clip's number of rows, as it was when first asked for."""
         return self._reader.lengths()
 
+    def warm(self, workers: int | None = None) -> None:
+        """Fetches or decodes every clip. Processes that call it together divide the work.
+
+        `workers` threads decode, by default one for each of this rank's CPUs.
+        """
+        caller = Caller(
+            workers=own_cpus() if workers is None else whole_number("workers", workers, 1)
+        )
+        count = len(self._reader.files.in_use())
+        fitted = sum(with_progress_bar(self._reader.files.cache_all(caller), count, "files"))
+        if fitted < count:
+            warnings.warn(f"only {fitted} of {count} files fit in the cache", stacklevel=2)
+
     def gather(
         self,
         index: ArrayLike,
@@ -182,7 +212,7 @@ class Clips:
             raise ValueError(f"threads must be at least 1, and is {threads}")
 
         for_torch = as_torch or _dtypes.is_tensor(out)
-        options = GatherOptions(length, dtype, pad, for_torch, threads or 0, None)
+        options = GatherOptions(length, dtype, pad, for_torch, threads or 0, FOREGROUND)
         element, batch, mask, _ = self._reader.gather(options, clips, starts, out)
         if as_torch:
             tensor = _dtypes.to_torch(batch, element) if out is None else out
@@ -228,13 +258,30 @@ def _array_spec(key: _Keys, axis: int = 0) -> ArraySpec:
     return ArraySpec(keys, isinstance(key, list), operator.index(axis))
 
 
-def _table_of(paths: Path | Iterable[Path | Array], array: ArraySpec) -> ClipTable:
+def _table_of(
+    paths: Path | Iterable[Path | Array], array: ArraySpec, decode: Any = None
+) -> ClipTable:
     if isinstance(paths, (str, bytes, os.PathLike)):
-        return ClipTable.of_files(_listing.expand(paths), array)
-    items: list[Any] = [paths] if isinstance(paths, Array) else list(paths)
-    if not any(isinstance(item, Array) for item in items):
-        return ClipTable.of_files([_core.absolute(path) for path in items], array)
+        files = _listing.expand(paths)
+    else:
+        items: list[Any] = [paths] if isinstance(paths, Array) else list(paths)
+        if any(isinstance(item, Array) for item in items):
+            if decode is not None:
+                raise TypeError("an Array is opened already, so give decode= to fc.open()")
+            return _table_of_arrays(items, array)
+        files = [_core.absolute(path) for path in items]
+    return replace(ClipTable.of_files(files, array), decoders=_decoders(decode, len(files)))
 
+
+def _decoders(decode: Any, count: int) -> dict[int, Decoder]:
+    if not isinstance(decode, list):
+        return {} if decode is None else dict.fromkeys(range(count), as_decoder(decode))
+    if len(decode) != count:
+        raise ValueError(f"decode has {len(decode)} functions, but there are {count} paths")
+    return dict(enumerate(map(for_one_file, decode)))
+
+
+def _table_of_arrays(items: list[Path | Array], array: ArraySpec) -> ClipTable:
     table = ClipTable.of_clips(
         _clip_of(item, array) if isinstance(item, Array) else Clip(_core.absolute(item), array)
         for item in items

@@ -52,6 +52,9 @@ class File:
     def mapped(self) -> bool:
         """Whether its bytes are in this process, so that a read needs no request."""
     @property
+    def shared(self) -> bool:
+        """Whether those bytes are the cache's own."""
+    @property
     def unverified(self) -> bool: ...
     @property
     def version(self) -> _Version:

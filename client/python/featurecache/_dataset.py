@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from featurecache._caller import FOREGROUND
 from featurecache._feeding import per_sample
 from featurecache._feeding.delivery import AsTensors
 from featurecache._feeding.feed import call_user
@@ -82,9 +83,9 @@ class Dataset:
             raise ValueError('with start="all", an index names a window, and takes no start')
 
         fields, delivery = self._fields, AsTensors()
-        plan = fields.plan(draw, _RANDOM, ahead=False, cold=False, cancelled=None)
+        plan = fields.plan(draw, _RANDOM, ahead=False, cold=False, caller=FOREGROUND)
         items, _ = fields.gather(
-            plan, delivery, 1 if get_worker_info() else default_threads(), None
+            plan, delivery, 1 if get_worker_info() else default_threads(), FOREGROUND
         )
         batch = delivery.on_host(items)
         for name, field in fields.per_sample.items():

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from featurecache import _core
-from featurecache._core import File, Stale, Unavailable
+from featurecache._core import File, NotDecoded, Stale, Unavailable
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Key: TypeAlias = "str | int | tuple[str | int, ...] | None"
@@ -37,7 +37,7 @@ def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[Fil
         file = open_file(flags)
         try:
             return file.apply(use)
-        except Stale:
+        except (Stale, NotDecoded):  # a result is dropped when its source changes
             retry = retry or _core.RetryTimer(flags)
             if not file.unverified:
                 retry.count_lost_version(file.path, hash(file.version))
@@ -50,11 +50,6 @@ def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[Fil
 
 def with_file(path: Path, flags: int, use: Callable[[File], T]) -> T:
     return with_opened(functools.partial(File, path), flags, use)
-
-
-def keys(path: Path) -> list[str]:
-    """The keys of a file's arrays, in its own order. That of a bare array is ""."""
-    return [shown_key(key) for key in with_file(path, 0, File.stored_keys)]
 
 
 def read_bytes(path: Path) -> memoryview:

@@ -96,7 +96,7 @@ class Loader:
         self._prepare, self._transform = prepare, transform
         self._ranks = RankOptions(rank, world_size, by_node=shard == "node")
         self._delivery = DeliveryOptions(framework, device, may_widen=prepare is None)
-        self._fields = Fields(fields, start, stride, short)
+        self._fields = Fields(fields, start, stride, short, self._workers)
 
         self._sampling: SeededSampling | UserSampling
         if sampler is None and batch_sampler is None:

@@ -21,12 +21,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from featurecache._caller import Caller
 from featurecache._feeding import per_sample
 from featurecache._feeding.delivery import Delivery, Item, Sent
 from featurecache._feeding.fields import Fields, Plan
-from featurecache._feeding.threads import Task, ThreadPool
 from featurecache._sampling.position import Position
 from featurecache._sampling.schedule import Schedule, Span
+from featurecache._threads import Task, ThreadPool
 
 
 class FeedOptions(NamedTuple):
@@ -86,6 +87,7 @@ class Feed:
         self._options = options
         self._pid = os.getpid()
         self._planner = ThreadPool()
+        self._caller = Caller(functools.partial(getattr, self._planner, "closed"), options.workers)
         self._gatherers: list[ThreadPool] = []
         self._workers: ThreadPool | None = None
         if options.prepare or fields.per_sample:
@@ -183,12 +185,9 @@ class Feed:
             lambda: self._finish(step, gathered.result(), [one.result() for one in shares])
         )
 
-    def _is_closed(self) -> bool:
-        return self._planner.closed
-
     def _plan(self, span: Span, part: slice | None = None) -> Plan:
         draw, random = span.draw().part(part or slice(None)), span.positions[0].random
-        return self._fields.plan(draw, random, not part, self._missing, self._is_closed)
+        return self._fields.plan(draw, random, not part, self._missing, self._caller)
 
     def _gather(self, step: Step) -> _Gathered:
         if step.plan.succeeded():
@@ -196,7 +195,7 @@ class Feed:
         else:  # too early, or a bad file, which must not fail the batches before its own
             plan = self._plan(step.span, step.part)
         threads = self._options.threads
-        return _Gathered(plan, *self._fields.gather(plan, self.delivery, threads, self._is_closed))
+        return _Gathered(plan, *self._fields.gather(plan, self.delivery, threads, self._caller))
 
     def _make_entries(self, gathered: Task[_Gathered], share: int) -> dict[str, list[Any]]:
         """The entries of each PerSample, for one worker's share of a batch."""
@@ -205,7 +204,7 @@ class Feed:
         part = plan.part(slice(size * share // shares, size * (share + 1) // shares))
         samples = list(zip(part.index.tolist(), part.start.tolist(), strict=True))
         return {
-            name: [call_user(field.fn, *sample) for sample in samples if not self._is_closed()]
+            name: [call_user(field.fn, *sample) for sample in samples if not self._planner.closed]
             for name, field in self._fields.per_sample.items()
         }
 

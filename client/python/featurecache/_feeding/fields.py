@@ -12,7 +12,8 @@ import numpy as np
 
 from featurecache import _batch, _core
 from featurecache._arguments import Integers, check_choice, whole_number
-from featurecache._batch import Cancelled, GatherJob, GatherOptions
+from featurecache._batch import GatherJob, GatherOptions
+from featurecache._caller import Caller
 from featurecache._clip_reader import ClipReader
 from featurecache._clips import Clips, reader_of
 from featurecache._feeding import per_sample
@@ -47,7 +48,9 @@ class _Request(NamedTuple):
 
 
 class Fields:
-    def __init__(self, fields: Mapping[str, Any], start: str, stride: int, short: str) -> None:
+    def __init__(
+        self, fields: Mapping[str, Any], start: str, stride: int, short: str, workers: int = 1
+    ) -> None:
         if not isinstance(fields, Mapping):
             raise TypeError(f"fields must be a dict of names, not {type(fields).__name__}")
         check_choice("start", start, "random", "begin", "end", "all")
@@ -57,6 +60,7 @@ class Fields:
         if stride != 1 and start != "all":
             raise ValueError('stride needs start="all"')
 
+        self._workers = workers
         self._names = list(fields)
         self._windows: dict[str, Window] = {}
         self._readers: dict[str, ClipReader] = {}
@@ -122,7 +126,7 @@ class Fields:
         fit = self._stride_positions(clips)[1] > 0 if self._tied else np.ones(len(clips), bool)
         for window in self._windows.values():
             if window.independent:
-                first, last = _fitting([window], lambda reader: reader.lengths_of(clips))
+                first, last = _fitting([window], lambda reader: self._lengths(reader, clips))
                 fit &= last >= first
         return fit
 
@@ -134,20 +138,23 @@ class Fields:
 
     def _stride_positions(self, clips: Integers) -> tuple[int, Integers]:
         """The first multiple of the stride at which the windows fit, and how many there are."""
-        first, last = _fitting(self._tied, lambda reader: reader.lengths_of(clips))
+        first, last = _fitting(self._tied, lambda reader: self._lengths(reader, clips))
         first += -first % self._stride
         return first, (last - first) // self._stride + 1
 
     def shard_of(self, rule: str, count: int) -> Integers:
         tables = [reader.table for reader in self._distinct]
-        table = max(tables, key=lambda one: (one.has_file_per_clip, len(one.files) > 1))
-        if len(table.files) == 1 and not table.has_file_per_clip:
+        table = max(tables, key=lambda one: (one.has_file_per_clip, len(set(one.files)) > 1))
+        if len(set(table.files)) == 1 and not table.has_file_per_clip:
             raise ValueError("shard='node' goes by file names, and these clips are all in one file")
         return table.per_clip([_core.path_shard(path, rule, count) for path in table.files])
 
     def lengths_of(self, index: Integers) -> Integers:
         """In the first Window or Clips."""
-        return self._leader.lengths_of(index)
+        return self._lengths(self._leader, index)
+
+    def _lengths(self, reader: ClipReader, index: Integers) -> Integers:
+        return reader.lengths_of(index, Caller(workers=self._workers))
 
     def lengths_within(self, max_rows: int) -> Integers:
         """Each clip's length in the first Clips, or 0 if it is never drawn."""
@@ -155,7 +162,7 @@ class Fields:
         if not whole:
             raise ValueError("max_rows needs a field that is a Clips: windows all have one length")
         clips, lengths = self.usable_clips(), np.zeros(self.clip_count, np.int64)
-        lengths[clips] = whole[0].lengths_of(clips)
+        lengths[clips] = self._lengths(whole[0], clips)
         if len(long := np.flatnonzero(lengths > max_rows)):
             others = f", and {len(long) - 1} more clips are too long" if len(long) > 1 else ""
             raise ValueError(
@@ -165,14 +172,15 @@ class Fields:
         return lengths
 
     def plan(
-        self, draw: Draw, random: RandomStream, ahead: bool, cold: bool, cancelled: Cancelled
+        self, draw: Draw, random: RandomStream, ahead: bool, cold: bool, caller: Caller
     ) -> Plan:
         """A plan that is made `ahead` of its batches may raise TooEarly.
 
-        If the cache is `cold`, such a plan also opens the files, so that they begin to be fetched.
+        Such a plan also decodes their files, and opens them if the cache is `cold`, so that they
+        begin to be fetched.
         """
         measure = ClipReader.lengths_ahead if ahead else ClipReader.lengths_of
-        lengths = functools.cache(lambda reader: measure(reader, draw.index, cancelled))
+        lengths = functools.cache(lambda reader: measure(reader, draw.index, caller))
 
         def choose(how: str, purpose: str, windows: list[Window]) -> Integers:
             if how == "begin" or not windows:
@@ -196,25 +204,26 @@ class Fields:
                 continue
             position = choose("random", f"field {name}", [window]) if window.independent else start
             rows[name] = row_at(window, position) - window.before
-        for reader in self._distinct if ahead and cold else ():
-            reader.prefetch_ahead(draw.index, cancelled)
+        for reader in self._distinct if ahead else ():
+            if cold or reader.table.decoders:
+                reader.prefetch_ahead(draw.index, caller)
         return Plan(draw.index, start, rows)
 
     def gather(
-        self, plan: Plan, delivery: Delivery, threads: int, cancelled: Cancelled
+        self, plan: Plan, delivery: Delivery, threads: int, caller: Caller
     ) -> tuple[dict[str, Item], int]:
         """The batch, with None for each PerSample, and how many of its windows were hits."""
         requests = {
-            name: self._request(name, plan, delivery, threads, cancelled) for name in self._readers
+            name: self._request(name, plan, delivery, threads, caller) for name in self._readers
         }
         made: dict[str, tuple[Item, Item]] = {}
         try:
-            hits = _batch.run([one.job for one in requests.values()], threads, cancelled)
+            hits = _batch.run([one.job for one in requests.values()], threads, caller)
             for name, one in requests.items():
                 values = one.job.batch if one.out is None else one.out
                 made[name] = Item(values, one.job.output.element, one.widen), Item(one.job.mask)
-        except _core.FormatError:
-            # The reader knows what to do about files that differ in dtype or in shape.
+        except (_core.FormatError, _core.NotDecoded):
+            # The reader handles files that differ in dtype or in shape, and missing results.
             hits = 0
             for name, one in requests.items():
                 options = one.options._replace(dtype="float32") if one.widen else one.options
@@ -233,7 +242,7 @@ class Fields:
         return {**batch, "index": Item(plan.index.copy()), "start": Item(plan.start.copy())}, hits
 
     def _request(
-        self, name: str, plan: Plan, delivery: Delivery, threads: int, cancelled: Cancelled
+        self, name: str, plan: Plan, delivery: Delivery, threads: int, caller: Caller
     ) -> _Request:
         reader, start = self._readers[name], plan.rows[name]
         if window := self._windows.get(name):
@@ -242,10 +251,10 @@ class Fields:
         else:
             length, start = int(start.max()), np.zeros(len(start), np.int64)
             dtype, pad = None, 0
-        row = reader.expected_row(plan.index, cancelled)
+        row = reader.expected_row(plan.index, caller)
         widen = delivery.widens(row.dtype, dtype, pad)
         options = GatherOptions(
-            length, None if widen else dtype, pad, delivery.for_torch, threads, cancelled
+            length, None if widen else dtype, pad, delivery.for_torch, threads, caller
         )
         out = delivery.buffer(len(start), options, row)
         return _Request(

@@ -67,10 +67,14 @@ def has_process_group() -> bool:
     return bool(distributed and distributed.is_available() and distributed.is_initialized())
 
 
+def own_cpus() -> int:
+    """This rank's share of the host's."""
+    return max(1, len(os.sched_getaffinity(0)) // (_variable("LOCAL_WORLD_SIZE", 1) or 1))
+
+
 def default_threads() -> int:
     """A few threads already reach a rank's share of the memory's bandwidth."""
-    cpus = len(os.sched_getaffinity(0)) // (_variable("LOCAL_WORLD_SIZE", 1) or 1)
-    return max(1, min(cpus // _CPUS_PER_THREAD, _MOST_THREADS))
+    return max(1, min(own_cpus() // _CPUS_PER_THREAD, _MOST_THREADS))
 
 
 def _launched_as() -> tuple[int | None, int]:
