@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "client/kernels/copy.h"
 #include "client/memory/report.h"
@@ -211,6 +212,17 @@ static int find_clip(const struct plan *plan, size_t column, const struct gather
     return 0;
 }
 
+/* Marks the rows of a window that are inside a clip of `rows` rows. */
+static void write_mask(bool *mask, int64_t length, int64_t start, int64_t rows)
+{
+    int64_t first = MIN(MAX(-start, 0), length);
+    int64_t end = MAX(MIN(rows - start, length), first);
+
+    memset(mask, false, (size_t)first);
+    memset(mask + first, true, (size_t)(end - first));
+    memset(mask + end, false, (size_t)(length - end));
+}
+
 static int add_window(struct plan *plan, const struct gather_window *window, size_t index)
 {
     const struct gather *gather = plan->gather;
@@ -242,8 +254,8 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
             at += piece.rows;
         }
     }
-    for (int64_t at = 0; gather->mask && at < gather->length; at++)
-        gather->mask[first_row + at] = window->start + at >= 0 && window->start + at < rows;
+    if (gather->mask)
+        write_mask(gather->mask + first_row, gather->length, window->start, rows);
 
     /*
      * An unverified description is checked only when rows are read. This window reads none, but the

@@ -7,5 +7,5 @@ The first line of its docstring is its title. Each group runs in a process of it
 GROUPS = [
     *("gather", "reads", "slices", "patched", "descriptors", "loader", "sampling", "memory"),
     *("heap", "warm", "link", "small", "calls", "cold", "disk", "restart"),
-    *("latency", "peers", "scale", "stalls"),
+    *("decoding", "decoded_memory", "latency", "peers", "scale", "stalls"),
 ]
