@@ -17,6 +17,8 @@ from numpy.testing import assert_array_equal
 import featurecache as fc
 from rig.docs import run_example
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*fit in the cache")
+
 ARRAYS = [np.random.default_rng(n).standard_normal((300 + n, 40), "f4") for n in range(4)]
 MODULES = (functools, pickle, h5py, joblib, kaldiio, PIL, soundfile, zarr)
 

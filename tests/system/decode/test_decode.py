@@ -110,6 +110,7 @@ def test_processes_divide_the_work_and_decode_each_file_once(daemon, data, array
     assert in_processes(3, lambda: clips.warm(workers=1)) == [0, 0, 0]
     assert sorted(name for name, _ in calls(data)) == sorted(os.listdir(data))
     assert len({pid for _, pid in calls(data)}) == 3
+    has_met.append("this process has nobody to meet")
     for _ in range(2):
         assert_array_equal(clips.gather(range(12), 0, 6)[0], [array[:6] for array in arrays])
     assert len(calls(data)) == 12 + 1  # and the check

@@ -17,6 +17,7 @@ from featurecache._arguments import check_callable
 from featurecache._decoding.identity import UnknownIdentity, digest
 
 _MAX_NAME_BYTES = 100
+_CHECK_RETRY_SECONDS = 60
 _HASHING_WARNING_SECONDS = 2
 
 
@@ -26,11 +27,18 @@ class Check:
 
     is_pending: bool
     pid: int = field(default_factory=os.getpid)
+    not_before: float = 0
 
     @property
     def is_due(self) -> bool:
+        if not self.is_pending or self.pid != os.getpid() or time.monotonic() < self.not_before:
+            return False
         data = sys.modules.get("torch.utils.data")
-        return self.is_pending and self.pid == os.getpid() and not (data and data.get_worker_info())
+        return not (data and data.get_worker_info())
+
+    def postpone(self) -> None:
+        """While the source is down, each attempt may wait for it."""
+        self.not_before = time.monotonic() + _CHECK_RETRY_SECONDS
 
 
 class Decoder:

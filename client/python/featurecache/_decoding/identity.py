@@ -77,7 +77,7 @@ class _Hasher(pickle.Pickler):
 def _stand_in(value: Any) -> tuple[Any, ...] | None:
     if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
         data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-        return "array", value.dtype, value.shape, hashlib.sha256(data).digest()
+        return "array", value.dtype, value.shape, hashlib.sha256(data.data).digest()
     if _dtypes.is_tensor(value):  # without its device, which differs between ranks
         dense = (value.to_dense() if value.is_sparse else value).detach().cpu()
         return "tensor", str(value.dtype), _dtypes.from_torch(dense.resolve_conj().resolve_neg())
@@ -130,7 +130,7 @@ def _globals_used(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[A
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for at, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            value = namespace.get(step.argval, vars(sys.modules["builtins"]).get(step.argval))
+            value: Any = namespace.get(step.argval, vars(sys.modules["builtins"]).get(step.argval))
             for following in steps[at + 1 :]:
                 is_attribute = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
                 if not (is_attribute and (_is_user_module(value) or value is importlib)):

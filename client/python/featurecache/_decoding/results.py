@@ -142,7 +142,10 @@ def check(source: Source) -> None:
         found = encoding.difference(cached, _run(source, opened))
         if found and File(source.path, flags | _core.NO_FILL).version != opened.version:
             return
-    except (NotDecoded, Stale, Unavailable):  # it is tried again on another file
+    except (NotDecoded, Stale):  # it is tried again on another file
+        return
+    except Unavailable:
+        state.postpone()
         return
     finally:
         _checking.release()
