@@ -214,6 +214,22 @@ START_TEST(a_segment_with_a_view_is_not_repacked_if_its_files_would_be_lost)
 }
 END_TEST
 
+START_TEST(a_miss_does_not_risk_files_to_free_dead_bytes_under_a_view)
+{
+    const struct scripted_file *files = rig_files("/a", 8, 100 * KIB);
+
+    rig_warm("/a", (struct warm_options){0});
+    rig.settings.capacity = 900 * KIB;
+    rig_open(&files[7]);
+    rig_view(&files[7], true);
+    for (int i = 0; i < 3; i++)
+        file_drop(rig_find(&files[i]));
+    rig_wait(1.1);
+    ck_assert_int_eq(rig_open(scripted_file_new("/a/new", 200 * KIB)), 0);
+    ck_assert_uint_ge(rig.cache->catalog.dead_bytes, 300 * KIB);
+}
+END_TEST
+
 START_TEST(a_pin_ends_with_its_time_to_live)
 {
     rig_files("/a", 2, KIB);
@@ -240,6 +256,7 @@ Suite *test_suite(void)
         a_dry_run_counts_a_pinned_file_once,
         a_segment_with_a_view_is_passed_over_until_the_view_ends,
         a_segment_with_a_view_is_not_repacked_if_its_files_would_be_lost,
+        a_miss_does_not_risk_files_to_free_dead_bytes_under_a_view,
         a_pin_ends_with_its_time_to_live,
     };
 

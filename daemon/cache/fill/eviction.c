@@ -27,10 +27,15 @@ static uint64_t bytes_kept(struct eviction_policy policy, const struct dataset *
  * The bytes that a repack should free, or 0. The records of files whose tables found no room do not
  * count. Freeing them would only let the next such file be fetched in vain.
  */
-static uint64_t repack_gain(const struct cache_segment *segment, double min_dead)
+static uint64_t repack_gain(struct eviction_policy policy, const struct cache_segment *segment,
+                            double min_dead)
 {
     uint64_t bytes = segment->dead_bytes - segment->refused_bytes;
 
+    /* If a view lasts, the moved files find no room. Only one who may evict them takes that risk.
+     */
+    if (cache_segment_is_viewed(segment) && !policy.from_any_dataset)
+        return 0;
     return (double)bytes >= min_dead * (double)segment_charge(segment->storage) ? bytes : 0;
 }
 
@@ -65,7 +70,7 @@ static uint64_t possible_gain(struct eviction_policy policy, const struct datase
         return 0;
     for_each_newest_first (segment, dataset) {
         uint64_t evicted = size > kept ? eviction_gain(segment) : 0;
-        uint64_t gain = evicted ? evicted : repack_gain(segment, policy.min_dead);
+        uint64_t gain = evicted ? evicted : repack_gain(policy, segment, policy.min_dead);
 
         if (!gain || !cache_segment_would_be_freed(segment))
             continue;
@@ -165,8 +170,9 @@ static bool repack_one(struct room *room, struct eviction_policy policy, double 
         bool may_be_evicted = bytes_kept(policy, dataset) == 0;
 
         for_each_newest_first (segment, dataset) {
-            uint64_t gain =
-                may_be_evicted && !segment->pinned_count ? 0 : repack_gain(segment, min_dead);
+            uint64_t gain = may_be_evicted && !segment->pinned_count
+                                ? 0
+                                : repack_gain(policy, segment, min_dead);
 
             if (gain > best_gain && can_go_now(segment)) {
                 best = segment;
