@@ -14,7 +14,8 @@ static const double RELEASE_SECONDS = 1;
 struct upload {
     struct wire_store head;
     const char *bytes;
-    char *message; /* has room for the largest piece */
+    uint64_t most_sent; /* by any attempt, so that repeating one does not restart the timeout */
+    char *message;      /* has room for the largest piece */
 };
 
 static int ask(struct claim *claim, bool wait, struct call *call)
@@ -93,8 +94,10 @@ static int send_pieces(struct claim *claim, struct upload *upload, struct link_r
         free(reply->body);
         *reply = request.reply;
         head->offset += WIRE_STORE_PIECE;
-        if (head->offset < head->size)
+        if (head->offset > upload->most_sent) {
+            upload->most_sent = head->offset;
             call_progress(call);
+        }
     } while (head->offset < head->size);
     return 0;
 }

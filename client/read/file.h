@@ -19,9 +19,8 @@
 /* Internal flags, which can be combined with FC_WHOLE and FC_CHECK. */
 enum file_flag {
     FILE_REUSE_DESCRIPTION = 1 << 16, /* accept the description that is saved in the name */
-    FILE_PEEK = 1 << 17, /* fetch nothing: a file that cannot be mapped fails with -ENODATA */
-    FILE_NO_FILL =
-        1 << 18, /* for its bytes only: neither opening nor reading caches or parses it */
+    FILE_PEEK = 1 << 17,    /* fetch nothing: a file that cannot be mapped fails with -ENODATA */
+    FILE_NO_FILL = 1 << 18, /* neither opening nor reading caches or parses it */
 };
 
 /* Initialise it with only `name` set. It is open when `table` is not NULL. */

@@ -165,3 +165,15 @@ def test_held_files_are_gathered_when_the_cache_has_lost_them(any_cache, data):
         gather(clips, [0], {3: held[0]})
     with pytest.raises(TypeError):
         gather(clips, [0], {0: "a"})
+
+
+def test_a_store_gives_up_while_its_source_is_down(nfs_daemon, proxy, data, monkeypatch):
+    cached, other = put(data / "a"), put(data / "b")
+    store(cached, rows(1))
+    with _core.Claim((other, TAG), True) as claim:
+        version = version_of(other)
+        proxy.stall()
+        monkeypatch.setenv("FEATURECACHE_TIMEOUT", "1")
+        with pytest.raises(fc.Unavailable):
+            claim.store(version, encoded(rows(2, 20_000)))
+    assert_same(read(cached), rows(1))
