@@ -2,7 +2,7 @@
 
 The HDF5 files hold 12 of the workload's clips, in gzip chunks of 16 rows. The 48 FLAC files have
 30 s at 16 kHz, and a window is 1 s. The peer DataLoader keeps its files open, reads only a window,
-and runs with the best of 0 workers and one for each CPU. The first epoch runs on one thread, beside
+and runs with the best of 0 workers and one for each CPU. The first epoch has one worker, beside
 the decoder alone on files in the page cache.
 """
 
@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader
 
 import featurecache as fc
 from benchmarks import feeds
-from benchmarks.harness import Bench, Figure, Row, speedup
+from benchmarks.harness import Bench, Figure, Row, speedup, timed
 from rig.daemon import eventually
 from rig.workload import AUDIO_WIDTH, BATCH_SIZE, WINDOW, backdate
 
@@ -104,8 +104,7 @@ def one_format(bench: Bench, kind: Any) -> Iterator[Row]:
     for path in top.iterdir():
         backdate(path)
     os.sync()
-    disk = ["--disk", bench.directory(), "--disk-reserve", 0]
-    daemon = bench.daemon("--source", top, "--capacity", "2G", *disk)
+    daemon = bench.daemon("--source", top, "--capacity", "2G")
 
     def epoch(check: bool = True) -> list[str]:
         """Returns the files that were decoded."""
@@ -119,16 +118,18 @@ def one_format(bench: Bench, kind: Any) -> Iterator[Row]:
             with open(path, "rb") as file:
                 kind.decode(file)
 
-    def first_epoch() -> None:
-        fc.evict(all=True, disk=True)
-        epoch(check=False)
-
-    seconds = bench.race({"first epoch": first_epoch, "decoder alone": decode_alone}, 3)
+    turns = []
+    for _ in range(bench.rounds(5)):
+        fc.evict(all=True)
+        turns.append((timed(lambda: epoch(check=False)), timed(decode_alone)))
+    seconds = dict(zip(["first epoch", "decoder alone"], np.median(turns, 0).tolist(), strict=True))
     figures = {name: Figure(value, "s") for name, value in seconds.items()}
     ratio = seconds["first epoch"] / seconds["decoder alone"]
     yield Row(f"{kind.name}: first epoch, against the decoder", ratio, figures, at_most=1.2)
 
-    fc.evict(all=True, disk=True)
+    daemon.flags += ["--disk", str(bench.directory()), "--disk-reserve", "0"]
+    daemon.stop()
+    daemon.start()
     yield Row("  decodes in a first run", len(epoch()), {}, "", at_most=len(paths) + 1)
     yield Row("  in a second run", len(epoch()), {}, "", at_most=1)
     eventually(lambda: daemon.status()["disk"]["files"] >= len(paths))
@@ -138,7 +139,9 @@ def one_format(bench: Bench, kind: Any) -> Iterator[Row]:
 
     plain = fc.Clips(top / "*.npy")
     plain.warm()
+    os.sync()
     decoded = fc.Clips(paths, decode=fc.Decoder(counted(kind.decode, [])))
+    decoded.warm()
     ways = {"decoded": decoded, ".npy": plain}
     runners = {name: iter(endless(clips, kind.window)).__next__ for name, clips in ways.items()}
     seconds = bench.race(runners, rounds=15, calls=100)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from featurecache._threads import ThreadPool
@@ -15,29 +15,34 @@ U = TypeVar("U")
 
 
 class Caller:
-    """`cancelled` ends a wait by returning true. `workers` is how many decoders may run at once."""
+    """`cancelled` ends a wait by returning true. `workers` is how many decoders may run at once.
 
-    def __init__(self, cancelled: Callable[[], bool] | None = None, workers: int = 1) -> None:
+    With no `workers`, decoders run on the calling thread.
+    """
+
+    def __init__(self, cancelled: Callable[[], bool] | None = None, workers: int = 0) -> None:
         self.cancelled = cancelled
         self.workers = workers
-        # A caller that can be cancelled is a Loader, and several of its threads read at once.
-        self._slots = threading.Semaphore(workers) if cancelled else contextlib.nullcontext()
+        self._turns = threading.Semaphore(workers) if workers else contextlib.nullcontext()
 
     def map(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        if self.workers == 1 or len(items) < 2:
-            return [self._run(work, item) for item in items]
-        pool = ThreadPool(min(self.workers, len(items)))
+        """`work` must take a turn() for its decoder."""
+        if not self.workers or len(items) < 2:
+            return list(map(work, items))
+        # While one thread stores a result or opens a file, another has the turn.
+        pool = ThreadPool(min(2 * self.workers, len(items)))
         try:
-            tasks = [pool.submit(functools.partial(self._run, work, item)) for item in items]
+            tasks = [pool.submit(functools.partial(work, item)) for item in items]
             return [task.result() for task in tasks]
         finally:
             pool.close()
 
-    def _run(self, work: Callable[[T], U], item: T) -> U:
-        with self._slots:
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._turns:
             if self.cancelled and self.cancelled():
                 raise InterruptedError("the loader was closed")
-            return work(item)
+            yield
 
 
 FOREGROUND = Caller()

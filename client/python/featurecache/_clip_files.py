@@ -45,7 +45,7 @@ class ClipFiles:
         due = [at for at, source in self._sources.items() if source.decoder._check.is_due]
         some = np.array(due[:: max(len(due) // _DECODE_BATCH, 1)], np.int64)
         with contextlib.suppress(Unavailable):
-            self._check(some, self.native.open(some, _core.NO_WAIT) if due else [])
+            self._check(some, self.native.open(some, _core.NO_WAIT) if due else [], FOREGROUND)
 
     def prefetch(self, index: Integers, caller: Caller = FOREGROUND) -> None:
         """Opens or decodes these clips' files. Their errors are left to the gather."""
@@ -103,13 +103,13 @@ class ClipFiles:
                 files[at] = result
                 if isinstance(result, File):
                     self.reopens_files = not result.shared
-        self._check(numbers, files)
+        self._check(numbers, files, caller)
         return files
 
-    def _check(self, numbers: Integers, files: list[File | Exception]) -> None:
+    def _check(self, numbers: Integers, files: list[File | Exception], caller: Caller) -> None:
         for number, file in zip(numbers.tolist(), files, strict=True) if self._sources else ():
-            if number in self._sources and isinstance(file, File) and file.shared:
-                results.check(self._sources[number])
+            if number in self._sources and isinstance(file, File):
+                results.check(self._sources[number], caller)
 
 
 def _for_c(array: ArraySpec) -> _core._ArraySpec:

@@ -26,7 +26,7 @@ def file(path: Path) -> FileObject:
 class FileObject(io.BufferedIOBase):
     mode = "rb"
 
-    def __init__(self, opened: File) -> None:
+    def __init__(self, opened: File, whole: bool = False) -> None:
         self.name = opened.path
         # Libraries that read through C callbacks lose exceptions, and take them for the file's end.
         self.failure: BaseException | None = None
@@ -34,7 +34,7 @@ class FileObject(io.BufferedIOBase):
         self._size = opened.size
         self._position = 0
         # The bytes at hand: all of a cached file, or else those that were fetched last.
-        self._buffer = opened.buffer().data if opened.mapped else memoryview(b"")
+        self._buffer = opened.buffer().data if opened.mapped or whole else memoryview(b"")
         self._buffer_start = 0
         self._run_start = 0  # where the current run of consecutive reads began
 

@@ -49,9 +49,15 @@ def _scalar(key: Any) -> Any:
 def encode(result: Any) -> memoryview:
     """From what plain() returned."""
     stream = io.BytesIO()
-    if isinstance(result, np.ndarray) and not result.dtype.hasobject:
-        np.save(stream, result if result.flags.c_contiguous else result.copy())
-    elif any(map(_dtypes.is_tensor, _leaves(result))):
+    if isinstance(result, np.ndarray) and result.dtype.kind in "biufc":
+        # np.save() would copy the array twice.
+        header = {"descr": result.dtype.str, "fortran_order": False, "shape": result.shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        data = np.empty(stream.tell() + result.nbytes, np.uint8)
+        data[: stream.tell()] = stream.getbuffer()
+        data[stream.tell() :].view(result.dtype).reshape(result.shape)[...] = result
+        return data.data
+    if any(map(_dtypes.is_tensor, _leaves(result))):
         import torch
 
         torch.save(result, stream, pickle_protocol=5)

@@ -24,6 +24,7 @@ from featurecache._file_object import FileObject
 
 _MOST_TRIES = 3  # to decode a file that keeps changing
 _UNCACHED_BYTES = 64 << 20
+_SMALL_FILE = 4 << 20  # is fetched in one request, before its decoder needs it
 
 
 class Source(NamedTuple):
@@ -70,24 +71,28 @@ def _obtain(caller: Caller, wait: bool, source: Source) -> File | Exception:
             ):
                 if claim.state == "busy":
                     return NotDecoded(errno.EBUSY, "another process is decoding it", source.path)
-                return File(source.name) if claim.state == "done" else _decode(source, claim)
+                return (
+                    File(source.name) if claim.state == "done" else _decode(source, claim, caller)
+                )
         return OSError(errno.ESTALE, "it keeps changing while it is decoded", source.path)
+    except InterruptedError:
+        raise
     except Exception as error:
         return error
 
 
-def _decode(source: Source, claim: _core.Claim) -> File:
+def _decode(source: Source, claim: _core.Claim, caller: Caller) -> File:
     opened = File(source.path, _core.NO_FILL)
     key = source.name, opened.version
-    data = _uncached.pop(key) or encoding.encode(_run(source, opened))
+    data = _uncached.pop(key) or encoding.encode(_run(source, opened, caller))
     result = claim.store(opened.version, data)
     if not result.shared:
         _uncached.add(key, data)
     return result
 
 
-def _run(source: Source, opened: File) -> Any:
-    with FileObject(opened) as file:
+def _run(source: Source, opened: File, caller: Caller) -> Any:
+    with FileObject(opened, whole=opened.size <= _SMALL_FILE) as file, caller.turn():
         try:
             result = encoding.plain(source.decoder.fn(file))
         except Exception as error:
@@ -130,16 +135,17 @@ _uncached = _Uncached()
 _checking = threading.Lock()
 
 
-def check(source: Source) -> None:
+def check(source: Source, caller: Caller = FOREGROUND) -> None:
     """If the decoder's check is due, decodes this file again and compares the cached result."""
     state = source.decoder._check
     if not state.is_due or not _checking.acquire(blocking=False):
         return
     flags = _core.CHECK | _core.NO_WAIT
     try:
+        File(source.name, _core.NO_WAIT)  # if it is not cached, the source is spared the check
         opened = File(source.path, flags | _core.NO_FILL)
         cached = encoding.decoded(File(source.name, _core.NO_WAIT | _core.WHOLE))
-        found = encoding.difference(cached, _run(source, opened))
+        found = encoding.difference(cached, _run(source, opened, caller))
         if found and File(source.path, flags | _core.NO_FILL).version != opened.version:
             return
     except (NotDecoded, Stale):  # it is tried again on another file
