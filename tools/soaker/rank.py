@@ -73,6 +73,15 @@ class Rank:
         clip = self.random.choice([clip for clip in self.clips if clip.path.suffix == ".npy"])
         self.check(clip, np.load(io.BytesIO(fc.read_bytes(clip.path))))
 
+    def descriptor(self) -> None:
+        """A mapping of it may be kept, and must then outlive the descriptor as a view would."""
+        clip = self.random.choice([clip for clip in self.clips if clip.path.suffix == ".npy"])
+        with open(fc.open_fd(clip.path), "rb") as file:
+            rows = np.load(file)
+            mapped = np.memmap(file, rows.dtype, "r", file.tell() - rows.nbytes, rows.shape)
+        self.check(clip, rows)
+        self.check(clip, mapped)
+
     def iterate(self) -> None:
         """A Loader reads ahead, so its batches are only as new as the start of the pass."""
         fields = {"rows": fc.Window(self.dataset, WINDOW)}
@@ -90,7 +99,14 @@ class Rank:
         self.board.is_resting[self.number] = False
 
     def run(self) -> None:
-        reads = {self.slice: 20, self.gather: 20, self.load: 2, self.read_bytes: 1, self.iterate: 1}
+        reads = {
+            self.slice: 20,
+            self.gather: 20,
+            self.load: 2,
+            self.read_bytes: 1,
+            self.iterate: 1,
+            self.descriptor: 2,
+        }
         for done in itertools.count():
             if self.board.should_rest[self.number]:
                 self.rest()
