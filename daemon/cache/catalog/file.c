@@ -112,11 +112,6 @@ void file_want_standalone(struct file *file)
     file->wants_standalone = file_size(file) > WIRE_MAX_SMALL_FILE;
 }
 
-bool file_gets_standalone(const struct file *file)
-{
-    return file->wants_standalone && standalone_is_available(file->catalog->arena);
-}
-
 const struct file_attributes *file_source_attributes(const struct file *file)
 {
     const struct file_attributes *recorded =

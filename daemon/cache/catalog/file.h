@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/arena/standalone.h"
 #include "daemon/cache/catalog/dataset.h"
 #include "daemon/cache/catalog/principal.h"
 
@@ -103,7 +104,10 @@ void file_move(struct file *file, struct dataset *dataset);
 void file_want_standalone(struct file *file);
 
 /* Whether a fill that began now would give it a standalone segment. */
-bool file_gets_standalone(const struct file *file);
+static inline bool file_gets_standalone(const struct file *file)
+{
+    return file->wants_standalone && standalone_is_available(file->catalog->arena);
+}
 
 /* Those of its record, if it has one, so that a client that maps the record sees the same atime. */
 const struct file_attributes *file_source_attributes(const struct file *file);
