@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -28,10 +29,26 @@ static void close_fds(struct link *link)
         close(link->fds[--link->fd_count]);
 }
 
+static uint64_t socket_inode(int fd)
+{
+    struct stat about;
+
+    return fd >= 0 && fstat(fd, &about) == 0 && S_ISSOCK(about.st_mode) ? about.st_ino : 0;
+}
+
+/*
+ * A program that does not know of us may close our socket, and reuse its number: a shell's
+ * `exec 4<file` does. We must then neither write to that number nor close it.
+ */
+static bool owns_socket(const struct link *link)
+{
+    return link->fd >= 0 && socket_inode(link->fd) == link->inode;
+}
+
 static void close_all(struct link *link)
 {
     close_fds(link);
-    if (link->fd >= 0)
+    if (owns_socket(link))
         close(link->fd);
     link->fd = -1;
 }
@@ -80,6 +97,7 @@ int link_open(const struct address *address, struct link **opened, struct call *
     link->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (link->fd < 0)
         status = error_from_errno(&call->error, "cannot make a socket");
+    link->inode = socket_inode(link->fd);
     link->next = links;
     links = link;
     unlock_links();
@@ -124,7 +142,8 @@ struct link *link_take_idle(uint64_t instance)
     for (struct link **place = &links; *place;) {
         struct link *link = *place;
 
-        if (link->idle && (link->fd < 0 || link->instance != instance || ++spare > MAX_IDLE)) {
+        if (link->idle &&
+            (link->instance != instance || ++spare > MAX_IDLE || (!found && !owns_socket(link)))) {
             discard(place);
             continue;
         }
@@ -226,8 +245,8 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
     struct iovec parts[] = {{&header, sizeof header}, {(void *)body, size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
 
-    if (link->fd < 0)
-        return lost(call);
+    if (!owns_socket(link))
+        return link_break(link, lost(call));
     if (size > WIRE_MAX_REQUEST)
         return error_set(&call->error, -E2BIG, "the request is over the limit of %d MiB",
                          WIRE_MAX_REQUEST >> 20);

@@ -16,6 +16,7 @@
 
 struct link {
     int fd;            /* -1 once broken */
+    uint64_t inode;    /* of the socket */
     uint64_t instance; /* of the daemon at the other end, or 0 until that is verified */
     bool idle;
     unsigned fd_count;
