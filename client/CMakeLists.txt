@@ -45,4 +45,5 @@ target_link_libraries(slice_example PRIVATE featurecache)
 set_target_properties(slice_example PROPERTIES
   OUTPUT_NAME slice RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
+add_subdirectory(preload)
 add_subdirectory(python)

@@ -50,6 +50,11 @@ add_executable(print_attributes c/print_attributes.c)
 target_link_libraries(print_attributes PRIVATE featurecache)
 set_target_properties(print_attributes PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+# It is not linked with the client library: `featurectl run --any-reader` must reach it.
+add_executable(plain_reader c/plain_reader.c)
+target_link_libraries(plain_reader PRIVATE Threads::Threads)
+set_target_properties(plain_reader PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 # It needs a daemon, so a system test runs it.
 add_executable(client_scenario c/client_scenario.c c/main.c)
 target_link_libraries(client_scenario PRIVATE featurecache proto PkgConfig::check)

@@ -1,5 +1,6 @@
 """What a researcher does first, with nothing but the installed package: no daemon is running."""
 
+import json
 import multiprocessing
 import subprocess
 import sys
@@ -38,7 +39,12 @@ def main():
     finally:
         subprocess.run(["featurectl", "stop"], check=True)
     subprocess.run(["featurectl", "warm", DATA], check=True)
+    read = [sys.executable, "-c", f"open('{DATA}/00.npy', 'rb').read()"]
+    report = subprocess.run(
+        ["featurectl", "--json", "run", "--any-reader", *read], stdout=subprocess.PIPE
+    )
     subprocess.run(["featurectl", "stop"], check=True)
+    assert json.loads(report.stdout)["served_opens"] == 1
     print("the main job ran")
 
 

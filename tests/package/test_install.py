@@ -1,5 +1,6 @@
 """Installs what tools/package built, and runs it away from the checkout. Slow, so outside CI."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -50,3 +51,11 @@ def test_the_deb_has_each_part():
         *("featurecache.service", "featurecache.socket", "featurecache.json"),
         *("featurectl.1", "featurecached.8", "libfeaturecache.so"),
     }
+
+
+def test_the_debs_featurectl_finds_its_preloaded_library(daemon, data, scratch):
+    (deb,) = PROJECT.glob("dist/*.deb")
+    run("dpkg-deb", "-x", deb, scratch / "root")
+    (data / "a").write_text("text")
+    command = "--json", "run", "--any-reader", "--data", data, "cat", data / "a"
+    assert json.loads(run(scratch / "root/usr/bin/featurectl", *command))["served_opens"] == 1

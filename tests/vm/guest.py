@@ -24,9 +24,9 @@ def as_user(name, *command):
     return [*switch, "env", f"PYTHONPATH={HERE}:{HERE / 'site'}", *map(str, command)]
 
 
-def python_as(name, script, *arguments):
+def python_as(name, script, *arguments, launcher=()):
     prelude = "import sys, guest, numpy as np, featurecache as fc\n"
-    return as_user(name, sys.executable, "-c", prelude + script, *arguments)
+    return as_user(name, *launcher, sys.executable, "-c", prelude + script, *arguments)
 
 
 def read_clips(user="alice", mount=MOUNT):

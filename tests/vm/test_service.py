@@ -54,6 +54,32 @@ for read in (fc.open, lambda path: np.load(path, mmap_mode="r")):
     assert min(numpy) >= CLIPS * 25
 
 
+def test_opens_under_any_reader_send_no_getattr(service):
+    script = """
+import os
+paths = sorted(map(str, (guest.MOUNT / "clips").iterdir()))
+def read(path):
+    with open(path, "rb") as file:
+        assert os.path.samestat(os.stat(path), os.fstat(file.fileno()))
+        return file.read()
+for path in paths:
+    assert read(path) == (guest.EXPORT / "clips" / os.path.basename(path)).read_bytes()
+before = guest.getattrs()
+for path in paths * 25:
+    read(path)
+print(*np.subtract(guest.getattrs(), before))
+"""
+    reader = python_as("alice", script)
+    launcher = "featurectl", "run", "--any-reader", "--pin", MOUNT / "clips", "--"
+    ours, plain = (
+        [int(word) for word in run(*command).stdout.split()]
+        for command in (python_as("alice", script, launcher=launcher), reader)
+    )
+    print(f"GETATTRs for {CLIPS * 25} opens (mount, server): --any-reader {ours}, plain {plain}")
+    assert ours == [0, 0]
+    assert min(plain) >= CLIPS * 25
+
+
 INTERRUPTIONS = {
     "restart": lambda pid: run("systemctl", "restart", "featurecache"),
     "kill -9": lambda pid: os.kill(pid, signal.SIGKILL),

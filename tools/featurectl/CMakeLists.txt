@@ -10,6 +10,7 @@ add_executable(featurectl
   remote/file_tree.c remote/job.c remote/remote.c
   base/field.c base/layout.c base/output.c base/path_list.c)
 target_link_libraries(featurectl PRIVATE featurecache_static run_record daemon_common PkgConfig::jansson)
+add_dependencies(featurectl preload)
 
 set(sitecustomize ${CMAKE_CURRENT_SOURCE_DIR}/verbs/run/sitecustomize.py)
 set_source_files_properties(verbs/run/run.c PROPERTIES OBJECT_DEPENDS ${sitecustomize}

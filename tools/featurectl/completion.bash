@@ -8,7 +8,7 @@ _featurectl_options() {
     evict) echo --all --force --disk ;;
     status) echo --watch ;;
     doctor) echo --ranks ;;
-    run) echo --data --pin --check ;;
+    run) echo --data --pin --check --any-reader ;;
     '') echo --version ;;
     esac
     echo --socket --json --help

@@ -40,7 +40,8 @@ class Hooks:
             if vars(owner)[name] is wrapper:  # otherwise other code has wrapped our wrapper
                 setattr(owner, name, original)
         while self._moved:
-            function, function.__module__ = self._moved.pop()
+            function, module = self._moved.pop()
+            function.__module__ = module
 
     def _apply(self, module: str) -> None:
         for awaited, names, wrap in self._hooks:

@@ -30,8 +30,11 @@ const struct option_spec grammar_options[OPTION_COUNT] = {
                         "Serve files under PATH, warm them first, and keep them pinned until the "
                         "command ends."},
     [OPTION_RUN_CHECK] = {"check", NULL, ONCE,
-                          "Look at the source on each load, for files that other processes "
+                          "Look at the source on each load, for files that other jobs "
                           "rewrite."},
+    [OPTION_RUN_ANY_READER] = {"any-reader", NULL, ONCE,
+                               "Also serve read-only opens, in any dynamically linked program: "
+                               "h5py, LMDB, Arrow, images."},
     [OPTION_SOCKET] = {"socket", "PATH", ONCE, "Use the daemon at this socket, and no other."},
     [OPTION_JSON] = {"json", NULL, ONCE, "Print one JSON document on stdout, even on failure."},
     [OPTION_HELP] = {"help", NULL, ONCE, "Show help and exit."},
@@ -177,9 +180,9 @@ const struct verb grammar_verbs[] = {
         .name = "run",
         .run = verb_run,
         .count = OPERANDS_COMMAND,
-        .options = TAKES(RUN_DATA) | TAKES(RUN_PIN) | TAKES(RUN_CHECK),
+        .options = TAKES(RUN_DATA) | TAKES(RUN_PIN) | TAKES(RUN_CHECK) | TAKES(RUN_ANY_READER),
         .operands = "-- COMMAND...",
-        .summary = "Run unchanged Python code from the cache",
+        .summary = "Run unchanged code from the cache",
         .details = "Every Python process under COMMAND runs with featurecache.patch() active, for "
                    "the paths given, or else for the datasets that were warmed or pinned. It ends "
                    "by saying what was served, and exits as COMMAND did.",

@@ -2,16 +2,19 @@
  * run. Python imports `sitecustomize` when it starts. So we put a directory with our own module of
  * that name first on PYTHONPATH, and every interpreter under the command loads it. FEATURECACHE_RUN
  * tells each one which paths to patch and where to append its report. All processes share the run's
- * record (client/run/record.h). The command runs even if the daemon cannot be reached.
+ * record (client/run/record.h). --any-reader also preloads a library (client/preload/preload.h).
+ * The command runs even if the daemon cannot be reached.
  */
 #include <errno.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/run/record.h"
 #include "daemon/common/alloc.h"
+#include "proto/path.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/remote/job.h"
@@ -30,15 +33,17 @@ __asm__(".pushsection .rodata\n"
 struct run {
     const struct command *command;
     struct string_list paths; /* as given, the pinned ones first */
+    char *library;            /* to preload for --any-reader, or NULL */
     json_t *settings;         /* for sitecustomize */
     json_t *status;           /* the daemon's, or NULL if it cannot be reached */
 };
 
 /* Starts a warm, or a pin that lasts until this process exits. Returns an exit status. */
-static int start_fetch(const char *path, bool pin, json_t **job)
+static int start_fetch(const struct run *run, const char *path, bool pin, json_t **job)
 {
-    json_auto_t *request = json_pack("{ss s[s] sb sb}", "verb", "warm", "targets", path, "pin", pin,
-                                     "while_connected", pin);
+    json_auto_t *request =
+        json_pack("{ss s[s] sb sb sb}", "verb", "warm", "targets", path, "pin", pin,
+                  "while_connected", pin, "standalone", run->library != NULL);
     int status = remote_request(request, job);
 
     if (!status)
@@ -48,17 +53,17 @@ static int start_fetch(const char *path, bool pin, json_t **job)
     return status;
 }
 
-static int fetch(const char *path, bool pin)
+static int fetch(const struct run *run, const char *path, bool pin)
 {
     json_auto_t *job = NULL;
     json_auto_t *warm = NULL;
-    int status = start_fetch(path, pin, &job);
+    int status = start_fetch(run, path, pin, &job);
 
     if (status || !*field_text(job, "refusal"))
         return status;
     output_note("%s", field_text(job, "refusal"));
     output_note("going on without a pin, and caching what fits");
-    return start_fetch(path, false, &warm);
+    return start_fetch(run, path, false, &warm);
 }
 
 /* Returns a negative status if interrupted, and else 0. */
@@ -75,7 +80,7 @@ static int prepare_cache(struct run *run)
         return 0;
     }
     for (size_t i = 0; i < run->paths.count; i++) {
-        int status = fetch(run->paths.items[i], i < pinned);
+        int status = fetch(run, run->paths.items[i], i < pinned);
 
         if (status < 0)
             return output_fail(status, "interrupted before the command started");
@@ -104,6 +109,36 @@ static void export_settings(const char *directory, const json_t *settings)
     setenv("FEATURECACHE_RUN", text, 1);
     free(search);
     free(text);
+}
+
+/* It is at the same place from featurectl in the build tree, the .deb and the wheel. */
+static int find_library(char **library)
+{
+    char self[PATH_MAX] = "/";
+
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
+        return output_fail(EXIT_FAILED, "--any-reader needs /proc: %s", strerror(errno));
+
+    char *path = alloc_printf("%.*s/../lib/featurecache/libfeaturecache-preload.so",
+                              (int)path_parent_length(self), self);
+    int status = EXIT_DONE;
+    if (!(*library = realpath(path, NULL)))
+        status = output_fail(EXIT_FAILED, "--any-reader needs %s: %s", path, strerror(errno));
+    else if (strpbrk(*library, " :"))
+        status = output_fail(EXIT_FAILED,
+                             "LD_PRELOAD cannot hold a path with a space or a colon: %s", *library);
+    free(path);
+    return status;
+}
+
+/* Ours goes last, because a sanitizer's library refuses to run unless it is the first. */
+static void export_library(const char *library)
+{
+    const char *before = getenv("LD_PRELOAD");
+    char *list = before && *before ? alloc_printf("%s:%s", before, library) : alloc_string(library);
+
+    setenv("LD_PRELOAD", list, 1);
+    free(list);
 }
 
 /* Programs may spell a path as it was given, or with its links resolved. */
@@ -140,6 +175,7 @@ static struct record *share_record(const char *directory, const struct run *run)
     struct record *record = record_create(path);
 
     if (record) {
+        record->any_reader = run->library;
         record->check = command_option(run->command, OPTION_RUN_CHECK);
         if (!add_roots(record, run))
             output_note("the paths take over %d KiB, so opens under the last ones are not seen",
@@ -166,6 +202,8 @@ static int run_in(const char *directory, const struct run *run)
 
         json_object_set_new(run->settings, "report", json_text(report));
         export_settings(directory, run->settings);
+        if (run->library)
+            export_library(run->library);
         status = child_run(&run->command->operands, record->any_reader ? NULL : open_files_sample,
                            record, &started);
         if (started)
@@ -218,10 +256,13 @@ int verb_run(const struct command *command)
         path_list_add(&run.paths, data->items[i]);
 
     int status = remote_add_strings(settings, "paths", &run.paths);
+    if (!status && command_option(command, OPTION_RUN_ANY_READER))
+        status = find_library(&run.library);
     if (!status)
         status = prepare_cache(&run);
     if (!status)
         status = run_patched(&run);
+    free(run.library);
     json_decref(run.status);
     string_list_clear(&run.paths);
     return status;
