@@ -17,3 +17,6 @@ add_executable(bench-one-by-one one_by_one.c)
 target_link_libraries(bench-one-by-one PRIVATE PkgConfig::libnfs)
 
 add_library(bench_turns MODULE turns.c)
+
+add_executable(bench-opens opens.c)
+target_link_libraries(bench-opens PRIVATE proto)
