@@ -280,7 +280,7 @@ bool serve_stat(int directory, const char *path, struct stat *attributes)
 bool serve_fstat(int fd, struct stat *attributes)
 {
     int saved = errno;
-    bool served = !preload_is_inside && S_ISREG(attributes->st_mode) &&
+    bool served = preload_record && !preload_is_inside && S_ISREG(attributes->st_mode) &&
                   major(attributes->st_dev) == 0 && fc_fstat(fd, attributes);
 
     errno = saved;
@@ -291,7 +291,7 @@ bool serve_owns(int fd)
 {
     struct stat attributes;
     int saved = errno;
-    bool served = fc_fstat(fd, &attributes);
+    bool served = preload_record && fc_fstat(fd, &attributes);
 
     errno = saved;
     return served;

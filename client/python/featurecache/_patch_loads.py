@@ -129,7 +129,8 @@ def _say_mapped_early(path: str) -> None:
         advice = "`featurectl run --pin` or `--any-reader`" if state.report else "fc.warm()"
         print(
             f"featurecache: {path!r} is not served: it is not cached yet, so this map reads "
-            f"from the source for as long as it is open. {advice} would wait for the file.",
+            f"from the source for as long as it is open. {advice} would wait for the file, "
+            "if the cache has room for it.",
             file=sys.stderr,
         )
 
