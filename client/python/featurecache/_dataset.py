@@ -7,6 +7,7 @@ a whole batch in one native call. So it works behind any sampler, and inside a S
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -20,7 +21,7 @@ from featurecache._feeding.feed import call_user
 from featurecache._feeding.fields import Fields
 from featurecache._sampling.hashing import RandomStream
 from featurecache._sampling.ranks import default_threads
-from featurecache._sampling.sampler import parse_sample
+from featurecache._sampling.sampler import parse_samples
 from featurecache._sampling.samples import NO_START, Draw, EveryWindow
 
 # A sample's key is random already, so one stream serves them all.
@@ -62,19 +63,17 @@ class Dataset:
     def __getitems__(self, indices: Sequence[Any]) -> list[Sample]:
         import torch
 
-        count = len(self)
-        keys = torch.randint(2**62, (len(indices),), device="cpu").tolist()
-        parsed = (parse_sample(index, count) for index in indices)
+        numbers, starts = parse_samples(indices, len(self))
         # Ranks often share a seed. With the index in the key, their starts still differ.
-        return [
-            Sample(self, index, start, key + index)
-            for (index, start), key in zip(parsed, keys, strict=True)
-        ]
+        keys = torch.randint(2**62, (len(indices),), device="cpu").numpy() + numbers
+        places = zip(numbers.tolist(), starts.tolist(), keys.tolist(), strict=True)
+        return [Sample(self, place) for place in places]
 
     def _gather(self, samples: Sequence[Sample]) -> dict[str, Any]:
         from torch.utils.data import get_worker_info
 
-        numbers, starts, keys = np.array([sample.place for sample in samples], np.int64).T.copy()
+        places = itertools.chain.from_iterable([sample.place for sample in samples])
+        numbers, starts, keys = np.fromiter(places, np.int64).reshape(-1, 3).T.copy()
         if self._windows is None:
             draw = Draw(self._clips[numbers], keys, starts)
         elif (starts == NO_START).all():
@@ -99,9 +98,9 @@ class Sample(Mapping[str, Any]):
 
     __slots__ = ("_entries", "dataset", "place")
 
-    def __init__(self, dataset: Dataset, index: int, start: int, key: int) -> None:
+    def __init__(self, dataset: Dataset, place: tuple[int, int, int]) -> None:
         self.dataset = dataset
-        self.place = index, start, key
+        self.place = place  # its index, its start or NO_START, and its random key
         self._entries: dict[str, Any] | None = None
 
     def __getitem__(self, name: str) -> Any:
@@ -136,7 +135,7 @@ def collate(samples: Sequence[Sample]) -> dict[str, Any]:
     if isinstance(samples, Mapping) or not len(samples):
         raise TypeError("fc.collate takes a list of samples: give the DataLoader a batch_size")
     for sample in samples:
-        if not isinstance(sample, Sample):
+        if type(sample) is not Sample:
             raise TypeError(
                 f"fc.collate takes the samples of an fc.Dataset, not a {type(sample).__name__}. "
                 "To add an entry to each sample, use a PerSample field"

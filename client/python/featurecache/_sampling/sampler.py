@@ -7,11 +7,12 @@ import itertools
 import operator
 import reprlib
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
+from featurecache._arguments import Integers
 from featurecache._sampling.position import Position
 from featurecache._sampling.ranks import Ranks
 from featurecache._sampling.samples import NO_START, Draw
@@ -29,8 +30,16 @@ def refuse_batch_sampler(sampler: Any) -> None:
         )
 
 
-def parse_sample(sample: Any, count: int) -> tuple[int, int]:
-    """From `index` or `(index, start)`, an index that is not negative, and a start or NO_START."""
+def parse_samples(samples: Sequence[Any], count: int) -> tuple[Integers, Integers]:
+    """From each `index` or `(index, start)`, an index from 0, and a start or NO_START."""
+    if set(map(type, samples)) == {int} and min(samples) >= 0 and max(samples) < count:
+        return np.array(samples, np.int64), np.full(len(samples), NO_START)
+    parsed = [_parse_sample(sample, count) for sample in samples]
+    index, starts = np.array(parsed, np.int64).reshape(-1, 2).T.copy()
+    return index, starts
+
+
+def _parse_sample(sample: Any, count: int) -> tuple[int, int]:
     try:
         index, start = map(operator.index, sample if _is_sequence(sample) else (sample, NO_START))
     except (TypeError, ValueError):
@@ -101,8 +110,7 @@ class SamplerSchedule:
             position = after
 
     def _draw(self, samples: list[Any], position: Position) -> Draw:
-        parsed = [parse_sample(sample, self._clip_count) for sample in samples]
-        index, starts = np.array(parsed, np.int64).T.copy()
+        index, starts = parse_samples(samples, self._clip_count)
         first, places = position.done + self.ranks.turn, np.arange(len(samples))
         if self._gives_batches:
             return Draw(index, (first << 32) + places, starts)
