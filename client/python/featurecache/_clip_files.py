@@ -34,6 +34,7 @@ class ClipFiles:
         self.native = _core.ClipSet(tuple(names), tuple(map(_for_c, table.arrays)), table.entries)
         # Some are not cached and cannot be read by rows, so each open fetches or decodes them.
         self.reopens_files = False
+        self.is_decoding = bool(self._sources)  # results were missing when it last looked
 
     def map_cached(self) -> None:
         """Maps what is cached now, so that forked workers inherit the mappings."""
@@ -53,6 +54,7 @@ class ClipFiles:
             self.reopens_files |= self.native.prefetch(index, caller.cancelled)
             return
         missing = index[self.native.measure(index, caller.cancelled, None) == ALL_ROWS]
+        self.is_decoding = len(missing) > 0
         numbers = np.array(list(dict.fromkeys(self._table.entries[missing, FILE])), np.int64)
         for batch in self.batches_of(numbers, caller):
             if not self.reopens_files:  # or else the gather would have to decode them again

@@ -30,6 +30,7 @@ class FileObject(io.BufferedIOBase):
         self.name = opened.path
         # Libraries that read through C callbacks lose exceptions, and take them for the file's end.
         self.failure: BaseException | None = None
+        self.bytes_read = 0
         self._file: File | None = opened
         self._size = opened.size
         self._position = 0
@@ -87,6 +88,7 @@ class FileObject(io.BufferedIOBase):
     def _take(self, size: int | None) -> memoryview:
         taken = self._view(self._size if size is None or size < 0 else size)
         self._position += len(taken)
+        self.bytes_read += len(taken)
         return taken
 
     def _view(self, size: int) -> memoryview:

@@ -50,6 +50,8 @@ class Decoder:
     and raises ValueError if the result differs.
     """
 
+    _reads_most_of_a_file = False
+
     def __init__(
         self, fn: Callable[..., Any], *, version: str | int | None = None, check: bool = True
     ) -> None:

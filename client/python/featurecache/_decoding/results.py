@@ -24,7 +24,10 @@ from featurecache._file_object import FileObject
 
 _MOST_TRIES = 3  # to decode a file that keeps changing
 _UNCACHED_BYTES = 64 << 20
-_SMALL_FILE = 4 << 20  # is fetched in one request, before its decoder needs it
+# A file up to these sizes is fetched whole, while another is being decoded. The larger size is for
+# a decoder that read most of its last file.
+_SMALL_FILE = 4 << 20
+_LARGE_FILE = 128 << 20
 
 
 class Source(NamedTuple):
@@ -92,14 +95,17 @@ def _decode(source: Source, claim: _core.Claim, caller: Caller) -> File:
 
 
 def _run(source: Source, opened: File, caller: Caller) -> Any:
-    with FileObject(opened, whole=opened.size <= _SMALL_FILE) as file, caller.turn():
+    decoder = source.decoder
+    whole = opened.size <= (_LARGE_FILE if decoder._reads_most_of_a_file else _SMALL_FILE)
+    with FileObject(opened, whole) as file, caller.turn():
         try:
-            result = encoding.plain(source.decoder.fn(file))
+            result = encoding.plain(decoder.fn(file))
         except Exception as error:
             if file.failure is None:
                 raise _naming(error, source) from error.__cause__
         if file.failure is not None:  # whatever the decoder made of it
             raise file.failure
+    decoder._reads_most_of_a_file = file.bytes_read > opened.size // 2
     return result
 
 

@@ -205,7 +205,7 @@ class Fields:
             position = choose("random", f"field {name}", [window]) if window.independent else start
             rows[name] = row_at(window, position) - window.before
         for reader in self._distinct if ahead else ():
-            if cold or reader.table.decoders:
+            if cold or reader.files.is_decoding:
                 reader.prefetch_ahead(draw.index, caller)
         return Plan(draw.index, start, rows)
 
