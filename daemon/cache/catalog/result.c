@@ -10,12 +10,6 @@
 #include "daemon/disk/checksum.h"
 #include "daemon/disk/disk.h"
 
-/* The top bits of `volume`. */
-enum {
-    ID_TAG = 0xfc02,
-    ID_TAG_SHIFT = 48,
-};
-
 int result_check_scope(const struct principal *principal, const char **reason)
 {
     if (!principal->catalog->settings->isolates_results || result_scope_of(principal))
@@ -32,14 +26,15 @@ struct file_id result_id(const struct file *source, const struct principal *owne
     uint64_t more_bits = (uint16_t)checksum_of(tag, strlen(tag), ~seed);
 
     return (struct file_id){
-        .volume = (uint64_t)ID_TAG << ID_TAG_SHIFT | more_bits << 32 | owner->identity.uid,
+        .volume =
+            (uint64_t)FILE_ID_TAG << FILE_ID_HASH_BITS | more_bits << 32 | owner->identity.uid,
         .inode = checksum_of(tag, strlen(tag), seed),
     };
 }
 
 bool result_id_is_valid(const struct file_id *id)
 {
-    return id->volume >> ID_TAG_SHIFT == ID_TAG;
+    return file_id_has_handle(id);
 }
 
 static int64_t hash_source_version(const struct file *source, const struct principal *owner)
