@@ -11,11 +11,12 @@ import collections
 import contextlib
 import errno
 import functools
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from featurecache import _core
+from featurecache import _control, _core
 from featurecache._caller import FOREGROUND, Caller
 from featurecache._core import File, NotDecoded, Stale, Unavailable
 from featurecache._decoding import encoding
@@ -141,6 +142,11 @@ _uncached = _Uncached()
 _checking = threading.Lock()
 
 
+def _is_down(path: str) -> bool:
+    prefixes = (one["prefix"] for one in _control.status()["sources"] if not one["up"])
+    return path.startswith(tuple(os.path.join(prefix, "") for prefix in prefixes))
+
+
 def check(source: Source, caller: Caller = FOREGROUND) -> None:
     """If the decoder's check is due, decodes this file again and compares the cached result."""
     state = source.decoder._check
@@ -148,7 +154,11 @@ def check(source: Source, caller: Caller = FOREGROUND) -> None:
         return
     flags = _core.CHECK | _core.NO_WAIT
     try:
-        File(source.name, _core.NO_WAIT)  # if it is not cached, the source is spared the check
+        # If the source is silent, this gives up after a moment, but opening the source would not.
+        File(source.name, flags)
+        if _is_down(source.path):
+            state.postpone()
+            return
         opened = File(source.path, flags | _core.NO_FILL)
         cached = encoding.decoded(File(source.name, _core.NO_WAIT | _core.WHOLE))
         found = encoding.difference(cached, _run(source, opened, caller))
