@@ -242,6 +242,12 @@ def keep_views(host: Host, dice: random.Random) -> Steps:
     yield from host.visit("keep_views")
 
 
+def any_reader(host: Host, dice: random.Random) -> Steps:
+    paths = [f"--data={folder}" for folder in host.folders]
+    launcher = "env", f"TMPDIR={host.root}", FEATURECTL, "run", "--any-reader", *paths, "--"
+    yield from host.visit("any_reader", *launcher)
+
+
 def parse_heavily(host: Host, dice: random.Random) -> Steps:
     yield from host.visit("parse_heavily")
 
@@ -281,6 +287,7 @@ OTHERS = (
     Fault(second_job, 1, ("visitor",)),
     Fault(second_user, 1, ("visitor",)),
     Fault(keep_views, 1, ("views",)),
+    Fault(any_reader, 1, ("any reader",)),
     Fault(parse_heavily, 0.3, ("heap",)),
 )
 

@@ -133,10 +133,10 @@ class Host:
         log.unlink()
         return process.returncode, output
 
-    def visit(self, name: str) -> Iterator[float]:
+    def visit(self, name: str, *launcher: object) -> Iterator[float]:
         """Runs one of visitor.py's jobs, in a process of its own."""
         command = [sys.executable, "-m", "soaker.visitor", name, self.root, next(self.seeds)]
-        status, output = yield from self.run(f"visitor {name}", command)
+        status, output = yield from self.run(f"visitor {name}", [*launcher, *command])
         if status:
             raise Failure(f"visitor {name} ended with {status}:\n{output}")
 

@@ -9,6 +9,9 @@ import contextlib
 import errno
 import faulthandler
 import functools
+import io
+import mmap
+import os
 import random
 import sys
 import time
@@ -63,6 +66,22 @@ def keep_views(root: Path, dice: random.Random) -> None:
         check()
 
 
+def any_reader(root: Path, dice: random.Random) -> None:
+    """Under `featurectl run --any-reader`, it maps files with open(), and reads them later."""
+    board, maps = Board(root), []
+    for clip in dice.choices(
+        [clip for clip in clips_under(root) if clip.path.suffix == ".npy"], k=12
+    ):
+        with open(clip.path, "rb") as file:
+            # An open that went to the source is not checked: the file may be rewritten in place.
+            if not os.readlink(f"/proc/self/fd/{file.fileno()}").startswith(str(clip.path)):
+                content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+                maps.append((clip, content, int(board.newest[clip.number])))
+    time.sleep(dice.uniform(0, 3))
+    for clip, content, newest in maps:
+        clip.check(np.load(io.BytesIO(content)), 0, None, 0, newest)
+
+
 def read_frames(root: Path) -> None:
     if not np.array_equal(fc.open(frames_path(root), "at")[:].ravel(), np.arange(FRAMES)):
         raise WrongBytes(f"{frames_path(root)} has other frames")
@@ -89,7 +108,7 @@ def parse_at_rest(root: Path, dice: random.Random) -> None:
     read_archive(dice.choice(archive_paths(root)))
 
 
-VISITS = (second_job, second_user, keep_views, parse_heavily, parse_at_rest)
+VISITS = (second_job, second_user, keep_views, any_reader, parse_heavily, parse_at_rest)
 
 if __name__ == "__main__":
     faulthandler.enable()
