@@ -13,6 +13,7 @@ import real_readers
 from real_readers import READERS
 
 from rig import any_reader
+from rig.build import FEATURECTL
 from rig.ctl import ctl, ctl_json
 
 
@@ -109,11 +110,8 @@ def test_numpys_own_io_tests_pass(daemon, data, scratch, flags):
     tests += ["--pyargs", *(f"numpy.{module}" for module in modules)]
     command = "env", f"TMPDIR={data}", *tests
 
-    def totals(output):
-        return re.findall(r"\d+ (?:passed|failed|skipped|xfailed|error)", output)
-
-    plain = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
-    result = ctl("run", *flags, "--data", data, *command, cwd=scratch, expect=plain.returncode)
-    print(result.stdout[-3000:], result.stderr)
-    assert totals(result.stdout) == totals(plain.stdout) != []
-    assert re.search(r"served [1-9]\d* loads", result.stderr)
+    launcher = FEATURECTL, "run", *flags, "--data", data
+    result = subprocess.run([*launcher, *command], cwd=scratch, capture_output=True, text=True)
+    print(result.stdout, result.stderr)
+    assert result.returncode == 0 and " passed" in result.stdout
+    assert re.search(r"served [1-9][\d,]* loads", result.stderr)

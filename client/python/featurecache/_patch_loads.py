@@ -234,7 +234,10 @@ class CachedZip:
         return _core.build(self._file, makers, True, self._children[key])
 
     def close(self) -> None:
-        """Does nothing. The cached file is released when the NpzFile drops this object."""
+        """The cached file itself is released when the NpzFile drops this object."""
+        if self._zip and (stream := self._zip.fp):
+            self._zip.close()
+            stream.close()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -81,7 +81,8 @@ def used(npz):
     with npz:
         shown = repr(npz).replace(hex(id(npz)), "")
         answers = npz.files, shown, len(npz), "x" in npz, npz["x.npy"], npz.f.y, npz.get("z")
-        return type(npz), answers, npz.zip.namelist()
+        names, stream = npz.zip.namelist(), npz.zip.fp
+    return type(npz), answers, names, stream.closed
 
 
 SERVED = [
