@@ -245,7 +245,7 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
     struct iovec parts[] = {{&header, sizeof header}, {(void *)body, size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
 
-    if (!owns_socket(link))
+    if (link->fd < 0 || !owns_socket(link))
         return link_break(link, lost(call));
     if (size > WIRE_MAX_REQUEST)
         return error_set(&call->error, -E2BIG, "the request is over the limit of %d MiB",

@@ -18,8 +18,10 @@ bool process_visit_fds(pid_t process, bool (*visit)(int directory, const char *n
     DIR *fds = opendir(path);
     if (!fds)
         return false;
-    for (const struct dirent *entry; !found && (entry = readdir(fds));)
-        found = *entry->d_name != '.' && visit(dirfd(fds), entry->d_name, context);
+
+    int directory = dirfd(fds);
+    for (const struct dirent *entry; directory >= 0 && !found && (entry = readdir(fds));)
+        found = *entry->d_name != '.' && visit(directory, entry->d_name, context);
     closedir(fds);
     return found;
 }

@@ -28,6 +28,7 @@ static int with_open(void)
     assert(lowest >= 0 && close(lowest) == 0);
     errno = EDOM;
     int fd = open(path, O_RDONLY);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Errno): glibc keeps it, and programs rely on that */
     assert(fd == lowest && errno == EDOM && fcntl(fd, F_GETFD) == 0);
     return fd;
 }
