@@ -81,6 +81,7 @@ void request_read(struct peer *peer)
     bool is_whole = size >= sizeof *message && message->count <= WIRE_MAX_RANGES &&
                     size >= sizeof *message + message->count * sizeof(struct wire_range);
     size_t count = is_whole ? message->count : 0;
+    bool has_known_flags = is_whole && !(message->flags & ~(uint32_t)WIRE_READ_NO_FILL);
     struct read_request *request =
         alloc_zeroed(1, sizeof *request + count * sizeof *request->ranges);
 
@@ -94,7 +95,7 @@ void request_read(struct peer *peer)
         .no_fill = is_whole && message->flags & WIRE_READ_NO_FILL,
         .done = reply,
     };
-    if (is_whole && decode_ranges(request, (const void *)(message + 1), peer->body + size)) {
+    if (has_known_flags && decode_ranges(request, (const void *)(message + 1), peer->body + size)) {
         read_batch_start(&peer->cache->scheduler, &peer->cache->sweeps, &request->batch);
         return;
     }
@@ -102,6 +103,6 @@ void request_read(struct peer *peer)
     free(request);
     peer_refuse(peer, -EPROTO,
                 "a read needs up to %d ranges, of up to %d bytes in all, with paths in normal "
-                "form",
+                "form and no unknown flag",
                 WIRE_MAX_RANGES, WIRE_MAX_READ);
 }
