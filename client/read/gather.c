@@ -1,5 +1,6 @@
 #include "client/read/gather.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -100,6 +101,7 @@ static int add_runs(struct plan *plan, const struct gather_column *column, struc
     uint32_t outer = column->time_axis;
     int64_t count = 1;
 
+    assert(outer <= column->ndim);
     for (uint32_t axis = 1; axis < outer; axis++)
         count *= from[axis].length;
     run.rows = from[outer].length;
