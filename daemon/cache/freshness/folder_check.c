@@ -68,7 +68,7 @@ static struct source_pace pace_of(const struct check *check, bool is_for_subfold
 static const struct source_directory *start_from(struct check *check, const struct folder *folder)
 {
     const struct source_directory *stored =
-        check->request->is_periodic ? folder_tree_directory(folder) : NULL;
+        folder && check->request->is_periodic ? folder_tree_directory(folder) : NULL;
 
     free(check->start.path);
     check->start = (struct source_directory){0};

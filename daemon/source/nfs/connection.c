@@ -173,6 +173,7 @@ static void send_call(struct connection *connection, struct pending_call *pendin
 
 static void send_waiting_calls(struct connection *connection)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a call leaves the list before it is freed */
     list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
         if (!connection->connected || connection->sent == MAX_SENT_CALLS)
             break;
@@ -200,6 +201,17 @@ static int socket_error(int fd)
     return cause;
 }
 
+static void hand_back_rejected(struct connection *connection)
+{
+    list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
+        if (pending->call && pending->call->outcome == CALL_REJECTED) {
+            hand_back(pending);
+            pending_call_free(pending);
+        }
+    }
+    connection->rejected = 0;
+}
+
 static void on_socket(evutil_socket_t fd, short events, void *owner)
 {
     struct connection *connection = owner;
@@ -221,15 +233,8 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
 
     if (!was_connected)
         event_add(connection->readable, NULL);
-    if (connection->rejected) {
-        list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
-            if (pending->call && pending->call->outcome == CALL_REJECTED) {
-                hand_back(pending);
-                pending_call_free(pending);
-            }
-        }
-        connection->rejected = 0;
-    }
+    if (connection->rejected)
+        hand_back_rejected(connection);
     send_waiting_calls(connection);
     if (rpc_which_events(connection->rpc) & POLLOUT)
         event_add(connection->writable, NULL);
