@@ -135,11 +135,15 @@ int call_pause(struct call *call)
     return check_wait(call, call->error.text);
 }
 
-int call_count_lost_version(struct call *call, struct lost_versions *lost, uint32_t hash)
+int call_count_lost_version(struct call *call, struct lost_versions *lost, uint64_t size,
+                            int64_t mtime_ns)
 {
-    if (lost->count && lost->last == hash)
+    bool is_unknown = !size && !mtime_ns; /* the daemon did not find the file at all */
+
+    if (is_unknown || (lost->count && lost->size == size && lost->mtime_ns == mtime_ns))
         return 0;
-    lost->last = hash;
+    lost->size = size;
+    lost->mtime_ns = mtime_ns;
     if (++lost->count >= MAX_LOST_VERSIONS)
         return error_set(&call->error, -EBUSY,
                          "it keeps changing at its source: it changed during each of %d reads",

@@ -48,16 +48,19 @@ int call_pause(struct call *call);
 
 /* The versions of one file that one call has failed to read. None when zeroed. */
 struct lost_versions {
-    uint32_t last; /* a hash */
+    uint64_t size; /* of the last one */
+    int64_t mtime_ns;
     uint32_t count;
 };
 
 /*
- * Call it before call_pause(), after -ESTALE from the version with that hash. Returns -EBUSY for
- * the third version, so that a file that is being written is not fetched again for ever. The same
- * version twice is no change: the daemon also answers -ESTALE after an eviction.
+ * Call it before call_pause(), after -ESTALE from a version with this size and mtime. Returns
+ * -EBUSY for the third version, so that a file that is being written is not fetched again for ever.
+ * Only a write counts. The daemon also answers -ESTALE after an eviction, after a chmod, if the
+ * server gives the file another id, and when it wants to be asked again later.
  */
-int call_count_lost_version(struct call *call, struct lost_versions *lost, uint32_t hash);
+int call_count_lost_version(struct call *call, struct lost_versions *lost, uint64_t size,
+                            int64_t mtime_ns);
 
 /*
  * Returns `status`. If that is a failure, it also fills `error` for the caller of the public API.

@@ -100,10 +100,8 @@ void file_close(struct file *file)
 int file_count_lost_version(struct file *file, const struct file_version *version,
                             struct call *call)
 {
-    uint64_t hash = path_hash((const char *)version, sizeof *version).high;
-
     call->subject = file->name->path;
-    return call_count_lost_version(call, &file->lost, (uint32_t)hash);
+    return call_count_lost_version(call, &file->lost, version->size, version->mtime_ns);
 }
 
 int file_report_failure(const struct file *file, struct call *call)

@@ -46,14 +46,15 @@ static PyObject *count_lost_version(PyObject *self, PyObject *arguments)
 {
     struct retry_timer *timer = (struct retry_timer *)self;
     PyObject *path;
-    unsigned hash;
+    unsigned long long size;
+    long long mtime_ns;
 
-    if (!PyArg_ParseTuple(arguments, "O&I", PyUnicode_FSConverter, &path, &hash))
+    if (!PyArg_ParseTuple(arguments, "O&KL", PyUnicode_FSConverter, &path, &size, &mtime_ns))
         return NULL;
 
     struct call *call = released_call_begin(&timer->released);
     call->subject = PyBytes_AS_STRING(path);
-    int status = call_count_lost_version(call, &timer->lost, hash);
+    int status = call_count_lost_version(call, &timer->lost, size, mtime_ns);
     status = released_call_end(&timer->released, status);
     call->subject = NULL;
     Py_DECREF(path);

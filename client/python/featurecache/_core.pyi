@@ -177,7 +177,7 @@ class RetryTimer:
     def __new__(cls, flags: int = 0, /) -> RetryTimer: ...
     def pause(self, cause: str, /) -> None:
         """Returns when it is time to try again, or raises Unavailable."""
-    def count_lost_version(self, path: str, version_hash: int, /) -> None:
+    def count_lost_version(self, path: str, size: int, mtime_ns: int, /) -> None:
         """Raises OSError for the third version of the file that changed during a read."""
 
 def absolute(path: _Path, /) -> str:

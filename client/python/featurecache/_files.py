@@ -40,7 +40,7 @@ def with_opened(open_file: Callable[[int], File], flags: int, use: Callable[[Fil
         except (Stale, NotDecoded):  # a result is dropped when its source changes
             retry = retry or _core.RetryTimer(flags)
             if not file.unverified:
-                retry.count_lost_version(file.path, hash(file.version))
+                retry.count_lost_version(file.path, *file.version[2:4])
             retry.pause(f"{file.path} keeps changing")
         except (LookupError, OSError) as error:
             if not file.unverified or isinstance(error, Unavailable):

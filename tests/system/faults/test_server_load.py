@@ -5,6 +5,7 @@ import errno
 import threading
 import time
 
+import numpy as np
 import pytest
 from seeded_files import MIB, reads_right, save, save_many
 
@@ -96,3 +97,31 @@ def test_a_file_that_changes_between_each_open_and_its_read_is_tried_three_times
     with pytest.raises(OSError, match="keeps changing"):
         fc.open(path)[: ChangesTheFile()]
     assert no_room.status()["changes"] <= 4
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+def test_a_file_that_nobody_writes_is_never_said_to_keep_changing(no_room, data, decoded):
+    path, modes = data / "a.npy", [0o644, 0o664] * 4
+    save(path, 0)
+    expected = np.load(path)
+
+    def make_stale():
+        if modes:
+            path.chmod(modes.pop())
+            fc.refresh()
+
+    class MakesItStale:
+        def __index__(self):
+            make_stale()
+            return 5
+
+    def decode(file):
+        make_stale()
+        return np.load(file)
+
+    if decoded:
+        rows = fc.open(path, decode=fc.Decoder(decode, version=1, check=False))[:5]
+    else:
+        rows = fc.open(path)[: MakesItStale()]
+    assert not modes
+    assert np.array_equal(rows, expected[:5])

@@ -23,7 +23,6 @@ from featurecache._decoding import encoding
 from featurecache._decoding.decoder import Decoder
 from featurecache._file_object import FileObject
 
-_MOST_TRIES = 3  # to decode a file that keeps changing
 _UNCACHED_BYTES = 64 << 20
 # A file up to these sizes is fetched whole, while another is being decoded. The larger size is for
 # a decoder that read most of its last file.
@@ -66,27 +65,29 @@ def decode_all(
 
 
 def _obtain(caller: Caller, wait: bool, source: Source) -> File | Exception:
+    retry = _core.RetryTimer()
     try:
-        for _ in range(_MOST_TRIES):
-            # It may be evicted as soon as it is done, and its source may change at any time.
-            with (
-                contextlib.suppress(NotDecoded, Stale),
-                _core.Claim(source.name, wait, caller.cancelled) as claim,
-            ):
+        while True:
+            with _core.Claim(source.name, wait, caller.cancelled) as claim:
                 if claim.state == "busy":
                     return NotDecoded(errno.EBUSY, "another process is decoding it", source.path)
-                return (
-                    File(source.name) if claim.state == "done" else _decode(source, claim, caller)
-                )
-        return OSError(errno.ESTALE, "it keeps changing while it is decoded", source.path)
+                if claim.state == "done":
+                    with contextlib.suppress(NotDecoded):  # it has been evicted already
+                        return File(source.name)
+                else:
+                    opened = File(source.path, _core.NO_FILL)
+                    try:
+                        return _decode(source, opened, claim, caller)
+                    except Stale:
+                        retry.count_lost_version(source.path, *opened.version[2:4])
+            retry.pause(f"{source.path} keeps changing")
     except InterruptedError:
         raise
     except Exception as error:
         return error
 
 
-def _decode(source: Source, claim: _core.Claim, caller: Caller) -> File:
-    opened = File(source.path, _core.NO_FILL)
+def _decode(source: Source, opened: File, claim: _core.Claim, caller: Caller) -> File:
     key = source.name, opened.version
     data = _uncached.pop(key) or encoding.encode(_run(source, opened, caller))
     result = claim.store(opened.version, data)
