@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22...3.31)
-project(featurecache VERSION 0.1.0 LANGUAGES C
+project(featurecache VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "One shared RAM copy of training features from NFS")
 
 option(FEATURECACHE_TESTS "Build the C tests and the test rig" OFF)
