@@ -51,6 +51,15 @@ class Config(Base):
 CONFIG = Config()
 ORDER = {"x": 0, "y": 0}
 
+class Repeat:
+    def __init__(self, times, function):
+        self.times = times
+        functools.update_wrapper(self, function)
+
+    def __call__(self):
+        return [self.__wrapped__()] * self.times
+
+@functools.partial(Repeat, 13)
 def late():
     return 10
 """
@@ -105,6 +114,7 @@ def test_an_edit_to_anything_that_it_uses_is_another_decoder(identity):
         ("return 9", "return 0"),
         ('{"x": 0, "y": 0}', '{"y": 0, "x": 0}'),
         ("return 10", "return 0"),
+        ("Repeat, 13", "Repeat, 0"),
         ("+ 11", "+ 0"),
         ("make(12)", "make(0)"),
         ("np.load", "np.loadtxt"),

@@ -99,10 +99,10 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
         return "property", value.func
     if isinstance(value, types.MappingProxyType):
         return "mapping", *value.items()
-    if isinstance(value, (staticmethod, classmethod)) or "__wrapped__" in getattr(
-        value, "__dict__", ()
-    ):
-        return "wrapper", type(value), value.__wrapped__  # such as functools.cache() makes
+    if "__wrapped__" in getattr(value, "__dict__", ()) or isinstance(value, _METHOD_WRAPPERS):
+        # Such as functools.cache() makes. pickle would store only its name.
+        state = [item for item in vars(value).items() if not item[0].startswith("__")]
+        return "wrapper", type(value), value.__wrapped__, *state
     return None
 
 
@@ -110,9 +110,11 @@ def _function(function: types.FunctionType) -> tuple[Any, ...]:
     code = function.__code__
     if _is_library_file(code.co_filename):
         name = *_library(function.__globals__.get("__name__", "")), code.co_name
-        # One that a library made, such as a decorator's wrapper, holds what it was made from.
-        is_made = function.__closure__ or "<" in function.__qualname__
-        return "library", *name, function.__qualname__, _bound_values(function) if is_made else ()
+        home = sys.modules.get(function.__module__)
+        is_exported = getattr(home, function.__name__, None) is function
+        # One that a library made for the user, such as a decorator's wrapper, holds their values.
+        held = () if is_exported and not _is_user_module(home) else _bound_values(function)
+        return "library", *name, function.__qualname__, held
     used = tuple(_globals_used(code, function.__globals__))
     return "function", code, _bound_values(function), used, *vars(function).items()
 
