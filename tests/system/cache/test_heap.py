@@ -192,7 +192,8 @@ def test_the_disk_tier_keeps_the_parsed_form(start_daemon, scratch, data):
     motions = Motions(data)
     flags = ("--capacity", "16M", "--disk", scratch / "disk", "--disk-reserve", "0")
     daemon = start_daemon("--source", data, *flags)
-    assert motions.read_epoch(daemon) < 1.01
+    # The next epoch may begin before the last copies have reached the disk.
+    assert motions.read_epoch(daemon) < 1.05
     eventually(lambda: daemon.status()["disk"]["files"] == len(motions.paths))
     assert motions.read_epoch(daemon) == 0
 

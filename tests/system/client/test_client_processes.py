@@ -1,6 +1,7 @@
 """Many processes and threads, one copy, and what becomes of its memory."""
 
 import contextlib
+import errno
 import multiprocessing
 import os
 import re
@@ -110,8 +111,12 @@ def test_each_result_is_one_version_while_a_writer_replaces_the_file(any_cache, 
     with ThreadPoolExecutor(1) as threads:
         writer = threads.submit(rewrite)
         while not writer.done():
-            for result in (array[::50], array[:], clips.gather([0], [-5], 20, pad="wrap")[0]):
-                assert result.min() == result.max()
+            try:
+                results = array[::50], array[:], clips.gather([0], [-5], 20, pad="wrap")[0]
+            except OSError as error:
+                assert error.errno == errno.EBUSY  # it was replaced during each of three tries
+                continue
+            assert all(result.min() == result.max() for result in results)
         writer.result()
     assert array[0, 0] == 29
 
