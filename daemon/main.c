@@ -81,6 +81,7 @@ static void reload(struct daemon *daemon)
     live->revalidate = new.revalidate;
     live->decode_timeout = new.decode_timeout;
     live->check_rate = new.check_rate;
+    live->refuses_hidden_mounts = new.refuses_hidden_mounts;
     live->idle_exit = new.idle_exit;
 
     struct string_list old_pins = live->pins;

@@ -93,6 +93,17 @@ static int add_item(enum setting_kind kind, const char *text, const char *direct
     return status;
 }
 
+static int parse_choice(const char *text, const char *words, bool *is_second, struct error *error)
+{
+    size_t length = strcspn(words, "|");
+    const char *second = words + length + 1;
+
+    *is_second = strcmp(text, second) == 0;
+    if (*is_second || (strncmp(text, words, length) == 0 && !text[length]))
+        return 0;
+    return error_set(error, -EINVAL, "\"%s\" is not %.*s or %s", text, (int)length, words, second);
+}
+
 int setting_parse(const struct setting *setting, const char *text, const char *directory,
                   struct settings *settings, struct error *error)
 {
@@ -110,11 +121,8 @@ int setting_parse(const struct setting *setting, const char *text, const char *d
         return parse_number(text, 0, MAX_NUMBER, field, error);
     case SETTING_CONNECTIONS:
         return parse_number(text, 1, MAX_CONNECTIONS, field, error);
-    case SETTING_SCOPE:
-        *(bool *)field = strcmp(text, "namespace") == 0;
-        if (*(bool *)field || strcmp(text, "user") == 0)
-            return 0;
-        return error_set(error, -EINVAL, "\"%s\" is not user or namespace", text);
+    case SETTING_CHOICE:
+        return parse_choice(text, setting->argument, field, error);
     case SETTING_PATHS:
     case SETTING_SOURCES:
         return add_item(setting->kind, text, directory, field, error);

@@ -9,7 +9,7 @@ enum setting_kind {
     SETTING_TIME,   /* double; "never" is 0 */
     SETTING_NUMBER,
     SETTING_CONNECTIONS, /* unsigned */
-    SETTING_SCOPE,       /* bool: false for "user", true for "namespace" */
+    SETTING_CHOICE,      /* bool: whether it is the second word of the argument, "ONE|OTHER" */
     SETTING_SOCKET,      /* char * */
     SETTING_PATH,        /* char *; this and the next two are unset by "" */
     SETTING_DISK_SPACE,  /* char * */

@@ -45,9 +45,12 @@ static const struct setting table[] = {
     {"pin", "PATH", SETTING_PATHS, FIELD(pins), NULL, NULL, "Warm and pin this at start."},
     {"decode-timeout", "TIME", SETTING_TIME, FIELD(decode_timeout), "2m", NULL,
      "Longest wait for one process's decoder, before another may run it too."},
-    {"result-scope", "SCOPE", SETTING_SCOPE, FIELD(isolates_results), "user", NULL,
+    {"result-scope", "user|namespace", SETTING_CHOICE, FIELD(isolates_results), "user", NULL,
      "Who shares a decoder's results: all processes of one \"user\", or only\n"
      "those that are also in one mount \"namespace\"."},
+    {"hidden-mounts", "serve|refuse", SETTING_CHOICE, FIELD(refuses_hidden_mounts), "serve", NULL,
+     "What to do with a client whose mounts the daemon cannot see: \"serve\" it\n"
+     "as if it had the daemon's mounts, or \"refuse\" it."},
     {"idle-exit", "TIME", SETTING_TIME, FIELD(idle_exit), "never", "4h",
      "Exit after this long with no client and no pin."},
     {"arena-dir", "DIR", SETTING_PATH, FIELD(arena_dir), NULL, NULL,

@@ -25,6 +25,7 @@ struct settings {
     struct string_list pins; /* absolute, in normal form */
     double decode_timeout;
     bool isolates_results; /* result-scope is `namespace` */
+    bool refuses_hidden_mounts;
     double idle_exit;
     char *arena_dir;
     char *disk;

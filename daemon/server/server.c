@@ -74,15 +74,22 @@ static int admit(const struct server *server, uid_t uid, struct error *error)
 }
 
 /*
- * If the daemon is not allowed to see the client's mounts, they are not checked. If it has merely
- * run out of fds, it must refuse the client rather than skip the check.
+ * If the daemon is not allowed to see the client's mounts, `hidden-mounts` decides. If it has
+ * merely run out of fds, it must refuse the client rather than skip the check.
  */
-static int read_mounts(pid_t pid, struct mount_table **mounts, struct error *error)
+static int read_mounts(const struct server *server, pid_t pid, struct mount_table **mounts,
+                       struct error *error)
 {
     errno = 0;
     *mounts = mount_table_read(pid);
     if (!*mounts && (errno == EMFILE || errno == ENFILE))
         return error_set(error, -EHOSTDOWN, "the daemon has too many open files");
+    if (!*mounts && server->cache->catalog.settings->refuses_hidden_mounts)
+        return error_set(error, -EPERM,
+                         "hidden-mounts is refuse, and the daemon cannot see this process's "
+                         "mounts: %s",
+                         pid ? "its /proc does not show the process"
+                             : "it must run in the host's pid namespace (hostPID)");
     return 0;
 }
 
@@ -94,7 +101,7 @@ void server_adopt(struct server *server, int fd)
     pid_t pid = 0;
 
     if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0 ||
-        read_mounts(pid, &mounts, &error) < 0) {
+        read_mounts(server, pid, &mounts, &error) < 0) {
         peer_log_refusal(server, pid, &error);
         peer_send_last_error(fd, 0, &error);
         close(fd);
