@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -19,6 +20,17 @@ def scratch_directory(prefix: str) -> Iterator[Path]:
         path = Path(name).resolve()
         path.chmod(0o755)
         yield path
+
+
+@contextlib.contextmanager
+def small_file_system(path: Path, size: int) -> Iterator[Path]:
+    """Makes the directory and mounts a tmpfs on it, which needs root."""
+    path.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "small", path], check=True)
+    try:
+        yield path
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True)
 
 
 @contextlib.contextmanager

@@ -57,6 +57,8 @@ class Auditor:
         self.ctl("refresh")
         self.host.board.oldest[:] = self.host.board.newest
         self.ctl("verify")
+        if fault := self.host.daemon.status()["disk"]["fault"]:
+            raise Failure(f"the disk tier is off: {fault}")
 
     def is_empty(self) -> bool:
         """Fills that were under way can land after an evict, so it is repeated."""

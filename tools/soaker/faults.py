@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import random
 import signal
@@ -15,7 +16,7 @@ from rig.build import FEATURECTL
 from rig.workload import backdate
 from soaker import visitor_files
 from soaker.corpus import Clip
-from soaker.host import RANKS, THREADED_RANK, Failure, Host
+from soaker.host import DISK_BYTES, RANKS, THREADED_RANK, Failure, Host
 
 Steps = Iterator[float]
 
@@ -217,6 +218,14 @@ def raise_reserve(host: Host, dice: random.Random) -> Steps:
     host.reload()
 
 
+def fill_disk(host: Host, dice: random.Random) -> Steps:
+    neighbour = host.disk / "neighbour"
+    with contextlib.suppress(OSError):  # it ends with ENOSPC
+        neighbour.write_bytes(bytes(DISK_BYTES))
+    yield dice.uniform(0, 3)
+    neighbour.unlink()
+
+
 def replace_pinned(host: Host, dice: random.Random) -> Steps:
     folder = dice.choice(host.folders)
     yield from _command(host, "pin", folder)
@@ -240,6 +249,14 @@ def second_user(host: Host, dice: random.Random) -> Steps:
 
 def keep_views(host: Host, dice: random.Random) -> Steps:
     yield from host.visit("keep_views")
+
+
+def keep_writable_results(host: Host, dice: random.Random) -> Steps:
+    yield from host.visit("keep_writable_results")
+
+
+def load_pickles(host: Host, dice: random.Random) -> Steps:
+    yield from host.visit("load_pickles")
 
 
 def any_reader(host: Host, dice: random.Random) -> Steps:
@@ -283,10 +300,13 @@ OTHERS = (
     Fault(lower_capacity, 3, ("memory",)),
     Fault(default_capacity, 1, ("memory",)),
     Fault(raise_reserve, 2, ("memory",)),
+    Fault(fill_disk, 2, ("disk",)),
     Fault(replace_pinned, 1.5),
     Fault(second_job, 1, ("visitor",)),
     Fault(second_user, 1, ("visitor",)),
     Fault(keep_views, 1, ("views",)),
+    Fault(keep_writable_results, 0.3, ("views",)),
+    Fault(load_pickles, 0.3, ("pickles",)),
     Fault(any_reader, 1, ("any reader",)),
     Fault(parse_heavily, 0.3, ("heap",)),
 )

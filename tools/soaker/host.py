@@ -18,6 +18,7 @@ from rig.build import PROJECT
 from rig.cgroup import MemoryCgroup
 from rig.daemon import Daemon
 from rig.nfs import NfsServer, Proxy
+from rig.scratch import small_file_system
 from soaker import visitor_files
 from soaker.corpus import Board, clips_under
 
@@ -26,6 +27,7 @@ THREADED_RANK = 1
 CAPACITY = 96 << 20
 MEMORY_LIMIT = 448 << 20
 RESERVE = 64 << 20
+DISK_BYTES = 32 << 20
 SANITIZER_MEMORY = 4 << 30
 HANG_SECONDS = 300  # long enough that a busy machine is not taken for a hang
 DAEMON_NICENESS = -5  # a client waits only a second for a new index
@@ -60,12 +62,13 @@ class Host:
         self.memory_limit = SANITIZER_MEMORY if sanitized else MEMORY_LIMIT
         self.cgroup = stack.enter_context(MemoryCgroup(self.memory_limit))
         arena = stack.enter_context(tempfile.TemporaryDirectory(prefix="fc-soak-", dir="/dev/shm"))
+        self.disk = stack.enter_context(small_file_system(root / "disk", DISK_BYTES))
         self.configure()
         self.daemon = Daemon(
             root / "daemon",
             *("--config", root / "config.json", "--connections", 4, "--revalidate", 4),
             *("--source", f"{root}/nfs={self.proxy.url}", "--source", root / "local"),
-            *("--arena-dir", arena, "--disk", root / "disk"),
+            *("--arena-dir", arena, "--disk", self.disk),
             *("--disk-capacity", "24M", "--disk-reserve", 0),
             program=programs / "featurecached",
             preexec_fn=self._confine,

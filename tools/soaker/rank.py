@@ -26,6 +26,10 @@ KEPT_VIEWS = 6
 PAUSE_SECONDS = 0.02
 
 
+def read_archive(file: io.RawIOBase) -> Rows:
+    return np.load(file)["rows"]
+
+
 class Rank:
     def __init__(self, root: Path, number: int, seed: int) -> None:
         self.number = number
@@ -35,6 +39,7 @@ class Rank:
         self.oldest = self.board.oldest.copy()
         self.kept: collections.deque[Callable[[], None]] = collections.deque()
         self.dataset = fc.Clips([clip.path for clip in self.clips])
+        self.decoder = fc.Decoder(read_archive)
 
     def check(self, clip: Clip, rows: Rows, start: int = 0, stop: int | None = None) -> None:
         """Now, and again later: a view must outlive whatever happens meanwhile."""
@@ -68,6 +73,10 @@ class Rank:
         clip = self.random.choice(self.clips)
         loaded = fc.load(clip.path)
         self.check(clip, loaded["rows"] if isinstance(loaded, dict) else loaded)
+
+    def decode(self) -> None:
+        clip = self.random.choice([clip for clip in self.clips if clip.path.suffix == ".npz"])
+        self.check(clip, fc.open(clip.path, decode=self.decoder)[:])
 
     def read_bytes(self) -> None:
         clip = self.random.choice([clip for clip in self.clips if clip.path.suffix == ".npy"])
@@ -103,6 +112,7 @@ class Rank:
             self.slice: 20,
             self.gather: 20,
             self.load: 2,
+            self.decode: 2,
             self.read_bytes: 1,
             self.iterate: 1,
             self.descriptor: 2,

@@ -10,11 +10,13 @@ import errno
 import faulthandler
 import functools
 import io
+import itertools
 import mmap
 import os
 import random
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,7 +25,18 @@ import numpy as np
 
 import featurecache as fc
 from soaker.corpus import Board, Clip, WrongBytes, clips_under
-from soaker.visitor_files import FRAMES, GUEST, PRIVATE_EVERY, archive_paths, frames_path, own_clips
+from soaker.visitor_files import (
+    FRAMES,
+    GUEST,
+    PRIVATE_EVERY,
+    archive_paths,
+    frames_path,
+    large_clip,
+    own_clips,
+    pickled_clips,
+)
+
+COPY_ON_WRITE_LIMIT = 16_000
 
 
 def read_own_clip(clip: Clip) -> None:
@@ -64,6 +77,42 @@ def keep_views(root: Path, dice: random.Random) -> None:
     time.sleep(dice.uniform(2, 6))
     for check in checks:
         check()
+
+
+def keep_writable_results(root: Path, dice: random.Random) -> None:
+    """Goes past the limit on copy-on-write maps, unless the file is not cached and gives copies."""
+    clip, results = large_clip(root), []
+    with contextlib.suppress(OSError):
+        fc.warm(clip.path)
+    array, copies = fc.open(clip.path, writable=True), 0
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        while len(results) < COPY_ON_WRITE_LIMIT + 10 and copies < 20:
+            began = anonymous_pages()
+            results.append(array[:])
+            copies += anonymous_pages() - began > 200
+    if len(caught) > 1:
+        raise WrongBytes(f"{len(caught)} warnings, where one is promised")
+    results[0][:] = 0
+    for rows in [*dice.sample(results[1:], 10), results[-1]]:
+        clip.check(rows, 0, None, 0, 0)
+
+
+def anonymous_pages() -> int:
+    _, resident, shared, *_ = Path("/proc/self/statm").read_text().split()
+    return int(resident) - int(shared)
+
+
+def load_pickles(root: Path, dice: random.Random) -> None:
+    """Part of an epoch, with two windows on each pickle."""
+    clips = pickled_clips(root)
+    motions = fc.Clips([clip.path for clip in clips])
+    fields = {"long": fc.Window(motions, 10), "short": fc.Window(motions, 5)}
+    loader = fc.Loader(fields, 48, seed=dice.getrandbits(31), framework="numpy")
+    for batch in itertools.islice(loader, dice.randint(5, 50)):
+        for name in fields:
+            for index, start, rows in zip(batch["index"], batch["start"], batch[name], strict=True):
+                clips[index].check(rows, int(start), int(start) + len(rows), 0, 0)
 
 
 def any_reader(root: Path, dice: random.Random) -> None:
@@ -108,7 +157,16 @@ def parse_at_rest(root: Path, dice: random.Random) -> None:
     read_archive(dice.choice(archive_paths(root)))
 
 
-VISITS = (second_job, second_user, keep_views, any_reader, parse_heavily, parse_at_rest)
+VISITS = (
+    second_job,
+    second_user,
+    keep_views,
+    keep_writable_results,
+    load_pickles,
+    any_reader,
+    parse_heavily,
+    parse_at_rest,
+)
 
 if __name__ == "__main__":
     faulthandler.enable()

@@ -25,6 +25,20 @@ def own_clips(root: Path) -> list[Clip]:
     return [Clip(SLOTS + i, root / f"nfs/visited/clip{i:03}.npy", 200) for i in range(120)]
 
 
+def pickled_clips(root: Path) -> list[Clip]:
+    """Each has a directory of its own, and the first lies 400 deep. They do not fit the cache."""
+    folders = ["d/" * 400, *map(str, range(1, 2400))]
+    return [
+        Clip(SLOTS + i, root / "nfs/motions" / folder / "motion.pkl", 100)
+        for i, folder in enumerate(folders)
+    ]
+
+
+def large_clip(root: Path) -> Clip:
+    """Just too large for a writable result to be a copy."""
+    return Clip(SLOTS, root / "nfs/writable/clip.npy", 2050)
+
+
 def frames_path(root: Path) -> Path:
     return root / "nfs/heavy/frames.pkl"
 
@@ -45,6 +59,8 @@ def make_files(root: Path) -> None:
             # Everyone may read it but the guest. To the server, root is not the file's owner.
             os.chown(clip.path, 0, GUEST.uid)
             clip.path.chmod(0o604)
+    for clip in [*pickled_clips(root), large_clip(root)]:
+        write(clip.path, clip.encode(0))
     write(frames_path(root), pickle.dumps([{"at": np.array([i])} for i in range(FRAMES)]))
     archive, array = io.BytesIO(), np.zeros(ARCHIVE_BYTES, np.uint8)
     array[-1] = 7

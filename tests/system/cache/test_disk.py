@@ -10,6 +10,7 @@ import pytest
 import featurecache as fc
 from rig.build import FEATURECTL
 from rig.daemon import eventually
+from rig.scratch import small_file_system
 
 pytestmark = pytest.mark.sanitized
 
@@ -41,11 +42,10 @@ def start(start_daemon, data, clips, tier):
 @pytest.fixture
 def small_disk(tier):
     """Room for two clips and a half."""
-    tier.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=10m", "tmpfs", tier]).returncode:
+    if os.geteuid() != 0:
         pytest.skip("mounting a small disk needs root")
-    yield
-    subprocess.run(["umount", "--lazy", tier], check=True)
+    with small_file_system(tier, 10 << 20):
+        yield
 
 
 def copies(tier):
