@@ -118,6 +118,11 @@ static void destroy(PyObject *object)
     Py_TYPE(self)->tp_free(self);
 }
 
+static struct clip_choice choice_of(PyArrayObject *index)
+{
+    return (struct clip_choice){.index = PyArray_DATA(index), .count = (size_t)PyArray_SIZE(index)};
+}
+
 /* A clip_choice, and the memory and the Files that it points to. */
 struct choice {
     struct clip_choice clips;
@@ -129,7 +134,7 @@ struct choice {
 static int choice_init(struct choice *choice, const struct clips *clips, PyArrayObject *index,
                        PyObject *held)
 {
-    *choice = (struct choice){.clips = {PyArray_DATA(index), (size_t)PyArray_SIZE(index), NULL, 0}};
+    *choice = (struct choice){.clips = choice_of(index)};
     if (held == Py_None)
         return 0;
     choice->items = PyMapping_Items(held);
@@ -185,43 +190,30 @@ static PyObject *prefetch(PyObject *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O&O", integers, &index, &cancelled))
         return NULL;
 
-    struct clip_choice choice = {.index = PyArray_DATA(index),
-                                 .count = (size_t)PyArray_SIZE(index)};
+    struct clip_choice choice = choice_of(index);
     released_call_init(&released, 0, cancelled);
     int status = clips_prefetch(clips_of(self), &choice, released_call_begin(&released));
     return released_call_end(&released, status) < 0 ? NULL : PyBool_FromLong(status);
 }
 
-static PyObject *measure_choice(PyObject *self, const struct clip_choice *choice,
-                                PyObject *cancelled)
+static PyObject *measure(PyObject *self, PyObject *arguments)
 {
-    PyObject *rows = PyArray_SimpleNew(1, &(npy_intp){(npy_intp)choice->count}, NPY_INT64);
     struct released_call released;
+    PyArrayObject *index;
+    PyObject *cancelled;
 
+    if (!PyArg_ParseTuple(arguments, "O&O", integers, &index, &cancelled))
+        return NULL;
+
+    struct clip_choice choice = choice_of(index);
+    PyObject *rows = PyArray_SimpleNew(1, &(npy_intp){(npy_intp)choice.count}, NPY_INT64);
     if (!rows)
         return NULL;
     released_call_init(&released, 0, cancelled);
-    int status = clips_measure(clips_of(self), choice, PyArray_DATA((PyArrayObject *)rows),
+    int status = clips_measure(clips_of(self), &choice, PyArray_DATA((PyArrayObject *)rows),
                                released_call_begin(&released));
     if (released_call_end(&released, status) < 0)
         Py_CLEAR(rows);
-    return rows;
-}
-
-static PyObject *measure(PyObject *self, PyObject *arguments)
-{
-    struct choice choice;
-    PyArrayObject *index;
-    PyObject *cancelled;
-    PyObject *held;
-
-    if (!PyArg_ParseTuple(arguments, "O&OO", integers, &index, &cancelled, &held))
-        return NULL;
-
-    PyObject *rows = choice_init(&choice, clips_of(self), index, held) == 0
-                         ? measure_choice(self, &choice.clips, cancelled)
-                         : NULL;
-    choice_clear(&choice);
     return rows;
 }
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
 
+_INT64 = np.dtype(np.int64)
+
 
 def whole_number(name: str, value: SupportsIndex, least: int | None = None) -> int:
     try:
@@ -36,6 +38,8 @@ def check_callable(name: str, value: Any) -> None:
 def integers(values: Any, name: str) -> Integers:
     """As a contiguous array, which the C library can read."""
     array = np.asarray(values)
+    if array.dtype is _INT64 and array.ndim == 1 and array.flags.carray:
+        return array
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{name} must be integers, not {array.dtype}")
     if array.ndim > 1:

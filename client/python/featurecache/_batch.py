@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _KERNEL_TYPES = ("<f2", "<f4", "bfloat16")
 _PAD_MODES = {"edge": _core.PAD_EDGE, "wrap": _core.PAD_WRAP}
+_BOOL = np.dtype(bool)
+_arguments_of = operator.attrgetter("arguments")
 
 
 class Part(NamedTuple):
@@ -31,8 +34,9 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Row(NamedTuple):
-    """One time step of a clip."""
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One time step of a clip. row_of() reuses equal ones, so each batch hashes only an address."""
 
     shape: tuple[int, ...]
     dtype: Element
@@ -41,6 +45,8 @@ class Row(NamedTuple):
     time_axis: int  # how many of its dimensions come before time in a window
 
     def window_shape(self, length: int) -> tuple[int, ...]:
+        if not self.time_axis:
+            return (length, *self.shape)
         return (*self.shape[: self.time_axis], length, *self.shape[self.time_axis :])
 
 
@@ -67,6 +73,14 @@ class Output:
     pad_mode: int
     pad: bytes
     staged: tuple[Element, ...]  # for each part, or empty
+
+    def take_stages(
+        self, pool: _core.BufferPool, rows: tuple[int, ...]
+    ) -> tuple[NDArray[Any], ...]:
+        return tuple(
+            pool.take((*rows, *part.shape), element.numpy)
+            for part, element in zip(self.row.parts, self.staged, strict=True)
+        )
 
     def convert(self, stages: tuple[NDArray[Any], ...], batch: NDArray[Any], mask: Any) -> None:
         time_first = np.moveaxis(batch, 1 + self.row.time_axis, 1)
@@ -95,17 +109,19 @@ class GatherOptions(NamedTuple):
     caller: Caller
 
     def output_for(self, row: Row) -> Output:
-        pad = self.pad
-        if not (pad in _PAD_MODES if isinstance(pad, str) else np.isscalar(pad)):
-            raise ValueError(f"pad must be a number, 'edge' or 'wrap', not {reprlib.repr(pad)}")
-        dtype = np.dtype(self.dtype) if isinstance(self.dtype, list) else self.dtype
+        length, dtype, pad, for_torch, _, _ = self
+        if type(pad) is not int:
+            _check_pad(pad)
+        if isinstance(dtype, list):
+            dtype = np.dtype(dtype)
         # Where time is last, each part of a joined row begins a whole window further on.
-        spacing = self.length if row.joined and row.time_axis else 1
+        spacing = length if row.joined and row.time_axis else 1
         # 0.0 and -0.0 are equal, but they are different padding.
-        return _output(row, dtype, pad, repr(pad), self.for_torch, spacing)
+        return _output(row, dtype, pad, repr(pad), for_torch, spacing)
 
 
-class GatherJob(NamedTuple):
+@dataclass(slots=True)
+class GatherJob:
     """A batch that is allocated, and the arguments with which C fills it."""
 
     output: Output
@@ -126,38 +142,31 @@ def job(
     held: dict[int, _core.File] | None,
 ) -> GatherJob:
     output = options.output_for(row)
-    shape = (len(index), *row.window_shape(options.length))
+    count, length = len(index), options.length
+    shape = (count, *row.window_shape(length))
     if out is None:
         batch = pool.take(shape, output.element.numpy)
     else:
         batch = _checked_out(out, shape, output.element)
-    mask = np.empty((len(index), options.length), bool)
-    stages = tuple(
-        pool.take((*mask.shape, *part.shape), element.numpy)
-        for part, element in zip(row.parts, output.staged, strict=False)
-    )
+    mask = np.empty((count, length), _BOOL)
+    stages = output.take_stages(pool, mask.shape) if output.staged else ()
     targets = stages or (batch,) * len(row.parts)
-    arguments = (
-        clips,
-        index,
-        start,
-        options.length,
-        output.columns,
-        targets,
-        output.pad_mode,
-        mask,
-        held,
-    )
+    arguments = (clips, index, start, length, output.columns, targets, output.pad_mode, mask, held)
     return GatherJob(output, batch, mask, stages, arguments)
 
 
 def run(jobs: Sequence[GatherJob], threads: int, caller: Caller) -> int:
     """Fills the batches in one native call. Returns how many windows were hits."""
-    hits = _core.ClipSet.gather(tuple(one.arguments for one in jobs), threads, caller.cancelled)
+    hits = _core.ClipSet.gather(tuple(map(_arguments_of, jobs)), threads, caller.cancelled)
     for one in jobs:
         if one.stages:
             one.output.convert(one.stages, one.batch, one.mask)
     return hits
+
+
+def _check_pad(pad: Any) -> None:
+    if not (pad in _PAD_MODES if isinstance(pad, str) else np.isscalar(pad)):
+        raise ValueError(f"pad must be a number, 'edge' or 'wrap', not {reprlib.repr(pad)}")
 
 
 @functools.lru_cache(maxsize=256, typed=True)

@@ -53,7 +53,7 @@ class ClipFiles:
         if not self._sources:
             self.reopens_files |= self.native.prefetch(index, caller.cancelled)
             return
-        missing = index[self.native.measure(index, caller.cancelled, None) == ALL_ROWS]
+        missing = index[self.native.measure(index, caller.cancelled) == ALL_ROWS]
         self.is_decoding = len(missing) > 0
         numbers = np.array(list(dict.fromkeys(self._table.entries[missing, FILE])), np.int64)
         for batch in self.batches_of(numbers, caller):

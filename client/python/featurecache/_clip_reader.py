@@ -82,7 +82,7 @@ class ClipReader:
         unknown = index[self._lengths[index] == ALL_ROWS]
         for first in range(0, len(unknown), _MEASURE_BATCH):
             clips = unknown[first : first + _MEASURE_BATCH]
-            lengths = self.files.native.measure(clips, caller.cancelled, None)
+            lengths = self.files.native.measure(clips, caller.cancelled)
             failed = lengths == ALL_ROWS
             lengths[failed] = [one.length for one in self._describe_all(clips[failed], caller)]
             self._lengths[clips] = lengths

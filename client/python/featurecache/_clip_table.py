@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import os
@@ -146,7 +147,7 @@ class ClipTable:
     def per_clip(self, per_file: list[int]) -> Integers:
         return np.array(per_file, np.int64)[self.entries[:, FILE]]
 
-    @property
+    @functools.cached_property
     def is_packed(self) -> bool:
         """Whether some clip is only a part of its array."""
         return int((self.entries[:, ROWS] != ALL_ROWS).sum()) > len(self.skipped)

@@ -211,7 +211,7 @@ class Clips:
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, and is {threads}")
 
-        for_torch = as_torch or _dtypes.is_tensor(out)
+        for_torch = as_torch or (out is not None and _dtypes.is_tensor(out))
         options = GatherOptions(length, dtype, pad, for_torch, threads or 0, FOREGROUND)
         element, batch, mask, _ = self._reader.gather(options, clips, starts, out)
         if as_torch:

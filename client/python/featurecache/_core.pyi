@@ -147,9 +147,7 @@ class ClipSet:
     def open(
         self, files: NDArray[np.int64], flags: int, cancelled: _Cancelled = None, /
     ) -> list[File | Exception]: ...
-    def measure(
-        self, index: NDArray[np.int64], cancelled: _Cancelled, held: _Held, /
-    ) -> NDArray[np.int64]:
+    def measure(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> NDArray[np.int64]:
         """The number of rows in each clip's array, or -1 if something is wrong with it."""
     @staticmethod
     def gather(jobs: tuple[_Job, ...], threads: int, cancelled: _Cancelled, /) -> int:

@@ -143,7 +143,7 @@ def test_clips_pass_over_what_is_not_decoded(daemon, data):
     clips, both = clip_set(paths), np.arange(2)
     clips.map_cached()
     clips.prefetch(both, None)
-    assert clips.measure(both, None, None).tolist() == [100, -1]
+    assert clips.measure(both, None).tolist() == [100, -1]
     assert [type(each) for each in clips.open(both, 0)] == [_core.File, _core.NotDecoded]
     assert_same(gather(clips, [0])[0], rows(1)[3:7])
     with pytest.raises(_core.NotDecoded) as missing:
@@ -158,7 +158,6 @@ def test_held_files_are_gathered_when_the_cache_has_lost_them(any_cache, data):
             held[number] = claim.store(version_of(path), encoded(rows(number, 10 + number)))
     any_cache.ctl("evict", "--all")
     clips = clip_set(paths)
-    assert clips.measure(np.arange(3), None, held).tolist() == [10, 11, 12]
     want = np.stack([rows(number, 10 + number)[3:7] for number in (2, 0, 2)])
     assert_same(gather(clips, [2, 0, 2], held), want)
     with pytest.raises(IndexError):
