@@ -55,9 +55,23 @@ static void on_arena_changed(struct arena *arena)
     scheduler_wake(&container_of(arena, struct cache, arena)->scheduler);
 }
 
-static void follow_host_memory(struct cache *cache)
+/*
+ * Inherited segments stay charged to the cgroup that filled them, as when a pod is replaced. They
+ * must count against our limit all the same.
+ */
+static struct host_memory measure_memory(const struct cache *cache)
 {
     struct host_memory memory = host_memory();
+    uint64_t used = cache->arena.used;
+    uint64_t ours = used - MIN(cache->io.unpopulated_bytes, used) + memory.own_heap;
+
+    memory.available = MIN(memory.available, memory.total - MIN(ours, memory.total));
+    return memory;
+}
+
+static void follow_host_memory(struct cache *cache)
+{
+    struct host_memory memory = measure_memory(cache);
 
     memory_gauge_measure(&cache->io.gauge, memory, cache->io.unpopulated_bytes);
     heap_tables_trim(&cache->catalog.tables, &cache->io.heap);
@@ -160,11 +174,9 @@ static void apply_limits(struct cache *cache)
 
 uint64_t cache_default_capacity(const struct cache *cache)
 {
-    struct host_memory memory = host_memory();
     uint64_t used = cache->arena.used;
 
-    /* Inherited segments may be charged to another cgroup, and then they are not missing here. */
-    return MAX(MIN(memory.available + used, memory.total) / 2, used);
+    return MAX((measure_memory(cache).available + used) / 2, used);
 }
 
 int cache_new(struct event_base *loop, struct inbox *inbox, struct settings *settings,

@@ -152,6 +152,20 @@ def test_the_default_capacity_counts_inherited_memory(cgroup, tmpfs, start_daemo
     assert resident(daemon) == {"data": 42} and fetched(daemon) == 0
 
 
+def test_inherited_memory_counts_against_the_limit_of_a_new_cgroup(
+    cgroup, tmpfs, start_daemon, data
+):
+    save_many(data, 40, 4 * MIB)
+    flags = ["--source", data, "--arena-dir", tmpfs, "--capacity", "1G"]
+    old = start_daemon(*flags)
+    old.ctl("warm", data)
+    old.stop()
+
+    new = start_daemon(*flags, preexec_fn=cgroup(128 * MIB).enter)
+    eventually(lambda: 0 < memory(new)["used"] <= 128 * MIB)
+    assert memory(new)["used"] + memory(new)["available"] <= 128 * MIB
+
+
 class Motions:
     """2,400 pickles, whose tables together are more than the daemon keeps when they are idle."""
 
