@@ -49,8 +49,9 @@ static bool needs_restart(const struct settings *old, const struct settings *new
 {
     bool same = string_list_equal(&old->sources, &new->sources) &&
                 same_text(old->socket, new->socket) && (old->connections == new->connections) &&
-                same_text(old->arena_dir, new->arena_dir) && same_text(old->disk, new->disk) &&
-                same_text(old->metrics, new->metrics) &&
+                same_text(old->arena_dir, new->arena_dir) &&
+                same_text(old->arena_readonly, new->arena_readonly) &&
+                same_text(old->disk, new->disk) && same_text(old->metrics, new->metrics) &&
                 old->isolates_results ==
                     new->isolates_results &&same_text(old->disk_capacity, new->disk_capacity) &&
                 same_text(old->disk_reserve, new->disk_reserve);
@@ -69,7 +70,7 @@ static void reload(struct daemon *daemon)
         return;
     }
     if (needs_restart(live, &new))
-        log_warning("a change to socket, source, connections, arena_dir, metrics, result_scope "
+        log_warning("a change to socket, source, connections, the arena, metrics, result_scope "
                     "or the disk tier takes a restart");
     if (!new.capacity_is_default)
         live->capacity = new.capacity;

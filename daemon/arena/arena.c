@@ -157,7 +157,7 @@ static void start_watching(struct arena *arena, struct event_base *loop)
 }
 
 int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox,
-               const char *directory, struct stored_fds *stored, struct error *error)
+               struct store_directory directory, struct stored_fds *stored, struct error *error)
 {
     list_init(&arena->held_segments);
     if (shm_create("featurecache-live-set", sizeof(struct live_set_page), SHM_DAEMON_WRITES,
@@ -166,7 +166,7 @@ int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox
         return error->code;
     start_watching(arena, loop);
     arena->standalone_limit = standalone_find_limit();
-    if (directory)
+    if (directory.path)
         return segment_store_open_directory(directory, &arena->store, stored, error);
     arena->store = segment_store_open_memfd(stored);
     return 0;

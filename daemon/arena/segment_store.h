@@ -39,8 +39,13 @@ struct segment_store {
 /* Sealed memfds, in systemd's fd store if there is one. */
 struct segment_store *segment_store_open_memfd(struct stored_fds *stored);
 
+struct store_directory {
+    const char *path;
+    const char *readonly_path; /* a read-only mount of the same directory, or NULL */
+};
+
 /* Files on a tmpfs. If this sets `*store`, the caller must free it, even after a failure. */
-int segment_store_open_directory(const char *path, struct segment_store **store,
+int segment_store_open_directory(struct store_directory paths, struct segment_store **store,
                                  struct stored_fds *stored, struct error *error);
 
 /* The name of a segment, which is the same in both kinds of store. */

@@ -1,6 +1,7 @@
 /*
  * Files on a tmpfs cannot be sealed. Clients get a read-only fd, and the file mode stops other
- * users from opening it again for writing. The daemon's own uid and root can still write to it.
+ * users from opening it again for writing. That does not stop the daemon's own uid and root. A
+ * read-only mount does, because /proc/self/fd reopens a file through the mount that it came from.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -11,6 +12,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -27,6 +29,7 @@ enum { STATE_RESERVE = 256 << 10 };
 struct directory_store {
     struct segment_store store;
     int directory; /* an fd, with an exclusive flock() */
+    int readonly;  /* the same directory on a read-only mount, or -1 */
 };
 
 static int directory_of(struct segment_store *store)
@@ -36,7 +39,11 @@ static int directory_of(struct segment_store *store)
 
 static int open_in(struct segment_store *store, const char *name, int flags)
 {
-    return openat(directory_of(store), name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
+    const struct directory_store *self = container_of(store, struct directory_store, store);
+    bool only_reads = (flags & O_ACCMODE) == O_RDONLY;
+    int at = only_reads && self->readonly >= 0 ? self->readonly : self->directory;
+
+    return openat(at, name, flags | O_CLOEXEC | O_NOFOLLOW, 0400);
 }
 
 static void remove_segment(struct segment_store *store, const char *name)
@@ -96,8 +103,12 @@ static uint64_t free_space(struct segment_store *store)
 
 static void free_store(struct segment_store *store)
 {
-    close(directory_of(store));
-    free(container_of(store, struct directory_store, store));
+    struct directory_store *self = container_of(store, struct directory_store, store);
+
+    close(self->directory);
+    if (self->readonly >= 0)
+        close(self->readonly);
+    free(self);
 }
 
 static int check_directory(int fd, const char *path, struct error *error)
@@ -119,6 +130,22 @@ static int check_directory(int fd, const char *path, struct error *error)
     return 0;
 }
 
+static int open_readonly(struct directory_store *self, const char *path, struct error *error)
+{
+    struct stat writable, readonly;
+    struct statvfs mount;
+
+    self->readonly = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (self->readonly < 0 || fstat(self->readonly, &readonly) < 0 ||
+        fstatvfs(self->readonly, &mount) < 0 || fstat(self->directory, &writable) < 0)
+        return error_from_errno(error, "cannot open arena_readonly %s", path);
+    if (readonly.st_dev != writable.st_dev || readonly.st_ino != writable.st_ino)
+        return error_set(error, -EINVAL, "arena_readonly %s is not a mount of arena_dir", path);
+    if (!(mount.f_flag & ST_RDONLY))
+        return error_set(error, -EINVAL, "arena_readonly %s is not mounted read-only", path);
+    return 0;
+}
+
 /* Other users may be able to write to the directory, so we use only files that we own. */
 static int open_own(struct segment_store *store, const char *name)
 {
@@ -131,9 +158,10 @@ static int open_own(struct segment_store *store, const char *name)
     return -1;
 }
 
-int segment_store_open_directory(const char *path, struct segment_store **store,
+int segment_store_open_directory(struct store_directory paths, struct segment_store **store,
                                  struct stored_fds *stored, struct error *error)
 {
+    const char *path = paths.path;
     bool exists = mkdir(path, 0700) == 0 || errno == EEXIST;
     int directory = exists ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     struct dirent **entries;
@@ -142,10 +170,11 @@ int segment_store_open_directory(const char *path, struct segment_store **store,
         return error_from_errno(error, "cannot open arena_dir %s", path);
 
     struct directory_store *self = alloc_one(struct directory_store);
-    *self =
-        (struct directory_store){{create, remove_segment, save, free_space, free_store}, directory};
+    *self = (struct directory_store){
+        {create, remove_segment, save, free_space, free_store}, directory, -1};
     *store = &self->store;
-    if (check_directory(directory, path, error) < 0)
+    if (check_directory(directory, path, error) < 0 ||
+        (paths.readonly_path && open_readonly(self, paths.readonly_path, error) < 0))
         return error->code;
 
     int count = scandirat(directory, ".", &entries, NULL, NULL);

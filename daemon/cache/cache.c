@@ -156,12 +156,13 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
                                       settings->disk_reserve};
     const struct sources_options sources = {string_list_items(&settings->sources),
                                             settings->sources.count, settings->connections};
+    const struct store_directory arena = {settings->arena_dir, settings->arena_readonly};
     struct stored_fds stored;
 
     if (sources_new(loop, catalog->inbox, &sources, &catalog->sources, error) < 0 ||
         io_start_parsers(&cache->io, error) < 0 ||
         (settings->disk && disk_open(catalog->inbox, &disk, &catalog->disk, error) < 0) ||
-        arena_open(&cache->arena, loop, catalog->inbox, settings->arena_dir, &stored, error) < 0)
+        arena_open(&cache->arena, loop, catalog->inbox, arena, &stored, error) < 0)
         return error->code;
     return state_recover(&cache->jobs, &stored, error);
 }

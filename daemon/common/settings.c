@@ -55,6 +55,9 @@ static const struct setting table[] = {
      "Exit after this long with no client and no pin."},
     {"arena-dir", "DIR", SETTING_PATH, FIELD(arena_dir), NULL, NULL,
      "Keep the cache as files on this tmpfs, so that it outlives the daemon."},
+    {"arena-readonly", "DIR", SETTING_PATH, FIELD(arena_readonly), NULL, NULL,
+     "A read-only mount of --arena-dir. Clients get their files from there,\n"
+     "so that not even root can write through them."},
     {"disk", "DIR", SETTING_PATH, FIELD(disk), NULL, NULL,
      "Keep copies in this directory on a local disk. Default: off."},
     {"disk-capacity", "SIZE", SETTING_DISK_SPACE, FIELD(disk_capacity), NULL, NULL,
@@ -324,6 +327,8 @@ static int apply_all(const struct command_line *line, struct settings *settings,
         status = apply_variable(&table[i], directory, settings, error);
     if (!status)
         status = apply_flags(line, directory, settings, error);
+    if (!status && settings->arena_readonly && !settings->arena_dir)
+        status = error_set(error, -EINVAL, "arena_readonly needs arena_dir");
     if (!status && line->check)
         printf("The settings are valid (%s).\n", config ? config : "no config file");
     free(directory);

@@ -28,6 +28,7 @@ struct settings {
     bool refuses_hidden_mounts;
     double idle_exit;
     char *arena_dir;
+    char *arena_readonly;
     char *disk;
     char *disk_capacity; /* checked, but left as text: a percentage needs the disk's size */
     char *disk_reserve;

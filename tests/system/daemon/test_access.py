@@ -311,6 +311,39 @@ def test_no_fd_can_be_written_through(served, data, user):
         assert session.run(read, path) == PUBLIC
 
 
+@pytest.fixture
+def readonly_tmpfs(tmpfs, scratch):
+    path = scratch / "readonly"
+    path.mkdir()
+    if subprocess.run(["mount", "--bind", "-o", "ro", tmpfs, path], check=False).returncode:
+        pytest.skip("cannot make a bind mount")
+    yield path
+    subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def test_root_cannot_write_through_a_readonly_arena(tmpfs, readonly_tmpfs, start_daemon, data):
+    path = put(data / "file")
+    flags = ["--source", data, "--arena-dir", tmpfs, "--arena-readonly", readonly_tmpfs]
+    for fetched in (len(PUBLIC), 0):  # a new segment, and then an inherited one
+        with start_daemon(*flags) as daemon, Session(ROOT) as session:
+            session.run(fc.warm, path)
+            assert session.run(read, path) == PUBLIC
+            count, worked = session.run(successful_writes)
+            assert count >= 3 and worked == []
+            assert daemon.status()["source_bytes"] == fetched
+
+
+def test_a_readonly_arena_must_be_what_it_says(tmpfs, start_daemon, data):
+    for flags, complaint in [
+        (["--arena-dir", tmpfs, "--arena-readonly", tmpfs], "is not mounted read-only"),
+        (["--arena-dir", tmpfs, "--arena-readonly", data], "is not a mount of arena_dir"),
+        (["--arena-dir", tmpfs, "--arena-readonly", data / "none"], "cannot open arena_readonly"),
+        (["--arena-readonly", tmpfs], "needs arena_dir"),
+    ]:
+        with pytest.raises(RuntimeError, match=complaint):
+            start_daemon("--source", data, *flags)
+
+
 def test_what_root_warmed_is_one_copy_and_zero_copy_for_all(served, data):
     paths = [put(data / f"{number}", bytes([number]) * 300_000) for number in range(10)]
     ROOT.run(fc.warm, data)
