@@ -6,7 +6,7 @@ add_library(daemon_cache STATIC
   catalog/visible_datasets.c
   io/compare.c io/disk_table.c io/fetch.c io/fingerprint.c io/io.c io/memory_gauge.c io/parse.c
   io/probe.c io/transfer.c io/upload.c
-  freshness/decode_watch.c freshness/folder_check.c freshness/folder_tree.c
+  freshness/decode_watch.c freshness/folder_batch.c freshness/folder_check.c freshness/folder_tree.c
   freshness/listing.c freshness/lookup.c freshness/recheck.c freshness/sweep.c
   fill/admission.c fill/eviction.c fill/fair_share.c fill/fill.c fill/fill_waiter.c fill/open_batch.c
   fill/read_batch.c fill/repack.c fill/repack_queue.c fill/room.c fill/scheduler.c fill/share.c

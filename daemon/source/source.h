@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -63,6 +64,12 @@ struct source_entry {
     bool is_unlisted; /* see source_resolve.check_names */
     struct source_file file;
 };
+
+/* True if the status says nothing about the path, because the source gave no answer. */
+static inline bool source_is_outage(int status)
+{
+    return status == -EHOSTDOWN || status == -ECANCELED;
+}
 
 /*
  * A directory that the same requester has resolved before. A request that starts here does not look

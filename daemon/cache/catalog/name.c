@@ -208,6 +208,13 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
     return name;
 }
 
+void name_relearn(struct principal *principal, const char *path, struct source_entry *entry,
+                  double asked_at)
+{
+    if (name_find(principal, path))
+        name_learn(principal, path, entry, asked_at, NULL);
+}
+
 void name_confirm_listed(struct principal *principal, const char *directory,
                          const struct source_entry *entry, double asked_at)
 {

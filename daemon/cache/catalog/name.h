@@ -38,6 +38,10 @@ void name_free(struct name *name);
 struct name *name_learn(struct principal *principal, const char *path, struct source_entry *entry,
                         double asked_at, struct dataset *dataset);
 
+/* The same, but it does not bring back a name that was evicted while the source was asked. */
+void name_relearn(struct principal *principal, const char *path, struct source_entry *entry,
+                  double asked_at);
+
 /*
  * Confirms the name if a listing shows the same version of its file. A listing does not check
  * access, and need not: a chmod or chown changes the ctime, which is part of the version.

@@ -79,11 +79,6 @@ static const struct source_directory *start_from(struct check *check, const stru
     return &check->start;
 }
 
-static bool is_outage(int status)
-{
-    return status == -EHOSTDOWN || status == -ECANCELED;
-}
-
 /* Takes an answer for which access was not checked. Returns false if the name must be looked up. */
 static bool confirm_name(const struct check *check, const char *path,
                          const struct source_entry *entry)
@@ -122,7 +117,7 @@ static bool receive_batch(struct check *check)
     bool met_outage = false;
 
     for (size_t i = 0; i < resolve->count; i++)
-        met_outage |= is_outage(resolve->entries[i].status);
+        met_outage |= source_is_outage(resolve->entries[i].status);
     if (resolve->pace.was_delayed && !met_outage)
         check->request->delayed(check->request);
     return !met_outage;
@@ -170,11 +165,8 @@ static void on_names_resolved(struct source_resolve *resolve)
     struct principal *principal = check->folder->principal;
     bool was_answered = receive_batch(check);
 
-    /* Do not bring back a name that was evicted during the lookup. */
     for (size_t i = 0; i < resolve->count; i++)
-        if (name_find(principal, check->paths.items[i]))
-            name_learn(principal, check->paths.items[i], &resolve->entries[i], check->asked_at,
-                       NULL);
+        name_relearn(principal, check->paths.items[i], &resolve->entries[i], check->asked_at);
     end_batch(check, was_answered);
 }
 

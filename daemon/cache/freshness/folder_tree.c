@@ -57,7 +57,7 @@ bool folder_tree_observe(struct folder *folder, const struct source_entry *entry
     struct source_directory *known = &folder->directory;
     bool was_known = known->path;
 
-    if (entry->status == -EHOSTDOWN || entry->status == -ECANCELED || asked_at < folder->seen_at)
+    if (source_is_outage(entry->status) || asked_at < folder->seen_at)
         return false;
     mark_seen(folder, asked_at);
     if (entry->status < 0 || entry->kind != SOURCE_DIRECTORY) {

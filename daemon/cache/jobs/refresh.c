@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/cache/freshness/folder_batch.h"
 #include "daemon/cache/jobs/pin_renewal.h"
 #include "daemon/common/alloc.h"
 
@@ -10,10 +11,10 @@ enum { MAX_IN_FLIGHT = 32 };
 
 static const double TIMEOUT_SECONDS = 10;
 
-struct folder_check {
-    struct sweep_check check;
+struct refresh_batch {
+    struct folder_batch folders;
     struct refresh *refresh;
-    struct folder *folder;
+    struct list link;
 };
 
 static void finish(struct task *task)
@@ -21,7 +22,6 @@ static void finish(struct task *task)
     struct refresh *refresh = container_of(task, struct refresh, waiter.task);
 
     refresh->changed = refresh->jobs->catalog->counters.changes - refresh->changes_before;
-    free(refresh->folders);
     refresh->done(refresh);
 }
 
@@ -45,14 +45,20 @@ static void on_all_checked(struct refresh *refresh)
     rechecks_run_all(refresh->jobs->scheduler->rechecks, &refresh->waiter);
 }
 
+static struct refresh_batch *take_batch(struct refresh *refresh)
+{
+    struct refresh_batch *full = list_pop(&refresh->full_batches, struct refresh_batch, link);
+
+    return full ? full : list_pop(&refresh->open_batches, struct refresh_batch, link);
+}
+
 static void check_more(struct refresh *refresh)
 {
-    while (refresh->next < refresh->folder_count && refresh->in_flight < MAX_IN_FLIGHT) {
-        struct folder_check *next = &refresh->folders[refresh->next++];
+    struct refresh_batch *batch;
 
+    while (refresh->in_flight < MAX_IN_FLIGHT && (batch = take_batch(refresh))) {
         refresh->in_flight++;
-        sweep_folder(refresh->jobs->sweeps, next->folder, TIMEOUT_SECONDS, &next->check);
-        folder_unref(next->folder);
+        folder_batch_start(&batch->folders, refresh->jobs->sweeps, TIMEOUT_SECONDS);
     }
     if (!refresh->in_flight)
         on_all_checked(refresh);
@@ -60,11 +66,28 @@ static void check_more(struct refresh *refresh)
 
 static void on_checked(struct sweep_check *check)
 {
-    struct refresh *refresh = container_of(check, struct folder_check, check)->refresh;
+    struct refresh_batch *batch = container_of(check, struct refresh_batch, folders.check);
+    struct refresh *refresh = batch->refresh;
 
     refresh->met_outage |= check->status < 0;
     refresh->in_flight--;
+    free(batch);
     check_more(refresh);
+}
+
+/* Returns the batch that the folder has joined. */
+static struct refresh_batch *join_batch(struct refresh *refresh, struct folder *folder)
+{
+    list_for_each (batch, &refresh->open_batches, struct refresh_batch, link)
+        if (folder_batch_add(&batch->folders, folder))
+            return batch;
+
+    struct refresh_batch *batch = alloc_one(struct refresh_batch);
+    batch->folders.check.done = on_checked;
+    batch->refresh = refresh;
+    list_append(&refresh->open_batches, &batch->link);
+    folder_batch_add(&batch->folders, folder);
+    return batch;
 }
 
 static void add_folder(struct refresh *refresh, struct folder *folder, struct target *target)
@@ -75,11 +98,13 @@ static void add_folder(struct refresh *refresh, struct folder *folder, struct ta
     target->matched += may_manage;
     if (!set_add(&refresh->found_folders, &address, sizeof address))
         return;
-    refresh->folders =
-        alloc_grow(refresh->folders, refresh->folder_count, sizeof *refresh->folders);
-    refresh->folders[refresh->folder_count++] =
-        (struct folder_check){{.done = on_checked}, refresh, folder_ref(folder)};
     refresh->checked += may_manage ? folder->name_count : 0;
+
+    struct refresh_batch *batch = join_batch(refresh, folder);
+    if (folder_batch_is_full(&batch->folders)) {
+        list_remove(&batch->link);
+        list_append(&refresh->full_batches, &batch->link);
+    }
 }
 
 static void visit(struct file_scan *scan, struct file *file)
@@ -104,6 +129,8 @@ void refresh_start(struct jobs *jobs, struct refresh *refresh)
 {
     refresh->jobs = jobs;
     refresh->changes_before = jobs->catalog->counters.changes;
+    list_init(&refresh->open_batches);
+    list_init(&refresh->full_batches);
     catalog_begin_refresh(jobs->catalog);
     file_scan_start(&refresh->scan, jobs->catalog, visit, on_visited);
 }

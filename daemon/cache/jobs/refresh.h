@@ -20,9 +20,8 @@ struct refresh {
     struct jobs *jobs;
     struct file_scan scan;
     struct set found_folders; /* their addresses */
-    struct folder_check *folders;
-    size_t folder_count;
-    size_t next;
+    struct list open_batches; /* one for each principal */
+    struct list full_batches;
     size_t in_flight;
     bool met_outage;
     uint64_t changes_before;

@@ -8,7 +8,10 @@
 #include "daemon/cache/io/compare.h"
 #include "daemon/common/alloc.h"
 
-enum { MAX_IN_FLIGHT = 32 };
+enum {
+    MAX_IN_FLIGHT = 32,
+    BATCH_FILES = 1024, /* resolved together, so that each directory is looked up once */
+};
 
 struct verify {
     struct job *job;
@@ -20,12 +23,17 @@ struct verify {
     size_t in_flight;
     struct file_scan scan;
     struct sliced_loop skipping;
+
+    /* The files that are being resolved, or wait to be compared. All have one principal. */
+    struct file_access batch[BATCH_FILES];
+    const char *paths[BATCH_FILES];
+    struct source_resolve resolve;
+    size_t batch_next;
+    bool is_resolving;
 };
 
 struct verify_item {
     struct verify *verify;
-    struct source_resolve resolve;
-    const char *path;
     struct compare compare;
 };
 
@@ -43,66 +51,107 @@ static const struct name *name_for(const struct principal *as, const struct file
 
 static void go_on(struct verify *verify);
 
-static void end_item(struct verify_item *item, int status, const char *reason)
+static void on_compared(struct compare *compare)
 {
+    struct verify_item *item = container_of(compare, struct verify_item, compare);
     struct verify *verify = item->verify;
     struct job *job = verify->job;
 
-    if (status < 0) {
-        failures_add(&job->failures, item->path, status, reason);
+    if (compare->status < 0) {
+        failures_add(&job->failures, compare->access.path, compare->status,
+                     compare->status == -ESTALE ? "it differs from the source, and has been dropped"
+                                                : NULL);
     } else {
         job->progress.done_files++;
-        job->progress.done_bytes += file_size(item->compare.access.file);
+        job->progress.done_bytes += file_size(compare->access.file);
         job->progress.fetched_bytes = job->progress.done_bytes;
     }
-    file_access_clear(&item->compare.access);
+    file_access_clear(&compare->access);
     free(item);
     verify->in_flight--;
     go_on(verify);
 }
 
-static void on_compared(struct compare *compare)
+static void check_file(struct verify *verify, const struct file_access *access,
+                       const struct source_entry *entry)
 {
-    end_item(container_of(compare, struct verify_item, compare), compare->status,
-             compare->status == -ESTALE ? "it differs from the source, and has been dropped"
-                                        : NULL);
+    struct job *job = verify->job;
+    struct file *file = access->file;
+
+    if (entry->status == 0 && file_version_equal(&entry->file.version, &file->at.version)) {
+        struct verify_item *item = alloc_one(struct verify_item);
+
+        file->at = entry->file;
+        item->verify = verify;
+        item->compare.access = file_access_copy(access);
+        item->compare.done = on_compared;
+        verify->in_flight++;
+        compare_start(job->jobs->scheduler->io, &item->compare);
+    } else if (entry->status == 0 || entry->status == -ENOENT) {
+        file_outdate(file);
+        failures_add(&job->failures, access->path, -ESTALE,
+                     "it has changed or gone at the source, and has been dropped");
+    } else {
+        failures_add(&job->failures, access->path, entry->status, entry->reason);
+    }
+}
+
+/* Returns true once the whole batch has been taken. */
+static bool check_batch(struct verify *verify)
+{
+    struct source_resolve *resolve = &verify->resolve;
+
+    for (; verify->batch_next < resolve->count; verify->batch_next++) {
+        struct file_access *access = &verify->batch[verify->batch_next];
+
+        if (verify->in_flight == MAX_IN_FLIGHT)
+            return false;
+        if (!verify->job->is_cancelled)
+            check_file(verify, access, &resolve->entries[verify->batch_next]);
+        file_access_clear(access);
+    }
+    source_entries_free(resolve->entries, resolve->count);
+    *resolve = (struct source_resolve){0};
+    verify->batch_next = 0;
+    return true;
 }
 
 static void on_resolved(struct source_resolve *resolve)
 {
-    struct verify_item *item = container_of(resolve, struct verify_item, resolve);
-    struct source_entry *entry = resolve->entries;
-    struct file *file = item->compare.access.file;
+    struct verify *verify = container_of(resolve, struct verify, resolve);
 
-    if (entry->status == 0 && file_version_equal(&entry->file.version, &file->at.version)) {
-        file->at = entry->file;
-        compare_start(item->verify->job->jobs->scheduler->io, &item->compare);
-    } else if (entry->status == 0 || entry->status == -ENOENT) {
-        file_outdate(file);
-        end_item(item, -ESTALE, "it has changed or gone at the source, and has been dropped");
-    } else {
-        end_item(item, entry->status, entry->reason);
-    }
-    source_entries_free(entry, 1);
+    verify->is_resolving = false;
+    go_on(verify);
 }
 
-static void begin_item(struct verify *verify, const struct name *name)
+static void resolve_next_batch(struct verify *verify)
 {
-    struct verify_item *item = alloc_one(struct verify_item);
+    size_t count = 0;
 
-    item->verify = verify;
-    item->compare.access = name_access(name);
-    item->compare.done = on_compared;
-    item->path = item->compare.access.path;
-    item->resolve = (struct source_resolve){
-        .as = &item->compare.access.as->identity,
-        .paths = &item->path,
-        .count = 1,
+    for (; verify->next < verify->count && count < BATCH_FILES; verify->next++) {
+        struct file *file = verify->files[verify->next];
+        const struct name *name = name_for(verify->selection.as, file);
+
+        if (name && count && name->folder->principal != verify->batch->as)
+            break;
+        if (name) {
+            verify->batch[count] = name_access(name);
+            verify->paths[count] = verify->batch[count].path;
+            count++;
+        }
+        file_unref(file);
+    }
+    if (!count)
+        return;
+    verify->is_resolving = true;
+    verify->resolve = (struct source_resolve){
+        .as = &verify->batch->as->identity,
+        .paths = verify->paths,
+        .count = count,
         .timeout = TIMEOUT_LONG,
         .done = on_resolved,
     };
-    verify->in_flight++;
-    sources_resolve(verify->job->jobs->catalog->sources, &item->resolve);
+    sources_resolve(verify->job->jobs->catalog->sources, &verify->resolve);
 }
 
 static void skip_file(struct sliced_loop *loop, size_t index)
@@ -124,17 +173,12 @@ static void finish(struct sliced_loop *loop)
 
 static void go_on(struct verify *verify)
 {
-    while (verify->next < verify->count && verify->in_flight < MAX_IN_FLIGHT &&
-           !verify->job->is_cancelled) {
-        struct file *file = verify->files[verify->next++];
-        const struct name *name = name_for(verify->selection.as, file);
-
-        if (name)
-            begin_item(verify, name);
-        file_unref(file);
-    }
+    if (verify->is_resolving || !check_batch(verify))
+        return;
+    if (!verify->job->is_cancelled)
+        resolve_next_batch(verify);
     /* Files are left over only if the job was cancelled. */
-    if (!verify->in_flight)
+    if (!verify->in_flight && !verify->is_resolving)
         sliced_loop_start(&verify->skipping, verify->job->jobs->catalog->inbox,
                           verify->count - verify->next, skip_file, finish);
 }

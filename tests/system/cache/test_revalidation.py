@@ -73,6 +73,21 @@ def test_a_deep_tree_costs_a_few_calls_for_each_level(serve, proxy, data):
     assert (proxy.calls - before).total() < 8 * depth
 
 
+@pytest.mark.parametrize("verb", ["refresh", "verify"])
+def test_a_check_on_demand_looks_up_each_directory_once(serve, proxy, data, verb):
+    paths = [data.joinpath(*"d" * level, "a.npy") for level in range(100)]
+    for path in paths:
+        save(path, 1, 1024)
+    daemon = serve("--revalidate", 0)
+    fc.warm(data)
+    assert reads_right(paths)
+    save(paths[50], 2, 2048)
+    before = proxy.calls.total()
+    daemon.ctl(verb, expect=int(verb == "verify"))
+    assert proxy.calls.total() - before < 5 * len(paths)
+    assert reads_right(paths)
+
+
 def test_the_rate_holds_and_lateness_is_reported(serve, proxy, data, scratch):
     paths = make_clips(data / "set")
     config = scratch / "config.json"
