@@ -1,4 +1,5 @@
 /* Which files leave RAM, and how their memory is freed. */
+#include "daemon/cache/fill/repack.h"
 #include "tests/c/cache_rig.h"
 
 START_TEST(the_dataset_that_was_idle_longest_loses_its_newest_files)
@@ -104,6 +105,24 @@ START_TEST(a_segment_is_repacked_once_half_of_it_is_dead)
     rig_wait(1);
     ck_assert_uint_lt(rig.cache->arena.used, used / 2);
     ck_assert_int_eq(rig_count_resident(files, 8), 3);
+}
+END_TEST
+
+START_TEST(a_repack_that_is_short_of_heap_keeps_the_pinned_files)
+{
+    const struct scripted_file *files = rig_files("/a", 8, 100 * KIB);
+
+    rig_warm("/a", (struct warm_options){0});
+    rig_warm("/a/7", (struct warm_options){.pin = true});
+    for (int i = 0; i < 5; i++)
+        file_drop(rig_find(&files[i]));
+    heap_budget_set_limit(&rig.cache->io.heap, 150 * KIB);
+    repack_start_next(&rig.cache->scheduler);
+    rig_settle();
+    ck_assert_uint_eq(rig.cache->catalog.dead_bytes, 0);
+    ck_assert_int_eq(rig_count_resident(files, 7), 0);
+    ck_assert_int_eq(rig_count_resident(&files[7], 1), 1);
+    ck_assert_uint_eq(scripted_source.read_bytes, 8 * 100 * KIB);
 }
 END_TEST
 
@@ -250,6 +269,7 @@ Suite *test_suite(void)
         pinned_files_go_last_when_the_host_is_short_and_come_back_after,
         a_pinned_file_is_moved_out_of_a_segment_without_a_second_fetch,
         a_segment_is_repacked_once_half_of_it_is_dead,
+        a_repack_that_is_short_of_heap_keeps_the_pinned_files,
         dead_bytes_make_room_for_the_new_versions_of_pinned_files,
         dead_bytes_make_room_for_a_miss_before_any_file_is_evicted,
         dead_bytes_go_before_pinned_files_when_the_capacity_falls,
