@@ -32,7 +32,10 @@ def expand(where: Path) -> list[str]:
         top = "/" if os.path.isabs(pattern) else _core.absolute(".")
         found = list(_match(top, [part for part in pattern.split("/") if part not in ("", ".")]))
     if not found:
-        raise FileNotFoundError(errno.ENOENT, "there are no files to make clips of", path)
+        cause = "there are no files to make clips of"
+        if not _has_wildcard(pattern):
+            cause += " (for those in its subdirectories, give a glob such as DIR/**/*.npy)"
+        raise FileNotFoundError(errno.ENOENT, cause, path)
     return sorted(set(found))
 
 
