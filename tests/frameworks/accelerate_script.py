@@ -8,7 +8,7 @@ from common import BATCH_SIZE, EPOCHS, StockDataset, fields, leave, record
 from torch.utils.data import DataLoader
 
 import featurecache as fc
-from rig.docs import run_example
+from rig.docs import run_python
 
 early = fc.Loader(fields(), BATCH_SIZE)
 seeded = DataLoaderConfiguration(use_seedable_sampler=True, data_seed=0)
@@ -36,7 +36,7 @@ def train(run, loader, first_epoch=0, batches_done=0):
 
 def train_recipe(run, **names):
     names.update(accelerator=accelerator, model=model, step=stepper(run), epochs=EPOCHS)
-    run_example("recipes", "Accelerate", fields=fields(), **names)
+    run_python("docs/recipes.md#accelerate", fields=fields(), **names)
 
 
 stock = accelerator.prepare(DataLoader(StockDataset(), BATCH_SIZE, shuffle=True))

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
 import featurecache as fc
-from rig.docs import run_example
+from rig.docs import run_python
 
 
 class Model(lightning.LightningModule):
@@ -49,7 +49,7 @@ def trainer(run, **options):
 def fit_recipe(run, checkpoint=None, **options):
     checkpoint = checkpoint and directories()[1] / f"{checkpoint}.ckpt"
     names = {"trainer": trainer(run, **options), "model": Model(run), "checkpoint": checkpoint}
-    run_example("recipes", "Lightning", fields=fields(), **names)
+    run_python("docs/recipes.md#lightning", fields=fields(), **names)
 
 
 def fit_stock(run, dataset, checkpoint=None, **options):

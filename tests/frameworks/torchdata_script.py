@@ -6,7 +6,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
 import featurecache as fc
-from rig.docs import run_example
+from rig.docs import run_python
 
 
 def make(dataset, **options):
@@ -16,7 +16,7 @@ def make(dataset, **options):
 
 def from_recipe():
     classes = {kind.__name__: kind for kind in (StatefulDataLoader, StatefulDistributedSampler)}
-    return run_example("recipes", "torchdata", fields=fields(), **classes)["loader"]
+    return run_python("docs/recipes.md#torchdata", fields=fields(), **classes)["loader"]
 
 
 def train(run, loader, first_epoch=0):

@@ -4,7 +4,10 @@ import torch
 import transformers
 from common import BATCH_SIZE, EPOCHS, STEPS, StockDataset, directories, fields, leave, record
 
-from rig.docs import run_example
+from rig.docs import run_python
+
+LOADER_RECIPE = "docs/recipes.md#hugging-face-trainer"
+DATASET_RECIPE = "docs/recipes.md#hugging-face-trainer-with-a-dataset"
 
 
 class Model(torch.nn.Module):
@@ -35,9 +38,9 @@ def train(kind, suffix="", steps_done=0):
     if kind == "stock":
         transformers.Trainer(model, args, train_dataset=StockDataset()).train(checkpoint)
         return
-    heading = "Hugging Face Trainer" + (" with a Dataset" if kind == "dataset" else "")
+    recipe = DATASET_RECIPE if kind == "dataset" else LOADER_RECIPE
     names = {"transformers": transformers, "model": model, "args": args, "checkpoint": checkpoint}
-    run_example("recipes", heading, fields=fields(), **names)
+    run_python(recipe, fields=fields(), **names)
 
 
 for kind in ("stock", "loader", "dataset"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
@@ -28,6 +29,16 @@ def eventually(condition: Callable[[], T], seconds: float = 30) -> T:
             raise TimeoutError(f"still not true after {seconds} s")
         time.sleep(0.02)
     return result
+
+
+def daemons_of(directory: Path) -> list[int]:
+    """The pids of the daemons whose socket is in `directory`."""
+    found = []
+    for command in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if f"--socket\0{directory}/" in command.read_text(errors="replace"):
+                found.append(int(command.parent.name))
+    return found
 
 
 class Daemon:

@@ -5,7 +5,6 @@ import os
 import signal
 from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +12,7 @@ import featurecache as fc
 from featurecache import _core
 from rig.client import Script, assert_same, noise, save
 from rig.ctl import ctl, ctl_json
-from rig.daemon import eventually
+from rig.daemon import daemons_of, eventually
 
 
 @pytest.fixture
@@ -126,31 +125,6 @@ def test_no_old_version_is_read_after_a_restart(daemon, two_files):
     save(two_files[0], newer := noise(9, (5, 5)))
     daemon.start()
     assert_same(array[:], newer)
-
-
-@pytest.fixture
-def own_directory(scratch, data, monkeypatch):
-    """Leaves the user's own daemon as the only one to find, and stops it afterwards."""
-    if os.path.exists("/run/featurecache/featurecache.sock"):
-        pytest.skip("this host has a system daemon, which would be found first")
-    monkeypatch.delenv("FEATURECACHE_SOCKET")
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(scratch))
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(scratch))
-    monkeypatch.setenv("FEATURECACHE_CAPACITY", "256M")
-    directory = scratch / f"featurecache-{os.geteuid()}"
-    yield directory
-    if daemons_of(directory):
-        ctl("stop")
-        eventually(lambda: not daemons_of(directory))
-
-
-def daemons_of(directory):
-    found = []
-    for command in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if f"--socket\0{directory}/" in command.read_text(errors="replace"):
-                found.append(int(command.parent.name))
-    return found
 
 
 def test_ranks_that_race_and_die_leave_one_warm_daemon(own_directory, two_files):

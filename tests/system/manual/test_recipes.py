@@ -10,14 +10,14 @@ from numpy.testing import assert_array_equal
 from torch.nn.utils.rnn import pad_sequence
 
 from rig.client import noise
-from rig.docs import run_example
+from rig.docs import run_python
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
 
 @pytest.fixture
 def recipe(data):
-    return lambda heading, **names: run_example("recipes", heading, data=data, **names)
+    return lambda name, **names: run_python(name, data=data, **names)
 
 
 def rows_of(loader):
@@ -36,7 +36,7 @@ def test_one_pickle_of_all_clips(recipe, data):
         for n, length in enumerate([12, 40, 3, 10, 25])
     }
     (data / "motions.pkl").write_bytes(pickle.dumps(clips))
-    samples = list(rows_of(recipe("One pickle of all clips")["loader"]))
+    samples = list(rows_of(recipe("docs/recipes.md#one-pickle-of-all-clips")["loader"]))
 
     assert sorted(index for index, _, _ in samples) == [0, 1, 3, 4]
     for _, start, sample in samples:
@@ -47,7 +47,7 @@ def test_one_pickle_of_all_clips(recipe, data):
 def test_raw_tokens(recipe, data):
     tokens = np.random.default_rng(0).permutation(60000).astype("u2")
     tokens.tofile(data / "train.bin")
-    x, y = map(torch.cat, zip(*recipe("Raw tokens")["loader"], strict=True))
+    x, y = map(torch.cat, zip(*recipe("docs/recipes.md#raw-tokens")["loader"], strict=True))
     starts = np.argsort(tokens)[x[:, 0]]
 
     assert (x.shape, x.dtype) == ((1000, 64), torch.int64)
@@ -62,7 +62,7 @@ def test_raw_tokens_with_document_lengths(recipe, data):
     tokens.tofile(data / "train.bin")
     np.save(data / "sizes.npy", sizes)
     documents = np.split(tokens.astype("i8"), sizes.cumsum())
-    samples = list(rows_of(recipe("Raw tokens with document lengths")["loader"]))
+    samples = list(rows_of(recipe("docs/recipes.md#raw-tokens-with-document-lengths")["loader"]))
 
     assert len(samples) == 90
     for index, start, sample in samples:
@@ -73,7 +73,7 @@ def test_latents_of_several_shapes(recipe, data):
     latents = [noise(n, (4, 8 + n % 3, 6)) for n in range(11)]
     for n, array in enumerate(latents):
         np.savez(data / f"{n:02}.npz", size=[1, 2], **{f"latents_{8 + n % 3}x6": array})
-    samples = list(rows_of(recipe("Latents of several shapes")["loader"]))
+    samples = list(rows_of(recipe("docs/recipes.md#latents-of-several-shapes")["loader"]))
 
     assert sorted(index for index, _, _ in samples) == list(range(11))
     for index, _, sample in samples:
@@ -84,7 +84,7 @@ def test_whole_utterances_under_a_budget(recipe, data):
     _, frames = save_clips(data / "fbank", range(10, 200, 7))
     transcripts = [list(range(2, 3 + n)) for n in range(len(frames))]
     names = {"transcripts": transcripts, "torch": torch, "pad_sequence": pad_sequence}
-    batches = list(recipe("Whole utterances under a budget", **names)["loader"])
+    batches = list(recipe("docs/recipes.md#whole-utterances-under-a-budget", **names)["loader"])
 
     assert sorted(index for index, _ in samples_of(batches)) == list(range(len(frames)))
     assert max(batch["frames_mask"].numel() for batch in batches) <= 400
@@ -100,7 +100,7 @@ def test_time_last_at_several_rates(recipe, data):
         for kind, (channels, rate) in shapes.items():
             array = noise(n, (channels, int((20 + 6 * n) * rate)))
             torch.save(torch.from_numpy(array), data / f"{n}.{kind}.pt")
-    samples = list(rows_of(recipe("Time last, at several rates")["loader"]))
+    samples = list(rows_of(recipe("docs/recipes.md#time-last-at-several-rates")["loader"]))
 
     assert len(samples) == 6
     for n, start, sample in samples:
@@ -122,7 +122,7 @@ def test_every_window_of_every_episode(recipe, data, monkeypatch):
         (train if n % 5 else held_out).extend(windows)
 
     def drawn(name):
-        loader = recipe("Every window of every episode")[name]
+        loader = recipe("docs/recipes.md#every-window-of-every-episode")[name]
         return [window for batch in loader for window in batch["action"].tolist()]
 
     assert sorted(drawn("loader")) == sorted(train)
@@ -136,7 +136,9 @@ def test_an_image_beside_cached_features(recipe, data):
     _, audio = save_clips(data / "audio", [30, 17, 18, 50, 21])
     videos = [noise(n, (len(rows), 3, 4, 4)) for n, rows in enumerate(audio)]
     names = {"videos": videos, "read_frame": lambda video, at: video[at], "augment": np.negative}
-    samples = list(rows_of(recipe("An image beside cached features", **names)["loader"]))
+    samples = list(
+        rows_of(recipe("docs/recipes.md#an-image-beside-cached-features", **names)["loader"])
+    )
 
     assert sorted(index for index, _, _ in samples) == [0, 2, 3, 4]
     for index, start, sample in samples:
