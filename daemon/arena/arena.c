@@ -17,8 +17,6 @@
 #include "proto/fd.h"
 #include "proto/index.h"
 
-static const struct pool_options PAGE_WORKERS = {.name = "pages", .threads = 4};
-
 /*
  * A client unmaps a retired segment within milliseconds, unless it has a view of it. So a segment
  * that is still mapped after this long has a view.
@@ -157,12 +155,15 @@ static void start_watching(struct arena *arena, struct event_base *loop)
 }
 
 int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox,
-               struct store_directory directory, struct stored_fds *stored, struct error *error)
+               unsigned page_threads, struct store_directory directory, struct stored_fds *stored,
+               struct error *error)
 {
+    const struct pool_options workers = {.name = "pages", .threads = page_threads};
+
     list_init(&arena->held_segments);
     if (shm_create("featurecache-live-set", sizeof(struct live_set_page), SHM_DAEMON_WRITES,
                    &arena->live_set, error) < 0 ||
-        pool_new(PAGE_WORKERS, inbox, &arena->pages, error) < 0)
+        pool_new(workers, inbox, &arena->pages, error) < 0)
         return error->code;
     start_watching(arena, loop);
     arena->standalone_limit = standalone_find_limit();

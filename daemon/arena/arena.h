@@ -38,7 +38,8 @@ struct arena {
 
 /* `directory.path` may be NULL. arena_close() also accepts a zeroed or partly opened arena. */
 int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox,
-               struct store_directory directory, struct stored_fds *stored, struct error *error);
+               unsigned page_threads, struct store_directory directory, struct stored_fds *stored,
+               struct error *error);
 void arena_close(struct arena *arena);
 
 /* The held bytes that were retired a moment ago, and that clients are about to unmap. */

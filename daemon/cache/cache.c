@@ -162,7 +162,8 @@ static int open_parts(struct cache *cache, struct event_base *loop, struct error
     if (sources_new(loop, catalog->inbox, &sources, &catalog->sources, error) < 0 ||
         io_start_parsers(&cache->io, error) < 0 ||
         (settings->disk && disk_open(catalog->inbox, &disk, &catalog->disk, error) < 0) ||
-        arena_open(&cache->arena, loop, catalog->inbox, arena, &stored, error) < 0)
+        arena_open(&cache->arena, loop, catalog->inbox, cache->io.parallelism.page_threads, arena,
+                   &stored, error) < 0)
         return error->code;
     return state_recover(&cache->jobs, &stored, error);
 }

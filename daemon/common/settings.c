@@ -33,9 +33,10 @@ static const struct setting table[] = {
      "RAM to leave available to others on the host or in the cgroup."},
     {"source", "PREFIX[=URL]", SETTING_SOURCES, FIELD(sources), NULL, "/",
      "Serve paths under PREFIX, from that directory or from the export\n"
-     "nfs://host/export?nfsport=N&mountport=N. Default: every NFS mount."},
+     "nfs://host/export?nfsport=N&mountport=N. Default: every network mount."},
     {"connections", "N", SETTING_CONNECTIONS, FIELD(connections), "16", NULL,
-     "NFS connections per source."},
+     "NFS connections per source. More also allow more threads and bytes\n"
+     "in flight, for any source."},
     {"rate", "SIZE", SETTING_SIZE, FIELD(rate), "0", NULL,
      "Most bytes a second for warming and background fill; 0 is no limit."},
     {"revalidate", "TIME", SETTING_TIME, FIELD(revalidate), "60", NULL,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
+#include "daemon/common/file_system.h"
 #include "proto/path.h"
 
 static enum mount_class classify(const char *type)
@@ -18,11 +19,9 @@ static enum mount_class classify(const char *type)
                          "pstore efivarfs selinuxfs fusectl binfmt_misc mqueue devpts rpc_pipefs "
                          "nfsd resctrl ",
     };
-    char word[32];
 
-    snprintf(word, sizeof word, " %s ", type);
     for (enum mount_class class = MOUNT_LOCAL; class <= MOUNT_PSEUDO; class ++)
-        if (strstr(types[class], word))
+        if (file_system_is_one_of(type, types[class]))
             return class;
     return MOUNT_REMOTE;
 }
@@ -63,6 +62,10 @@ static bool parse_line(char *line, struct mount *mount)
     mount->is_fuse = strncmp(type, "fuse", 4) == 0 || strcmp(type, "virtiofs") == 0;
     mount->origin = take_field(&line);
     mount->options = take_field(&line);
+    /* Without allow_other, a FUSE mount refuses every user but the one who mounted it. */
+    mount->is_default_source =
+        file_system_is_network(type, mount->origin) &&
+        (!strstr(mount->options, "user_id=") || strstr(mount->options, "allow_other"));
     return mount->point[0] == '/';
 }
 
@@ -276,6 +279,10 @@ static int check_options(const struct mount *mount, struct error *error)
     } needs[] = {{"vers", "3"}, {"sec", "sys"}, {"proto", "tcp"}, {"xprtsec", "none"}};
     int status = 0;
 
+    /* The kernel spreads its reads over those addresses, and we would use only one. */
+    if (strstr(mount->options, "remoteports="))
+        return error_set(error, -EPROTONOSUPPORT,
+                         "it is mounted with remoteports=, and libnfs would use only one address");
     for (size_t i = 0; !status && i < sizeof needs / sizeof *needs; i++) {
         char *value = find_option(mount, needs[i].key);
 

@@ -24,6 +24,7 @@ struct mount {
     const char *options;
     enum mount_class class;
     bool is_fuse;
+    bool is_default_source; /* it is served when no --source is given */
 };
 
 struct mount_table {

@@ -42,8 +42,8 @@ struct source *route_new_mount(const struct route_context *context, const char *
     source->served = served;
     source->class = mount ? mount->class : MOUNT_REMOTE;
     source->is_fuse = mount && mount->is_fuse;
-    source->local =
-        local_backend_new(context->inbox, source->class != MOUNT_LOCAL, &source->health);
+    source->local = local_backend_new(context->inbox, &context->parallelism,
+                                      source->class != MOUNT_LOCAL, &source->health);
     if (served && source->class == MOUNT_NFS) {
         source->over_libnfs = mount_export(mount, &source->export, &error) == 0;
         if (!source->over_libnfs)

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/base/parallelism.h"
 #include "daemon/source/backend.h"
 #include "daemon/source/health.h"
 #include "daemon/source/mounts.h"
@@ -19,6 +20,7 @@ struct route_context {
     struct inbox *inbox; /* of the sources' thread */
     struct nfs_context *nfs;
     struct old_ids *old_ids;
+    struct parallelism parallelism;
     const char *kernel_method;
     bool stopping;
 };

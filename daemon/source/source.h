@@ -152,7 +152,7 @@ struct source_read {
 };
 
 struct sources_options {
-    const char *const *specs; /* "PREFIX" or "PREFIX=URL"; none means every NFS mount */
+    const char *const *specs; /* "PREFIX" or "PREFIX=URL"; none means every network mount */
     size_t spec_count;
     unsigned connections;
 };

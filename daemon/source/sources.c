@@ -12,6 +12,7 @@
 #include "daemon/source/nfs/context.h"
 #include "daemon/source/resolve/resolution.h"
 #include "daemon/source/source.h"
+#include "proto/cpus.h"
 
 static const struct timeval TICK = {.tv_usec = 100000};
 
@@ -210,17 +211,19 @@ static void on_stop(struct task *task)
 static int start(struct sources *sources, const struct sources_options *options,
                  struct error *error)
 {
+    struct parallelism parallelism = parallelism_for(cpus_usable(), options->connections);
     int status = loop_thread_init(&sources->thread, error);
 
     if (!status)
-        status =
-            nfs_context_start(&sources->nfs, sources->thread.inbox, options->connections, error);
+        status = nfs_context_start(&sources->nfs, sources->thread.inbox, options->connections,
+                                   parallelism.nfs_read_threads, error);
     if (status)
         return status;
     sources->context = (struct route_context){
         .inbox = sources->thread.inbox,
         .nfs = &sources->nfs,
         .old_ids = &sources->old_ids,
+        .parallelism = parallelism,
         .kernel_method = ring_is_available() ? "io_uring" : "pread",
     };
     status = router_new(&sources->context, options, on_ready, sources, &sources->router, error);

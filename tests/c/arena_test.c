@@ -32,8 +32,8 @@ START_TEST(held_memory_is_right_after_more_files_end_than_inotify_can_queue)
     struct error error;
 
     ck_assert_int_eq(inbox_new(loop, &inbox, &error), 0);
-    ck_assert_int_eq(arena_open(&arena, loop, inbox, (struct store_directory){0}, &stored, &error),
-                     0);
+    ck_assert_int_eq(
+        arena_open(&arena, loop, inbox, 1, (struct store_directory){0}, &stored, &error), 0);
 
     int kept = hold_a_byte(&arena);
     for (int i = 0; i < FILES; i++)

@@ -142,6 +142,37 @@ START_TEST(the_rate_limit_slows_a_warm_and_not_a_miss)
 }
 END_TEST
 
+static unsigned count_fills_of_a_warm(const char *directory, unsigned connections)
+{
+    rig.cache->io.parallelism = parallelism_for(2, connections);
+    rig_files(directory, 1100, 64);
+    scripted_source.holds_reads = true;
+    rig_warm(directory, (struct warm_options){0});
+
+    unsigned fills = rig.cache->room.fills_in_flight;
+    scripted_source_release_reads();
+    rig_settle();
+    return fills;
+}
+
+START_TEST(more_connections_put_more_files_in_flight)
+{
+    ck_assert_uint_eq(count_fills_of_a_warm("/a", 16), 512);
+    ck_assert_uint_eq(count_fills_of_a_warm("/b", 33), 1056);
+}
+END_TEST
+
+START_TEST(threads_and_bytes_in_flight_follow_the_host)
+{
+    struct parallelism small = parallelism_for(2, 1);
+    struct parallelism large = parallelism_for(224, 64);
+
+    ck_assert(small.page_threads == 4 && small.nfs_read_threads == 1);
+    ck_assert(large.page_threads == 32 && large.nfs_read_threads == 64);
+    ck_assert(small.bytes_in_flight == 128UL * MIB && large.bytes_in_flight == 512UL * MIB);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     const TTest *const tests[] = {
@@ -153,6 +184,8 @@ Suite *test_suite(void)
         a_cancelled_fill_keeps_its_memory_until_its_reads_have_ended,
         a_cancelled_fill_starts_again_if_someone_else_asks,
         the_rate_limit_slows_a_warm_and_not_a_miss,
+        more_connections_put_more_files_in_flight,
+        threads_and_bytes_in_flight_follow_the_host,
     };
 
     return rig_suite("fill", tests, COUNT(tests));

@@ -71,6 +71,7 @@ static const char host[] =
     "24 20 0:42 / /auto rw - autofs systemd-1 rw\n"
     "25 24 0:43 / /auto rw - nfs4 filer:/four rw,vers=4.2,proto=tcp,sec=sys\n"
     "26 20 0:44 / /krb rw - nfs filer:/k rw,vers=3,proto=tcp,sec=krb5p\n"
+    "28 20 0:46 / /wide rw - nfs filer:/w" V3 "remoteports=192.0.2.1-192.0.2.8,addr=192.0.2.1\n"
     "27 20 0:45 / /proc rw - proc proc rw\n"
     "a line that makes no sense\n"
     "31 20 0:51 / /old rw - fuse.sshfs  rw\n";
@@ -117,6 +118,39 @@ START_TEST(a_mount_names_its_export_or_why_not)
     ck_assert_ptr_nonnull(strstr(error.text, "vers=4.2"));
     ck_assert_int_ne(mount_export(find(table, "/krb"), &export, &error), 0);
     ck_assert_ptr_nonnull(strstr(error.text, "sec=krb5p"));
+    ck_assert_int_ne(mount_export(find(table, "/wide"), &export, &error), 0);
+    ck_assert_ptr_nonnull(strstr(error.text, "remoteports="));
+    mount_table_free(table);
+}
+END_TEST
+
+static const struct {
+    const char *mount;
+    bool is_served;
+} file_systems[] = {
+    {"nfs4 filer:/vol rw", true},
+    {"lustre 192.0.2.1@o2ib:/scratch rw,flock", true},
+    {"gpfs fs0 rw", true},
+    {"ceph 192.0.2.1:6789:/ rw,name=admin", true},
+    {"beegfs beegfs_nodev rw", true},
+    {"wekafs default rw", true},
+    {"cifs //filer/share rw,vers=3.1.1", true},
+    {"fuse.juicefs JuiceFS:data rw,user_id=0,group_id=0,allow_other", true},
+    {"fuse mountpoint-s3 rw,user_id=0,group_id=0,allow_other", true},
+    {"fuse.sshfs me@host:/ rw,user_id=1000,group_id=1000", false},
+    {"fuse.lxcfs lxcfs rw,user_id=0,group_id=0,allow_other", false},
+    {"fuse  rw,user_id=0,group_id=0,allow_other", false},
+    {"fuseblk /dev/sdb1 rw,user_id=0,group_id=0,allow_other", false},
+    {"tmpfs ceph rw", false},
+    {"ext4 /dev/sda1 rw", false},
+};
+
+START_TEST(network_file_systems_are_served_by_default)
+{
+    struct mount_table *table =
+        mount_table_parse(alloc_printf("20 1 0:40 / / rw - %s\n", file_systems[_i].mount));
+
+    ck_assert_int_eq(find(table, "/")->is_default_source, file_systems[_i].is_served);
     mount_table_free(table);
 }
 END_TEST
@@ -158,6 +192,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_path_is_in_the_mount_that_shows);
     tcase_add_test(tests, a_mount_names_its_export_or_why_not);
     tcase_add_loop_test(tests, mounts_match_by_file_system_and_place, 0, COUNT(containers));
+    tcase_add_loop_test(tests, network_file_systems_are_served_by_default, 0, COUNT(file_systems));
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -57,7 +57,7 @@ static const struct table *table_of(const struct fill *fill)
 
 uint64_t fill_weight(const struct fill *fill)
 {
-    return MIN(size_of(fill) + segment_overhead(), TRANSFER_WINDOW);
+    return MIN(size_of(fill) + segment_overhead(), fill->scheduler->io->parallelism.bytes_per_file);
 }
 
 static bool is_wanted(const struct fill *fill)
@@ -434,7 +434,8 @@ bool fill_ends_soon(const struct file *file)
         return fill;
 
     struct rate_limits limits = fill_rate_limits(fill);
-    return fill->state != FILL_QUEUED && !fill->status && file_size(file) <= TRANSFER_WINDOW &&
+    return fill->state != FILL_QUEUED && !fill->status &&
+           file_size(file) <= fill->scheduler->io->parallelism.bytes_per_file &&
            !rate_limit_is_set(limits.daemon) && !rate_limit_is_set(limits.warm);
 }
 

@@ -3,12 +3,7 @@
 #include "daemon/cache/fill/fill.h"
 #include "daemon/cache/fill/repack.h"
 
-enum {
-    /* For each queue. */
-    MAX_ADMITTED_BYTES = 128 << 20,
-    MAX_ADMITTED_FILES = 512,
-    MAX_ADMISSIONS_PER_TURN = 64,
-};
+enum { MAX_ADMISSIONS_PER_TURN = 64 };
 
 void scheduler_enqueue(struct fill *fill)
 {
@@ -83,11 +78,13 @@ static bool demote_if_overdue(struct fill_scheduler *scheduler, struct fill *fil
 
 static void admit_from(struct fill_scheduler *scheduler, struct fill_queue *queue)
 {
+    const struct parallelism *limits = &scheduler->io->parallelism;
+
     /* Each admission wakes the scheduler again, so the rest of the queue gets a later turn. */
     for (int i = 0; i < MAX_ADMISSIONS_PER_TURN; i++) {
         struct fill *fill = list_first(&queue->waiting, struct fill, link);
-        bool is_full = queue->admitted_bytes >= MAX_ADMITTED_BYTES ||
-                       queue->admitted_count >= MAX_ADMITTED_FILES;
+        bool is_full = queue->admitted_bytes >= limits->bytes_in_flight ||
+                       queue->admitted_count >= limits->files_in_flight;
 
         if (!fill || (is_full && !fill->memory) ||
             !rate_limit_is_ready(fill_rate_limits(fill).daemon))

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "daemon/base/pool.h"
+#include "proto/cpus.h"
 
 enum { PARSE_THREADS = 8 }; /* so that a few slow files leave threads for the others */
 
@@ -14,6 +15,7 @@ static bool forget_a_table(struct heap_budget *budget)
 void io_init(struct io *io, struct catalog *catalog)
 {
     *io = (struct io){.catalog = catalog, .gauge = {.catalog = catalog, .budget = &io->heap}};
+    io->parallelism = parallelism_for(cpus_usable(), catalog->settings->connections);
     heap_budget_init(&io->heap, catalog->inbox, forget_a_table);
 }
 

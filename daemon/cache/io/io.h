@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/base/parallelism.h"
 #include "daemon/cache/catalog/catalog.h"
 #include "daemon/cache/io/memory_gauge.h"
 
@@ -18,6 +19,7 @@ struct latency_histogram {
 
 struct io {
     struct catalog *catalog;
+    struct parallelism parallelism;
     struct pool *parsers;
     struct heap_budget heap;
     struct memory_gauge gauge;

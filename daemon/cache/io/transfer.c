@@ -8,8 +8,6 @@
 #include "daemon/cache/io/fetch.h"
 #include "daemon/common/alloc.h"
 
-enum { PIECE_SIZE = 8 << 20 };
-
 static const double OUTAGE_RETRY_SECONDS = 0.25;
 
 struct transfer_piece {
@@ -125,11 +123,12 @@ bool transfer_request_pieces(struct transfer *transfer, struct rate_limits limit
          (piece = list_pop(&transfer->stalled, struct transfer_piece, task.link));)
         fetch_start(transfer->io, &piece->fetch);
     while (!transfer_is_all_asked(transfer)) {
-        if (transfer->in_flight >= TRANSFER_WINDOW || !rate_limits_are_ready(limits))
+        if (transfer->in_flight >= transfer->io->parallelism.bytes_per_file ||
+            !rate_limits_are_ready(limits))
             return false;
 
-        uint64_t length =
-            rate_limits_trim(limits, MIN(size_of(transfer) - transfer->asked, PIECE_SIZE));
+        uint64_t length = rate_limits_trim(
+            limits, MIN(size_of(transfer) - transfer->asked, PARALLELISM_PIECE_SIZE));
         rate_limits_spend(limits, length);
         ask_for_piece(transfer, length);
     }

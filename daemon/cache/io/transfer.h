@@ -10,9 +10,6 @@
 #include "daemon/cache/io/io.h"
 #include "daemon/cache/io/rate_limit.h"
 
-/* The most that one transfer has in flight. */
-enum { TRANSFER_WINDOW = 64 << 20 };
-
 struct transfer {
     const struct file_access *access;
     struct segment *segment;

@@ -17,8 +17,7 @@
 #include "daemon/disk/disk.h"
 
 enum {
-    WINDOW_FILES = 1024,
-    WINDOW_BYTES = 256 << 20,
+    WINDOW = 2,     /* times what the scheduler admits, so that its queue is never empty */
     MAX_ROUNDS = 2, /* after the first, for files that changed while they were fetched */
 };
 
@@ -334,13 +333,15 @@ static void begin_item(struct warm *warm)
 static void advance(struct task *task)
 {
     struct warm *warm = container_of(task, struct warm, advance);
+    const struct parallelism *admitted = &warm->jobs->scheduler->io->parallelism;
     /* A rate-limited warm starts few fills, or they would hold slots that other warms need. */
-    uint64_t window = rate_limit_trim(&warm->rate_limit, WINDOW_BYTES);
+    uint64_t window = rate_limit_trim(&warm->rate_limit, WINDOW * admitted->bytes_in_flight);
 
     warm->is_advancing = false;
     if (warm->job->is_cancelled)
         warm->next = warm->access_count;
-    while (warm->next < warm->access_count && warm->item_count < WINDOW_FILES &&
+    while (warm->next < warm->access_count &&
+           warm->item_count < (size_t)WINDOW * admitted->files_in_flight &&
            (warm->item_count < 2 || warm->item_bytes < window))
         begin_item(warm);
     if (warm->item_count)

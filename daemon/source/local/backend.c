@@ -11,11 +11,6 @@
 #include "daemon/source/local/syscalls.h"
 #include "proto/clock.h"
 
-enum {
-    LOCAL_THREADS = 8,
-    REMOTE_THREADS = 32,
-};
-
 /* How long a free thread may take to start a job. A newer job does not count as stuck. */
 static const double START_SECONDS = 0.1;
 
@@ -296,16 +291,17 @@ static void free_backend(struct backend *backend)
 static const struct backend_ops OPS = {
     .submit = submit, .tick = tick, .stop = stop, .free = free_backend};
 
-struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health)
+struct backend *local_backend_new(struct inbox *inbox, const struct parallelism *parallelism,
+                                  bool remote, struct health *health)
 {
     struct local_backend *local = alloc_one(struct local_backend);
+    unsigned threads = remote ? parallelism->remote_threads : parallelism->local_threads;
 
     local->backend.ops = &OPS;
     local->remote = remote;
     local->health = health;
     for (size_t i = 0; i < 2; i++) {
-        local->queues[i].pool = blocking_pool_new(i ? "fc-read" : "fc-find",
-                                                  remote ? REMOTE_THREADS : LOCAL_THREADS, inbox);
+        local->queues[i].pool = blocking_pool_new(i ? "fc-read" : "fc-find", threads, inbox);
         list_init(&local->queues[i].jobs);
     }
     return &local->backend;

@@ -5,10 +5,12 @@
  */
 #pragma once
 
+#include "daemon/base/parallelism.h"
 #include "daemon/source/backend.h"
 #include "daemon/source/health.h"
 
 /*
  * Set `remote` for anything except a local disk or RAM. Calls are then slow, and may never return.
  */
-struct backend *local_backend_new(struct inbox *inbox, bool remote, struct health *health);
+struct backend *local_backend_new(struct inbox *inbox, const struct parallelism *parallelism,
+                                  bool remote, struct health *health);

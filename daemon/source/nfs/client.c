@@ -463,7 +463,8 @@ static void add_channels(struct nfs_client *client, struct nfs_context *context)
         MIN(MAX(READ_WINDOW / (count - for_metadata), MIN_CHANNEL_WINDOW), MAX_CHANNEL_WINDOW);
     for (size_t i = 0; i < count; i++) {
         bool for_reads = i >= for_metadata;
-        struct loop_thread *thread = &context->threads[for_reads ? 1 + i % (NFS_THREADS - 1) : 0];
+        struct loop_thread *thread =
+            &context->threads[for_reads ? 1 + i % (context->thread_count - 1) : 0];
 
         client->channels[i].for_reads = for_reads;
         client->channels[i].connection = connection_new(thread, context->inbox);

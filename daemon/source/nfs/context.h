@@ -3,18 +3,17 @@
 
 #include "daemon/base/loop_thread.h"
 
-/* The first thread carries no reads, so that a lookup never waits while file bytes are copied. */
-enum { NFS_THREADS = 5 };
-
 struct nfs_context {
     struct inbox *inbox;  /* of the sources' thread */
     unsigned connections; /* for each export */
-    struct loop_thread threads[NFS_THREADS];
+    /* The first carries no reads, so that a lookup never waits while file bytes are copied. */
+    struct loop_thread *threads;
+    size_t thread_count;
 };
 
 /* `context` must be zeroed. If this fails, the caller still stops and clears it. */
 int nfs_context_start(struct nfs_context *context, struct inbox *inbox, unsigned connections,
-                      struct error *error);
+                      unsigned read_threads, struct error *error);
 
 /* Ends the threads. Call it before freeing the back ends, and nfs_context_clear() after. */
 void nfs_context_stop(struct nfs_context *context);

@@ -44,7 +44,7 @@ struct slot {
 
 struct router {
     const struct route_context *context;
-    struct prefix *prefixes; /* none means every NFS mount */
+    struct prefix *prefixes; /* none means every network mount */
     size_t prefix_count;
 
     void (*on_ready)(void *owner); /* NULL once called */
@@ -115,7 +115,7 @@ static struct source *new_source(const struct router *router, const struct prefi
                                  const struct mount *mount)
 {
     const char *name = mount ? mount->point : "/";
-    bool served = router->prefix_count ? prefix != NULL : mount && mount->class == MOUNT_NFS;
+    bool served = router->prefix_count ? prefix != NULL : mount && mount->is_default_source;
 
     if (prefix && path_is_under(prefix->real ? prefix->real : prefix->spec.prefix, name))
         name = prefix->spec.prefix;
@@ -161,7 +161,7 @@ struct source *router_find(struct router *router, const char *path, size_t lengt
     return router->last_slot->source;
 }
 
-/* Reports show each prefix, and each NFS mount that is served. */
+/* Reports show each prefix, and each network mount that is served. */
 static void mark_reported_sources(struct router *router)
 {
     struct slot **shown =
@@ -181,7 +181,7 @@ static void mark_reported_sources(struct router *router)
         size_t length = strlen(mount->point);
         const struct prefix *prefix = find_prefix(router, mount->point, length, &(size_t){0});
 
-        if (mount->class == MOUNT_NFS && (prefix ? !prefix->url : !router->prefix_count) &&
+        if (mount->is_default_source && (prefix ? !prefix->url : !router->prefix_count) &&
             mount_table_find(router->mounts, mount->point, length) == mount)
             shown[count++] = find_slot(router, prefix, mount);
     }

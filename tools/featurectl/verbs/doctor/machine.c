@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "daemon/common/alloc.h"
+#include "daemon/common/file_system.h"
 #include "daemon/common/host.h"
 #include "proto/cpus.h"
 #include "tools/featurectl/base/field.h"
@@ -132,15 +133,6 @@ static json_t *describe_space(const char *path)
                      (json_int_t)total_bytes);
 }
 
-static bool is_one_of(const char *type, const char *types)
-{
-    char *word = alloc_printf(" %s ", type);
-    bool found = strstr(types, word);
-
-    free(word);
-    return found;
-}
-
 static json_int_t mount_number(const struct mntent *mount, const char *option)
 {
     const char *found = hasmntopt(mount, option);
@@ -168,13 +160,14 @@ static void add_mounts(json_t *disks, json_t *remote)
     json_auto_t *seen = json_object();
 
     for (const struct mntent *mount; table && (mount = getmntent(table));) {
-        if (is_one_of(mount->mnt_type, " nfs nfs4 lustre gpfs ceph cifs smb3 beegfs wekafs "))
+        if (file_system_is_network(mount->mnt_type, mount->mnt_fsname))
             json_array_append_new(
                 remote,
                 json_pack("{so ss so sI sI}", "path", json_text(mount->mnt_dir), "type",
                           mount->mnt_type, "server", json_text(mount->mnt_fsname), "version",
                           mount_number(mount, "vers"), "rsize", mount_number(mount, "rsize")));
-        else if (is_one_of(mount->mnt_type, " ext3 ext4 xfs btrfs f2fs zfs bcachefs ") ||
+        else if (file_system_is_one_of(mount->mnt_type,
+                                       " ext3 ext4 xfs btrfs f2fs zfs bcachefs ") ||
                  (strcmp(mount->mnt_type, "overlay") == 0 && strcmp(mount->mnt_dir, "/") == 0))
             add_disk(disks, seen, mount);
     }
