@@ -21,7 +21,9 @@ import torch
 
 import featurecache as fc
 import samples
-from featurecache import _patch, _patch_loads, _patch_report
+from featurecache._patch.loads import _Outage
+from featurecache._patch.report import Report
+from featurecache._patch.shared import state
 from samples import assert_same
 
 
@@ -33,7 +35,7 @@ def patched(daemon, data, scratch, monkeypatch):
     def patch(*paths, **options):
         counts, report = {}, scratch / "report"
         report.write_text("")
-        monkeypatch.setattr(_patch.state, "report", _patch_report.Report(str(report)))
+        monkeypatch.setattr(state, "report", Report(str(report)))
         fc.patch(*paths, **options)
         try:
             yield counts
@@ -337,6 +339,7 @@ def test_functions_that_were_bound_before_can_be_pickled(patched, files, protoco
     with patched(files):
         pickled = pickle.dumps(bound, protocol)
         assert pickle.loads(pickled) == bound
+    assert b"featurecache._patch_hooks.numpy" in pickled  # as stored pickles have it
     assert [f"{function.__module__}.{function.__name__}" for function in bound] == names
     script = """if True:
         import pickle, sys
@@ -436,7 +439,7 @@ def test_while_the_daemon_is_away_the_originals_are_called(patched, daemon, file
 
 
 def test_a_frozen_daemon_is_away_too(patched, daemon, files, monkeypatch):
-    monkeypatch.setattr(_patch_loads._Outage, "until", 0.0)  # so that the pause ends with the test
+    monkeypatch.setattr(_Outage, "until", 0.0)  # so that the pause ends with the test
     with patched(files) as counts:
         np.load(files / "a.npy")
         daemon.process.send_signal(signal.SIGSTOP)

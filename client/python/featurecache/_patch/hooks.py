@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     # The module to wait for, the dotted names of one function, and a function that wraps it.
     Hook = tuple[str, Sequence[str], Callable[[Function], Function]]
 
+# A function that was replaced is pickled as a part of this module, so the name must not change.
+_ORIGINALS = "featurecache._patch_hooks"
+sys.modules[_ORIGINALS] = sys.modules[__name__]
+
 
 class Hooks:
     """While installed, this is on sys.meta_path to see imports. Other finders do the finding."""
@@ -100,7 +104,7 @@ def _module_of_originals(name: str) -> ModuleType:
         __import__(name)
         return getattr(sys.modules[name], attribute)
 
-    originals = type(sys)(f"{__name__}.{name.replace('.', '_')}")
+    originals = type(sys)(f"{_ORIGINALS}.{name.replace('.', '_')}")
     vars(originals)["__getattr__"] = get
     sys.modules[originals.__name__] = originals
     return originals

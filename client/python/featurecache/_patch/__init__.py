@@ -1,10 +1,17 @@
 """patch(): routes other libraries' loads through the cache.
 
-Each load first tries a function of _patch_loads. That function either returns exactly what the
-original would, or raises, and then the original is called. `featurectl run` imports this module in
-every Python process, so it and the modules that it imports avoid even `typing` and `functools`,
-which take milliseconds. _patch_loads needs NumPy, and is imported at the first load that may be
-served.
+Each load first tries a function of `loads`. That function either returns exactly what the original
+would, or raises, and then the original is called. `featurectl run` imports this package in every
+Python process, so it avoids even `typing` and `functools`, which take milliseconds. `loads` needs
+NumPy, and is imported at the first load that may be served.
+
+hooks    puts the wrappers in place of other modules' functions
+scope    which files may be served
+loads    serves one load
+memmap   an np.memmap on a cached file
+audit    notes the files that this process changes
+report   counts the loads, for `featurectl run`
+shared   the settings, which the wrappers and `loads` both use
 """
 
 from __future__ import annotations
@@ -14,18 +21,19 @@ import os
 import sys
 from _thread import _local
 
-from featurecache import _patch_audit, _record
-from featurecache._patch_hooks import Hooks
-from featurecache._patch_report import Report
-from featurecache._patch_scope import Roots
-from featurecache._patch_state import NEEDS_ORIGINAL, Declined, state
+from featurecache import _record
+from featurecache._patch import audit
+from featurecache._patch.hooks import Hooks
+from featurecache._patch.report import Report
+from featurecache._patch.scope import Roots
+from featurecache._patch.shared import NEEDS_ORIGINAL, Declined, state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from featurecache._patch_hooks import Function
+    from featurecache._patch.hooks import Function
 
 
 class _Thread(_local):
@@ -50,7 +58,7 @@ def patch(*paths: str | os.PathLike[str], check: bool = False) -> None:
     roots.add(names)
     state.check |= check
     state.roots = roots
-    _patch_audit.watch(count_opens=state.report is not None)
+    audit.watch(count_opens=state.report is not None)
     _hooks.install()
 
 
@@ -88,12 +96,12 @@ def _may_hold_arrays(source: Any) -> bool:
 
 
 def _import_loads(source: Any) -> str | None:
-    """Imports _patch_loads if it is needed. Returns None, or the reason for not importing it."""
+    """Imports `loads` if it is needed. Returns None, or the reason for not importing it."""
     if state.loads is None:
         if not _may_hold_arrays(source):
             return "it holds no arrays"
         try:
-            state.loads = __import__("featurecache._patch_loads", fromlist=["*"])
+            state.loads = __import__("featurecache._patch.loads", fromlist=["*"])
         except Exception as error:
             state.loads = False
             if state.report:
@@ -127,7 +135,7 @@ def _disguise(wrapper: Function, original: Function) -> Function:
 
 
 def _loader(name: str, parameter: str, position: int = 0) -> Callable[[Function], Function]:
-    """Makes a wrapper that tries _patch_loads.<name>. `parameter` is the one with the file."""
+    """Makes a wrapper that tries loads.<name>. `parameter` is the one with the file."""
 
     def wrap(original: Function) -> Function:
         def load(*args: Any, **kwargs: Any) -> Any:
@@ -184,7 +192,7 @@ def _saver(parameter: str) -> Callable[[Function], Function]:
 
     def wrap(original: Function) -> Function:
         def save(*args: Any, **kwargs: Any) -> Any:
-            _patch_audit.note_write(args[1] if len(args) > 1 else kwargs.get(parameter))
+            audit.note_write(args[1] if len(args) > 1 else kwargs.get(parameter))
             return original(*args, **kwargs)
 
         return _disguise(save, original)

@@ -1,4 +1,4 @@
-"""What _patch and _patch_loads share: the settings of patch(), and how a load is declined."""
+"""What the wrappers and `loads` share: the settings of patch(), and how a load is declined."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from featurecache._patch_report import Report
-    from featurecache._patch_scope import Roots
+    from featurecache._patch.report import Report
+    from featurecache._patch.scope import Roots
 
 NEEDS_ORIGINAL = "its content needs the original"
 
@@ -22,7 +22,7 @@ class _State:
         self.check = False
         self.refused: set[str] = set()  # files that the daemon could not parse
         self.report: Report | None = None
-        self.loads: Any = None  # _patch_loads, once imported; False if it cannot be
+        self.loads: Any = None  # the module, once imported; False if it cannot be
 
 
 state = _State()

@@ -24,8 +24,8 @@ from numpy.typing import NDArray
 
 from featurecache import _core, _record
 from featurecache._load import Makers, TorchMakers
-from featurecache._patch_memmap import memmap
-from featurecache._patch_state import NEEDS_ORIGINAL, Declined, state
+from featurecache._patch.memmap import memmap
+from featurecache._patch.shared import NEEDS_ORIGINAL, Declined, state
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ _MAX_NOTICES = 3
 _PYTHON2_INTEGER = re.compile(rb"\dL")  # NumPy warns of a header that has one
 _EMPTY_ZIP = b"PK\5\6" + bytes(18)
 
-is_refused = _core.is_refused  # for _patch, which does not import the extension
+is_refused = _core.is_refused  # for the wrappers, which do not import the extension
 
 _makers = Makers()
 _unfit: dict[str, float] = {}  # files that did not fit, and when to try each one again
