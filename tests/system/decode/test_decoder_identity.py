@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -202,3 +203,22 @@ def test_what_cannot_be_hashed_asks_for_a_version():
     assert len(set(decoders)) == 4
     with pytest.raises(TypeError, match="bound arguments"):
         fc.Decoder(functools.partial(project, lock), version=1)
+
+
+def test_patch_changes_no_identity(data):
+    """Under `featurectl run`, these names are wrappers."""
+
+    def decoders():
+        loaders = np.load, pickle.load, torch.load
+        return [fc.Decoder(fn) for load in loaders for fn in (load, functools.partial(call, load))]
+
+    def call(load, file):
+        return load(file)
+
+    before = decoders()
+    fc.patch(data)
+    try:
+        assert decoders() == before
+    finally:
+        fc.unpatch()
+    assert len(set(before)) == 6

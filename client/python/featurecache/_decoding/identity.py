@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 
 from featurecache import _dtypes
+from featurecache._patch import is_wrapper
 
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, tuple)
 _RUN_UNKNOWN_CODE = (eval, exec, globals, __import__, importlib.import_module)
@@ -64,6 +65,8 @@ class _Hasher(pickle.Pickler):
         """pickle asks this about each object, and stores the answer in its place unless None."""
         if type(value) in _IMMUTABLE:
             return None
+        if is_wrapper(value):  # it returns what the original does
+            return self.persistent_id(value.__wrapped__)
         if isinstance(value, np.dtype):
             return "dtype", str(value.descr)
         if isinstance(value, (set, frozenset)):

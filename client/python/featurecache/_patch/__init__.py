@@ -75,6 +75,15 @@ def patch_for_run(settings: dict[str, Any]) -> None:
     patch(*settings["paths"], check=settings["check"])
 
 
+def is_wrapper(value: object) -> bool:
+    """Whether patch() put this in place of a function, which is then its `__wrapped__`."""
+    return (
+        type(value) is type(patch)
+        and value.__globals__ is globals()
+        and hasattr(value, "__wrapped__")
+    )
+
+
 def _path_of(source: Any) -> str | None:
     """The absolute path of what a loader was given, if that is a path or a plain open file."""
     if type(source) is not str:
