@@ -105,7 +105,7 @@ void disk_visit(const struct disk *disk,
 {
     if (disk)
         list_for_each (entry, &disk->inventory.copies, struct disk_entry, link)
-            if (entry->file.version.id.volume >> DISK_TAG_SHIFT != DISK_TABLE_TAG)
+            if (!disk_entry_is_table(entry))
                 visit(context, &entry->file.version, entry->path);
 }
 

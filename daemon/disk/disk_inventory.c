@@ -20,11 +20,6 @@ static int64_t space_of(const struct disk_entry *entry)
     return (int64_t)disk_file_size(entry->file.version.size);
 }
 
-static bool is_table(const struct disk_entry *entry)
-{
-    return entry->file.version.id.volume >> DISK_TAG_SHIFT == DISK_TABLE_TAG;
-}
-
 static uint64_t hash_of(const struct file_id *id)
 {
     return map_hash(id, sizeof *id, 0);
@@ -98,7 +93,7 @@ static void take_for_deletion(struct disk_inventory *inventory, struct disk_entr
 {
     if (entry->whole) {
         inventory->used -= (uint64_t)space_of(entry);
-        inventory->files -= !is_table(entry);
+        inventory->files -= !disk_entry_is_table(entry);
     } else {
         inventory->writing -= (uint64_t)space_of(entry);
     }
@@ -128,7 +123,7 @@ uint64_t disk_inventory_drop_if(struct disk_inventory *inventory,
     list_init(&to_delete);
     list_for_each (entry, &inventory->copies, struct disk_entry, link) {
         if (chosen(context, entry->path, entry->owner)) {
-            bytes += is_table(entry) ? 0 : entry->file.version.size;
+            bytes += disk_entry_is_table(entry) ? 0 : entry->file.version.size;
             take_for_deletion(inventory, entry, &to_delete);
         }
     }
@@ -150,7 +145,7 @@ void disk_inventory_publish(struct disk_inventory *inventory, struct disk_entry 
     list_append(&inventory->copies, &entry->link);
     inventory->writing -= (uint64_t)space_of(entry);
     inventory->used += (uint64_t)space_of(entry);
-    inventory->files += !is_table(entry);
+    inventory->files += !disk_entry_is_table(entry);
 }
 
 /* How much more may be stored. Negative when there is already too much. */

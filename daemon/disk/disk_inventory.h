@@ -11,6 +11,11 @@
 /* The top bits of `id.volume`, in the version under which a table is stored. */
 enum { DISK_TABLE_TAG = 0xfc7a, DISK_TAG_SHIFT = 48 };
 
+static inline bool disk_entry_is_table(const struct disk_entry *entry)
+{
+    return entry->file.version.id.volume >> DISK_TAG_SHIFT == DISK_TABLE_TAG;
+}
+
 struct disk_inventory {
     /* Set once. */
     int directory;

@@ -142,6 +142,19 @@ void array_copy(struct parser *parser, const struct array *array, uint8_t *out)
               ndim, (size_t)run);
 }
 
+bool array_read_integer(struct parser *parser, const struct array *scalar, int64_t *number)
+{
+    const char *type = scalar->dtype->text;
+    size_t size = scalar->span;
+
+    if (!size || type[0] == '>' || (type[1] != 'i' && type[1] != 'u'))
+        return false;
+    uint64_t bits = little_endian(blob_read(parser, scalar->blob, 0, size, "a number"), size);
+    uint64_t sign = type[1] == 'i' ? UINT64_C(1) << (8 * size - 1) : 0;
+    *number = (int64_t)((bits ^ sign) - sign);
+    return sign || bits <= INT64_MAX;
+}
+
 void array_publish(struct parser *parser, const struct array *array, const struct builder_key *key)
 {
     struct table_array entry = {.item_size = array->dtype->size, .ndim = (uint16_t)array->ndim};

@@ -41,5 +41,8 @@ struct array *array_strided(struct parser *parser, const struct dtype *dtype,
 /* Copies the elements in C order. If they are not present, it records them as missing instead. */
 void array_copy(struct parser *parser, const struct array *array, uint8_t *out);
 
+/* Reads a NumPy integer. False for any other scalar, a big-endian one, or one past int64_t. */
+bool array_read_integer(struct parser *parser, const struct array *scalar, int64_t *number);
+
 /* Adds the array to the table, under `key`. */
 void array_publish(struct parser *parser, const struct array *array, const struct builder_key *key);

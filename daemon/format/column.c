@@ -148,25 +148,22 @@ static struct value *widen(struct parser *parser, struct value *value)
         return value;
 
     const struct array *scalar = value->array;
+    int64_t integer;
+    if (array_read_integer(parser, scalar, &integer))
+        return value_int(parser, integer);
+
     char kind = scalar->dtype->text[1];
     size_t size = scalar->span;
-    if (!size || scalar->dtype->text[0] == '>' || !strchr("iufc", kind) || size > sizeof(uint64_t))
+    if (!size || scalar->dtype->text[0] == '>' || !strchr("fc", kind) || size > sizeof(uint64_t))
         return NULL;
 
     const uint8_t *bytes = blob_read(parser, scalar->blob, 0, size, "a number");
     if (kind == 'f')
         return value_float(parser, read_real(bytes, size));
-    if (kind == 'c') {
-        struct value *parts[] = {value_float(parser, read_real(bytes, size / 2)),
-                                 value_float(parser, read_real(bytes + size / 2, size / 2))};
 
-        return value_of(parser, TREE_COMPLEX, parts, 2);
-    }
-
-    uint64_t number = little_endian(bytes, size);
-    uint64_t sign = kind == 'i' ? UINT64_C(1) << (8 * size - 1) : 0;
-    return sign || number <= INT64_MAX ? value_int(parser, (int64_t)((number ^ sign) - sign))
-                                       : NULL;
+    struct value *parts[] = {value_float(parser, read_real(bytes, size / 2)),
+                             value_float(parser, read_real(bytes + size / 2, size / 2))};
+    return value_of(parser, TREE_COMPLEX, parts, 2);
 }
 
 static bool holds_numbers_like(struct parser *parser, const struct value *objects,

@@ -71,20 +71,14 @@ static void name_scalar(struct parser *parser, struct part *part, const struct a
 {
     const char *type = scalar->dtype->text;
     size_t size = scalar->span;
+    int64_t integer;
 
-    if (!size || type[0] == '>' || !strchr("iuU", type[1]) || scalar->dtype->depth ||
-        size > 4 * sizeof part->buffer)
+    if (array_read_integer(parser, scalar, &integer))
+        name_number(part, integer);
+    if (!size || type[0] == '>' || type[1] != 'U' || size > 4 * sizeof part->buffer)
         return;
 
     const uint8_t *bytes = blob_read(parser, scalar->blob, 0, size, "a key");
-    if (type[1] != 'U') {
-        uint64_t number = little_endian(bytes, size);
-        uint64_t sign = type[1] == 'i' ? UINT64_C(1) << (8 * size - 1) : 0;
-
-        if (sign || number <= INT64_MAX)
-            name_number(part, (int64_t)((number ^ sign) - sign));
-        return;
-    }
     for (part->size = 0; part->size < size / 4; part->size++) {
         if (little_endian(bytes + 4 * part->size, 4) >= 0x80)
             return;

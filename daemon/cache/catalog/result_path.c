@@ -31,6 +31,11 @@ static uint64_t read_field(const char *fields, size_t position)
     return strtoull(memcpy(digits, fields + position * FIELD_DIGITS, FIELD_DIGITS), NULL, 16);
 }
 
+char *result_path_source(const char *path)
+{
+    return alloc_check(strndup(path, result_name_path_length(path)));
+}
+
 bool result_path_parse(const char *path, struct result_path *parsed)
 {
     const char *tag = result_name_tag(path);

@@ -24,5 +24,8 @@ struct result_path {
 /* Returns a malloc()ed path. */
 char *result_path_format(const char *source_path, const char *tag, const struct file *source);
 
+/* A malloc()ed copy of the SOURCE of a result's path or name. Any other path is copied whole. */
+char *result_path_source(const char *path);
+
 /* Returns false if `path` is not a result's. */
 bool result_path_parse(const char *path, struct result_path *parsed);

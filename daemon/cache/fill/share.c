@@ -7,9 +7,9 @@
 #include "daemon/cache/catalog/grant.h"
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/catalog/result.h"
+#include "daemon/cache/catalog/result_path.h"
 #include "daemon/cache/fill/repack.h"
 #include "daemon/common/alloc.h"
-#include "proto/result_name.h"
 
 /*
  * Closing a segment after every file would make many tiny ones. So once a dataset has this many
@@ -123,7 +123,7 @@ static struct grant *begin_check(struct repack_queue *repacks, struct cache_segm
     check->segment = cache_segment_ref(segment);
     check->files = alloc_zeroed(segment->record_count, sizeof(struct file *));
     list_for_each (file, &segment->files, struct file, in_segment) {
-        char *path = alloc_printf("%.*s", (int)result_name_path_length(file->path), file->path);
+        char *path = result_path_source(file->path);
 
         check->files[check->paths.count] = file_ref(file);
         string_list_add(&check->paths, path);

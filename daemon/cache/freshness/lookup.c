@@ -5,6 +5,7 @@
 
 #include "daemon/cache/catalog/publish.h"
 #include "daemon/cache/catalog/result.h"
+#include "daemon/cache/catalog/result_path.h"
 #include "daemon/common/alloc.h"
 #include "proto/result_name.h"
 
@@ -118,8 +119,7 @@ void lookup_start(struct sweeps *sweeps, struct lookup *lookup)
         const char *path = lookup->paths[i];
 
         if (result_name_tag(path))
-            lookup->source_paths[i] =
-                alloc_printf("%.*s", (int)result_name_path_length(path), path);
+            lookup->source_paths[i] = result_path_source(path);
 
         struct name *name = name_find(lookup->as, path_at(lookup, i));
 

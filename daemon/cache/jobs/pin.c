@@ -6,6 +6,7 @@
 
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/catalog/result.h"
+#include "daemon/cache/catalog/result_path.h"
 #include "daemon/common/alloc.h"
 #include "proto/result_name.h"
 #include "proto/text.h"
@@ -147,7 +148,7 @@ bool pin_excludes(const struct pin *pin, const char *path)
     if (!pin->unpinned.newest)
         return false;
 
-    char *source = alloc_printf("%.*s", (int)result_name_path_length(path), path);
+    char *source = result_path_source(path);
     char *key = alloc_check(text_escape(source, TEXT_FOR_JSON));
     free(source);
     bool is_unpinned = set_has(&pin->unpinned, key, strlen(key));

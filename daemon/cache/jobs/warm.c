@@ -197,14 +197,27 @@ static struct dataset *dataset_of_root(const struct warm *warm, const struct wal
     return dataset;
 }
 
+/* If a renewal's pin has ended, it must not bring back files that were evicted since. */
+static bool is_unpinned(const struct warm *warm, const char *path)
+{
+    const struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
+
+    return pin ? pin_excludes(pin, path) : warm->is_renewal;
+}
+
+static void add_access(struct warm *warm, struct file_access access)
+{
+    protect_dataset(warm, access.file->dataset);
+    warm->accesses = alloc_grow(warm->accesses, warm->access_count, sizeof *warm->accesses);
+    warm->accesses[warm->access_count++] = access;
+}
+
 static void on_found(struct walk *walk, const struct walk_find *find)
 {
     struct warm *warm = container_of(walk, struct warm, walk);
     struct progress *progress = &warm->job->progress;
-    const struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
 
-    /* If a renewal's pin has ended, it must not bring back files that were evicted since. */
-    if (pin ? pin_excludes(pin, find->entry->path) : warm->is_renewal)
+    if (is_unpinned(warm, find->entry->path))
         return;
 
     if (warm->options.dry_run) {
@@ -227,9 +240,7 @@ static void on_found(struct walk *walk, const struct walk_find *find)
         /* A file leaves a warmed dataset only if that dataset's owner warms it under a name. */
         if (old != dataset && (!old->warmed || (warm->name && old->owner == dataset->owner)))
             file_move(name->file, dataset);
-        protect_dataset(warm, name->file->dataset);
-        warm->accesses = alloc_grow(warm->accesses, warm->access_count, sizeof *warm->accesses);
-        warm->accesses[warm->access_count++] = name_access(name);
+        add_access(warm, name_access(name));
     } else {
         on_failed(walk, find->path, -ESTALE, "it went away while it was being listed");
     }
@@ -523,10 +534,9 @@ static struct warm *warm_new(struct jobs *jobs, const struct warm_request *reque
 
 static void add_result(struct warm *warm, struct file *file, const struct name *source_name)
 {
-    const struct pin *pin = pin_find(warm->jobs->pins, warm->pin_id);
     struct progress *progress = &warm->job->progress;
 
-    if (pin ? pin_excludes(pin, name_target(source_name)) : warm->is_renewal)
+    if (is_unpinned(warm, name_target(source_name)))
         return;
     if (warm->options.dry_run) {
         count_in_dry_run(warm, &file->at.version, file->pins ? 0 : file_size(file));
@@ -535,9 +545,7 @@ static void add_result(struct warm *warm, struct file *file, const struct name *
 
     struct file_access source = name_access(source_name);
     count_file(&progress->files, &progress->bytes, file_size(file));
-    protect_dataset(warm, file->dataset);
-    warm->accesses = alloc_grow(warm->accesses, warm->access_count, sizeof *warm->accesses);
-    warm->accesses[warm->access_count++] = result_access(&source, file);
+    add_access(warm, result_access(&source, file));
     file_access_clear(&source);
 }
 

@@ -7,6 +7,7 @@
 #include "daemon/cache/catalog/client.h"
 #include "daemon/cache/catalog/dataset.h"
 #include "daemon/cache/catalog/result.h"
+#include "daemon/cache/catalog/result_path.h"
 #include "daemon/cache/fill/spill.h"
 #include "daemon/common/alloc.h"
 #include "proto/result_name.h"
@@ -34,7 +35,7 @@ static void begin(struct decoding *decoding, const char *name,
 {
     decoding->done = done;
     decoding->error.code = 0;
-    decoding->path = alloc_printf("%.*s", (int)result_name_path_length(name), name);
+    decoding->path = result_path_source(name);
     decoding->tag = result_name_tag(name);
 }
 

@@ -1,5 +1,9 @@
 #include "tools/featurectl/base/field.h"
 
+#include <stdlib.h>
+
+#include "daemon/common/alloc.h"
+
 uint64_t field_count(const json_t *object, const char *key)
 {
     json_int_t count = json_integer_value(json_object_get(object, key));
@@ -34,4 +38,17 @@ json_t *field_object(json_t *object, const char *key)
     if (!json_object_get(object, key))
         json_object_set_new(object, key, json_object());
     return json_object_get(object, key);
+}
+
+void field_sort(json_t *array, int (*compare)(const void *, const void *))
+{
+    size_t count = json_array_size(array);
+    json_t **items = alloc_zeroed(count, sizeof *items);
+
+    for (size_t i = 0; i < count; i++)
+        items[i] = json_incref(json_array_get(array, i));
+    qsort(items, count, sizeof *items, compare);
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(array, i, items[i]);
+    free(items);
 }

@@ -19,3 +19,6 @@ void field_add(json_t *object, const char *key, uint64_t amount);
 
 /* Returns the object at `key`, and creates an empty one if there is none. */
 json_t *field_object(json_t *object, const char *key);
+
+/* Sorts an array in place. As with qsort(), `compare` gets pointers to its `json_t *` items. */
+void field_sort(json_t *array, int (*compare)(const void *, const void *));

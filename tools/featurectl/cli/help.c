@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "tools/featurectl/base/layout.h"
 #include "tools/featurectl/base/output.h"
@@ -80,11 +81,6 @@ void help_show(const struct verb *verb)
     output_document(document);
 }
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 /*
  * The edit distance of two short words. Swapping two adjacent letters is one edit, and case is
  * ignored.
@@ -101,10 +97,10 @@ static size_t distance(const char *typed, size_t rows, const char *name, size_t 
             }
             bool differs = tolower((unsigned char)typed[i - 1]) != name[j - 1];
             size_t best =
-                least(edits[i - 1][j - 1] + differs, least(edits[i - 1][j], edits[i][j - 1]) + 1);
+                MIN(edits[i - 1][j - 1] + differs, MIN(edits[i - 1][j], edits[i][j - 1]) + 1);
 
             if (i > 1 && j > 1 && typed[i - 1] == name[j - 2] && typed[i - 2] == name[j - 1])
-                best = least(best, edits[i - 2][j - 2] + 1);
+                best = MIN(best, edits[i - 2][j - 2] + 1);
             edits[i][j] = best;
         }
     }

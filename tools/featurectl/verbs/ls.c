@@ -99,27 +99,24 @@ static int compare_results(const void *a, const void *b)
     return order ? order : strcmp(field_text(first, "path"), field_text(second, "path"));
 }
 
-static void list_results(struct listing *listing, const json_t *results)
+static void list_results(struct listing *listing, json_t *results)
 {
-    size_t count = json_array_size(results);
-    json_t **sorted = (json_t **)alloc_zeroed(count, sizeof(json_t *));
+    json_t *result;
+    size_t i;
 
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_array_get(results, i);
-    qsort((void *)sorted, count, sizeof(json_t *), compare_results);
-    for (size_t i = 0; i < count; i++) {
-        char *heading = alloc_printf("Results of %s", field_text(sorted[i], "decoder"));
-        bool is_in_ram = strcmp(field_text(sorted[i], "where"), places[FC_IN_RAM].key) == 0;
+    field_sort(results, compare_results);
+    json_array_foreach (results, i, result) {
+        char *heading = alloc_printf("Results of %s", field_text(result, "decoder"));
+        bool is_in_ram = strcmp(field_text(result, "where"), places[FC_IN_RAM].key) == 0;
 
         show_heading(listing, heading, strlen(heading));
-        show_entry(listing, field_text(sorted[i], "path"),
-                   &(struct fc_entry){.size = field_count(sorted[i], "size"),
+        show_entry(listing, field_text(result, "path"),
+                   &(struct fc_entry){.size = field_count(result, "size"),
                                       .where = is_in_ram ? FC_IN_RAM : FC_ON_DISK,
-                                      .pinned = field_flag(sorted[i], "pinned")});
-        json_array_append(listing->entries, sorted[i]);
+                                      .pinned = field_flag(result, "pinned")});
+        json_array_append(listing->entries, result);
         free(heading);
     }
-    free((void *)sorted);
 }
 
 /* Leaves `reply` NULL if there can be no results. Returns an exit status. */
@@ -198,7 +195,7 @@ int verb_ls(const struct command *command)
         .visit = list_file, .context = &listing, .result = target ? result : NULL};
     struct string_list roots = {0};
 
-    const json_t *results = json_object_get(decoded, "results");
+    json_t *results = json_object_get(decoded, "results");
 
     if (!names_decoder(target, results))
         find_roots(json_object_get(reply, "datasets"), target, &roots, named);

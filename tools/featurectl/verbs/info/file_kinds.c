@@ -74,19 +74,6 @@ static int by_files(const void *a, const void *b)
     return strcmp(field_text(first, "example"), field_text(second, "example"));
 }
 
-static void sort(json_t *array, int (*compare)(const void *, const void *))
-{
-    size_t count = json_array_size(array);
-    json_t **items = alloc_zeroed(count, sizeof *items);
-
-    for (size_t i = 0; i < count; i++)
-        items[i] = json_incref(json_array_get(array, i));
-    qsort(items, count, sizeof *items, compare);
-    for (size_t i = 0; i < count; i++)
-        json_array_set_new(array, i, items[i]);
-    free(items);
-}
-
 static struct file_group *find_group(struct file_kinds *file_kinds, const char *path, json_t *file)
 {
     json_auto_t *traits =
@@ -119,7 +106,7 @@ static struct file_group *find_group(struct file_kinds *file_kinds, const char *
 void file_kinds_add(struct file_kinds *file_kinds, const char *path, json_t *file)
 {
     /* Sort by key, so that the order of the keys in a file does not affect its kind. */
-    sort(json_object_get(file, "arrays"), by_key);
+    field_sort(json_object_get(file, "arrays"), by_key);
 
     struct file_group *group = find_group(file_kinds, path, file);
     int64_t *lengths = alloc_zeroed(group->axis_count, sizeof *lengths);
@@ -251,7 +238,7 @@ json_t *file_kinds_to_json(const struct file_kinds *file_kinds)
 
     for (i = 0; i < file_kinds->count; i++)
         split_group(&file_kinds->groups[i], kinds);
-    sort(kinds, by_files);
+    field_sort(kinds, by_files);
     json_array_foreach (kinds, i, kind) {
         const char *extension = field_text(kind, "extension");
 
