@@ -130,6 +130,12 @@ def nfs_daemon(proxy, start_daemon, data):
 
 
 @pytest.fixture
+def kept(tmpfs, start_daemon, data):
+    """Serves `data` from a cache that is kept across restarts."""
+    return start_daemon("--source", data, "--capacity", "256M", "--arena-dir", tmpfs)
+
+
+@pytest.fixture
 def no_room(start_daemon, data):
     """Serves `data` with no room to cache it, so that every read goes through."""
     return start_daemon("--source", data, "--capacity", "1K")

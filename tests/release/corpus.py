@@ -6,7 +6,8 @@ import numpy as np
 import safetensors.numpy
 
 import featurecache as fc
-from rig.client import backdate, noise
+from rig.client import noise
+from rig.workload import backdate
 
 # Some clips are shorter than any window.
 LENGTHS = [1, 2, 3, *np.random.default_rng(0).integers(4, 60, 38).tolist()]

@@ -6,7 +6,8 @@ import pickle
 import numpy as np
 
 from featurecache import _core
-from rig.client import backdate, noise
+from rig.client import noise
+from rig.workload import backdate
 
 
 def tag(name="read", code="first"):

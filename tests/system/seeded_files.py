@@ -1,11 +1,11 @@
 """Files whose contents follow from a seed, and helpers that read them and the counters."""
 
 import os
-import time
 
 import numpy as np
 
 import featurecache as fc
+from rig.workload import backdate
 
 MIB = 1 << 20
 ROW = 1024
@@ -21,10 +21,6 @@ def save(path, seed, size=MIB, *, settled=True):
         backdate(draft)
     draft.rename(path)
     return array
-
-
-def backdate(path):
-    os.utime(path, (time.time() - 600,) * 2)
 
 
 def save_many(directory, count, size=MIB):

@@ -8,12 +8,13 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rig.workload import backdate
 
 _PRELUDE = """
 import os, sys
@@ -66,13 +67,6 @@ class Script:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.communicate()
-
-
-def backdate(path: Path) -> Path:
-    """The daemon fetches a file twice if it was written moments ago."""
-    long_ago = time.time_ns() - 3600 * 10**9
-    os.utime(path, ns=(long_ago, long_ago))
-    return path
 
 
 def save(path: Path, array: NDArray[Any]) -> Path:

@@ -49,10 +49,11 @@ class Workload:
         return sum(path.stat().st_size for path in self.audio + self.motion + self.emotion)
 
 
-def backdate(path: Path) -> None:
+def backdate(path: Path) -> Path:
     """The daemon fetches a very fresh file twice, in case it was still being written."""
-    then = time.time() - 60
-    os.utime(path, (then, then))
+    long_ago = time.time_ns() - 3600 * 10**9
+    os.utime(path, ns=(long_ago, long_ago))
+    return path
 
 
 def motion_of(frames: int, random: np.random.Generator) -> dict[str, Any]:

@@ -9,10 +9,11 @@ import threading
 
 import numpy as np
 import pytest
-from seeded_files import MIB, backdate, fetched, read, reads_right, save, save_many
+from seeded_files import MIB, fetched, read, reads_right, save, save_many
 
 import featurecache as fc
 from rig.daemon import eventually
+from rig.workload import backdate
 
 pytestmark = pytest.mark.sanitized
 

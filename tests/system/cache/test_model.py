@@ -8,11 +8,12 @@ import random
 
 import numpy as np
 import pytest
-from seeded_files import MIB, ROW, backdate, memory, read
+from seeded_files import MIB, ROW, memory, read
 
 import featurecache as fc
 from rig.daemon import eventually
 from rig.users import User
+from rig.workload import backdate
 
 CAPACITY = 12 * MIB
 MEMORY_LIMIT = 128 * MIB

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import featurecache as fc
-from rig.client import assert_same, backdate, noise, save
+from rig.client import assert_same, noise, save
+from rig.workload import backdate
 
 pytestmark = pytest.mark.sanitized
 

@@ -11,12 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from seeded_files import MIB, backdate, fetched, memory, save, save_many
+from seeded_files import MIB, fetched, memory, save, save_many
 
 import featurecache as fc
 from rig.build import BUILD
 from rig.daemon import eventually
 from rig.users import User
+from rig.workload import backdate
 
 pytestmark = pytest.mark.sanitized
 
@@ -55,11 +56,6 @@ def mapped_inode(array):
             if start <= address < end:
                 return int(number)
     raise LookupError(address)
-
-
-@pytest.fixture
-def kept(tmpfs, start_daemon, data):
-    return start_daemon("--source", data, "--capacity", "256M", "--arena-dir", tmpfs)
 
 
 @pytest.mark.parametrize("size", [0, 1, 4096, MIB, MIB + 1, 2 * MIB, 20 * MIB + 5])

@@ -17,11 +17,6 @@ from rig.daemon import eventually
 pytestmark = pytest.mark.sanitized
 
 
-@pytest.fixture
-def kept(tmpfs, start_daemon, data):
-    return start_daemon("--source", data, "--capacity", "256M", "--arena-dir", tmpfs)
-
-
 def restart(daemon):
     daemon.kill()
     daemon.start()
