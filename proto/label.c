@@ -1,8 +1,5 @@
 #include "proto/label.h"
 
-#include <limits.h>
-#include <unistd.h>
-
 #include "proto/fd.h"
 
 static const char PREFIX[] = "featurecache-file";
@@ -79,20 +76,10 @@ bool label_parse(const char *name, struct label *label)
     return true;
 }
 
-/* The link is "/memfd:NAME (deleted)", or the path of a file in the daemon's --arena-dir. */
 bool label_read(int fd, struct label *label)
 {
-    static const char MEMFD[] = "memfd:";
-    char target[PATH_MAX];
-    ssize_t length = readlink(fd_path(fd).text, target, sizeof target - 1);
+    char buffer[PATH_MAX];
+    const char *name = fd_name(fd, buffer);
 
-    if (length < 0)
-        return false;
-    target[length] = '\0';
-
-    const char *slash = strrchr(target, '/');
-    if (!slash)
-        return false;
-    return label_parse(slash + 1 + (strncmp(slash + 1, MEMFD, strlen(MEMFD)) ? 0 : strlen(MEMFD)),
-                       label);
+    return name && label_parse(name, label);
 }

@@ -6,36 +6,43 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "daemon/arena/fd_store.h"
 #include "daemon/arena/segment_store.h"
 #include "daemon/base/list.h"
-#include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
+#include "proto/fd.h"
 
 #define STATE_PREFIX "featurecache-state-"
 
 struct memfd_store {
     struct segment_store store;
+    struct fd_store *segments;
     uint64_t state_number; /* of the state that is stored, or 0 */
 };
 
-static int store_fd(int fd, const char *name)
-{
-    char *message = alloc_printf("FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
-    int status = sd_pid_notify_with_fds(0, 0, message, &fd, 1);
+struct state_name {
+    char text[sizeof STATE_PREFIX "18446744073709551615"];
+};
 
-    free(message);
-    return status;
+static struct state_name state_name(uint64_t number)
+{
+    struct state_name name;
+
+    snprintf(name.text, sizeof name.text, STATE_PREFIX "%" PRIu64, number);
+    return name;
 }
 
-static void remove_state(uint64_t number)
+static struct fd_store *segments_of(struct segment_store *store)
 {
-    sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=" STATE_PREFIX "%" PRIu64, number);
+    return container_of(store, struct memfd_store, store)->segments;
 }
 
 static int create(struct segment_store *store, const char *name, uint64_t size, struct shm *shm,
@@ -43,31 +50,28 @@ static int create(struct segment_store *store, const char *name, uint64_t size, 
 {
     if (shm_create(name, size, SHM_DAEMON_WRITES, shm, error) < 0)
         return error->code;
-
-    int status = store_fd(shm->fd, name);
-    if (status < 0)
-        log_warning("%s will not survive a restart: %s", name, strerror(-status));
+    fd_store_add(segments_of(store), name, shm->fd);
     return 0;
 }
 
 static void remove_segment(struct segment_store *store, const char *name)
 {
-    sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name);
+    fd_store_remove(segments_of(store), name);
 }
 
 static int save(struct segment_store *store, const char *state, size_t size, struct error *error)
 {
     struct memfd_store *self = container_of(store, struct memfd_store, store);
-    char *name = alloc_printf(STATE_PREFIX "%" PRIu64, self->state_number + 1);
-    int fd = memfd_create(name, MFD_CLOEXEC);
-    int status = fd >= 0 && write(fd, state, size) == (ssize_t)size ? store_fd(fd, name) : -errno;
+    struct state_name name = state_name(self->state_number + 1);
+    int fd = memfd_create(name.text, MFD_CLOEXEC);
+    int status =
+        fd >= 0 && write(fd, state, size) == (ssize_t)size ? fd_store_send(name.text, fd) : -errno;
 
-    free(name);
     if (fd >= 0)
         close(fd);
     if (status < 0)
         return error_set(error, status, "cannot give systemd the state: %s", strerror(-status));
-    remove_state(self->state_number++);
+    fd_store_withdraw(state_name(self->state_number++).text);
     return 0;
 }
 
@@ -78,6 +82,7 @@ static uint64_t free_space(struct segment_store *store)
 
 static void free_store(struct segment_store *store)
 {
+    fd_store_free(segments_of(store));
     free(container_of(store, struct memfd_store, store));
 }
 
@@ -88,13 +93,35 @@ static void inherit_state(struct memfd_store *self, struct stored_fds *stored, u
     int older_fd = is_newer ? stored->state_fd : fd;
 
     if (older_fd >= 0) {
-        remove_state(is_newer ? self->state_number : number);
+        fd_store_withdraw(state_name(is_newer ? self->state_number : number).text);
         close(older_fd);
     }
     if (is_newer) {
         self->state_number = number;
         stored->state_fd = fd;
     }
+}
+
+static void inherit_segment(struct memfd_store *self, struct stored_fds *stored, const char *alias,
+                            int fd)
+{
+    char buffer[PATH_MAX];
+    const char *name = fd_name(fd, buffer);
+
+    if (name && segment_store_knows_name(name) && fd_store_inherit(self->segments, name, alias))
+        stored_fds_add(stored, name, fd);
+}
+
+/*
+ * Release 0.1.0 stored a segment under its real name, which takes the space of several aliases.
+ * systemd ignores an fd that it already has, so that name must go first.
+ */
+static void inherit_unaliased(struct memfd_store *self, struct stored_fds *stored, const char *name,
+                              int fd)
+{
+    if (fd_store_withdraw(name) == 0)
+        fd_store_add(self->segments, name, fd);
+    stored_fds_add(stored, name, fd);
 }
 
 struct segment_store *segment_store_open_memfd(struct stored_fds *stored)
@@ -105,14 +132,20 @@ struct segment_store *segment_store_open_memfd(struct stored_fds *stored)
 
     self->store = (struct segment_store){
         create, remove_segment, getenv("NOTIFY_SOCKET") ? save : NULL, free_space, free_store};
+    self->segments = fd_store_new();
     *stored = (struct stored_fds){.state_fd = -1};
     for (int i = 0; i < count; i++) {
         int fd = SD_LISTEN_FDS_START + i;
 
-        if (segment_store_knows_name(names[i]))
-            stored_fds_add(stored, names[i], fd);
-        else if (strncmp(names[i], STATE_PREFIX, strlen(STATE_PREFIX)) == 0)
+        if (strncmp(names[i], STATE_PREFIX, strlen(STATE_PREFIX)) == 0)
             inherit_state(self, stored, strtoull(names[i] + strlen(STATE_PREFIX), NULL, 10), fd);
+        else
+            inherit_segment(self, stored, names[i], fd);
+    }
+    /* These come second, when it is known which aliases are taken. */
+    for (int i = 0; i < count; i++) {
+        if (segment_store_knows_name(names[i]))
+            inherit_unaliased(self, stored, names[i], SD_LISTEN_FDS_START + i);
         free(names[i]);
     }
     free(names);
