@@ -14,10 +14,10 @@
  */
 static inline void *buffer_allocate(size_t size)
 {
-    size_t huge = size - size % SEGMENT_HUGE_PAGE;
+    size_t huge = size - size % huge_page_size();
     void *buffer;
 
-    if (posix_memalign(&buffer, huge ? SEGMENT_HUGE_PAGE : SEGMENT_ALIGNMENT, size ? size : 1))
+    if (posix_memalign(&buffer, huge ? huge_page_size() : SEGMENT_ALIGNMENT, size ? size : 1))
         return NULL;
     if (huge)
         madvise(buffer, huge, MADV_HUGEPAGE);

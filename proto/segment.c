@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 #include <sys/mman.h>
-#include <unistd.h>
+#include <sys/param.h>
 
 /*
  * Reserves an address range that is one huge page too long, maps the file at the aligned address in
@@ -10,23 +10,22 @@
  */
 void *segment_map(int fd, uint64_t size, int protection)
 {
-    size_t page = (size_t)getpagesize();
-    size_t length = (size + page - 1) / page * page;
-    char *room = mmap(NULL, length + SEGMENT_HUGE_PAGE, PROT_NONE,
+    size_t length = roundup(size, page_size());
+    char *room = mmap(NULL, length + huge_page_size(), PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     if (room == MAP_FAILED)
         return NULL;
 
-    size_t lead = -(uintptr_t)room % SEGMENT_HUGE_PAGE;
+    size_t lead = -(uintptr_t)room % huge_page_size();
     char *base = room + lead;
     if (mmap(base, length, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
-        munmap(room, length + SEGMENT_HUGE_PAGE);
+        munmap(room, length + huge_page_size());
         return NULL;
     }
     if (lead)
         munmap(room, lead);
-    munmap(base + length, SEGMENT_HUGE_PAGE - lead);
+    munmap(base + length, huge_page_size() - lead);
     /* Leave it out of core dumps, which would otherwise be huge and contain users' files. */
     madvise(base, length, MADV_DONTDUMP);
     return base;

@@ -21,6 +21,7 @@
 #include <stdint.h>
 
 #include "proto/attributes.h"
+#include "proto/pages.h"
 #include "proto/version.h"
 
 #define SEGMENT_MAGIC 0x544e454d47455346ULL /* "FSEGMENT" */
@@ -30,15 +31,26 @@
 #define SEGMENT_STANDALONE_OFFSET (1ULL << 62)
 
 enum {
-    SEGMENT_FORMAT = 2,          /* 1 has the same layout, and older ids (proto/version.h) */
-    SEGMENT_ALIGNMENT = 64,      /* of the header, each block, file bytes and tables */
-    SEGMENT_HUGE_PAGE = 2 << 20, /* map a segment at a multiple of this to get its huge pages */
+    SEGMENT_FORMAT = 2,     /* 1 has the same layout, and older ids (proto/version.h) */
+    SEGMENT_ALIGNMENT = 64, /* of the header, each block, file bytes and tables */
+};
+
+/* How a segment gets huge pages. */
+enum segment_paging {
+    PAGING_COLLAPSED, /* the daemon asks for each one, once it is reserved in full */
+    PAGING_HUGE,      /* a page fault allocates one, so the segment grows by huge pages */
+    /*
+     * It must get none, so map it with MADV_NOHUGEPAGE. Otherwise khugepaged may round it up to a
+     * huge page, which the daemon would not count.
+     */
+    PAGING_SMALL,
 };
 
 struct segment_header {
     uint64_t magic;
     uint32_t format;
     uint32_t id;
+    uint32_t paging; /* release 0.1.0 leaves it 0 */
 };
 
 enum block_kind {

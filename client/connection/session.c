@@ -135,6 +135,19 @@ int session_renew(struct session_peer *peer, struct call *call)
     return status;
 }
 
+/* Call it with the lock, which it releases for the slow part. */
+static void prefault_one(void)
+{
+    struct mapping *mapping = mapping_table_begin_prefault();
+
+    if (!mapping)
+        return;
+    pthread_mutex_unlock(&session.lock);
+    mapping_prefault(mapping);
+    pthread_mutex_lock(&session.lock);
+    mapping_table_end_prefault();
+}
+
 /*
  * The unmapper reconnects only to the last address. Finding a new one would call getenv(), which is
  * unsafe while another thread of the program changes the environment.
@@ -150,6 +163,7 @@ static void *unmapper(void *unused)
         bool connected = mapping_table_is_empty() || mapping_table_index_is_live() ||
                          say_hello(&short_call) == 0;
         uint32_t retirements = mapping_table_release_retired();
+        prefault_one();
         pthread_mutex_unlock(&session.lock);
         mapping_table_wait(retirements,
                            connected ? UNMAPPER_IDLE_MILLISECONDS : UNMAPPER_RETRY_MILLISECONDS);
@@ -206,8 +220,8 @@ static void after_fork_in_parent(void)
 /* The child inherits its parent's mappings, so it needs an unmapper even if it never calls us. */
 static void after_fork_in_child(void)
 {
-    mapping_table_after_fork();
     report_detach();
+    mapping_table_after_fork();
     end_session();
     session.has_unmapper = false;
     start_unmapper();

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "client/memory/report.h"
@@ -12,6 +13,11 @@
  * file takes only one of the process's limited number of mappings.
  */
 enum { MAX_COPIED_BLOCKS = 16 << 10 };
+
+/* mmap() in other threads waits for each step. */
+enum { PREFAULT_STEP = 4 << 20 };
+
+_Atomic bool mapping_prefault_is_due;
 
 static char *copy_blocks(int fd, uint64_t size)
 {
@@ -59,6 +65,10 @@ struct mapping *mapping_new(const struct segment_parts *segment, uint64_t instan
         mapping_free(mapping);
         return NULL;
     }
+    mapping->has_small_pages =
+        ((const struct segment_header *)mapping->base)->paging == PAGING_SMALL;
+    if (mapping->has_small_pages && !mapping->is_copy)
+        madvise((void *)mapping->base, mapping->size, MADV_NOHUGEPAGE);
     report_mapped((int64_t)(mapping->used + mapping->bytes_size));
     return mapping;
 }
@@ -93,6 +103,39 @@ void mapping_release(struct mapping *mapping)
     report_mapped(-(int64_t)bytes);
 }
 
+/* Of the part that holds the files' bytes. */
+static uint64_t length_in_use(const struct mapping *mapping)
+{
+    return mapping->bytes ? mapping->bytes_size : mapping->used;
+}
+
+/* One page table covers as much as a huge page. Less than that is not worth a wake-up. */
+bool mapping_wants_prefault(const struct mapping *mapping)
+{
+    uint64_t page_tables = (length_in_use(mapping) - mapping->prefaulted) / huge_page_size();
+
+    return page_tables && mapping->reads >= page_tables;
+}
+
+void mapping_prefault(struct mapping *mapping)
+{
+    const char *start = mapping->bytes ? mapping->bytes : mapping->base;
+    uint64_t end = length_in_use(mapping);
+
+    end -= end % page_size();
+    for (uint64_t at = mapping->prefaulted; at < end; at += PREFAULT_STEP)
+        pages_fault_in(start + at, MIN(end - at, PREFAULT_STEP), PAGE_READ);
+    mapping->prefaulted = end;
+    mapping->reads = 0;
+}
+
+static void count_read(struct mapping *mapping)
+{
+    atomic_store_explicit(&mapping->reads, mapping->reads + 1, memory_order_relaxed);
+    if (mapping_wants_prefault(mapping) && !mapping_prefault_is_due)
+        mapping_prefault_is_due = true;
+}
+
 void mapping_touch(struct mapping *mapping, uint64_t end)
 {
     uint64_t used = atomic_load_explicit(&mapping->used, memory_order_relaxed);
@@ -100,4 +143,6 @@ void mapping_touch(struct mapping *mapping, uint64_t end)
     if (end > used && atomic_compare_exchange_strong(&mapping->used, &used, end))
         report_mapped((int64_t)(end - used));
     report_touch(mapping->mark);
+    if (mapping->has_small_pages)
+        count_read(mapping);
 }

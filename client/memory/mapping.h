@@ -5,6 +5,11 @@
  *
  * So any reference but the table's is a view, and the daemon is told whether there is one. If two
  * threads race, the report may miss a view. It never keeps one that has ended.
+ *
+ * Without huge pages, most first reads of a place in a segment take page faults. So a background
+ * thread faults in the whole segment, once it has had one read for each page table that it needs.
+ * By then the reads have made most of those tables anyway. A process that reads little, such as one
+ * of many short-lived workers, is spared their memory.
  */
 #pragma once
 
@@ -26,6 +31,9 @@ struct mapping {
     uint32_t mark;
     _Atomic uint64_t used; /* the highest offset seen in use; an open segment grows */
     _Atomic size_t references;
+    bool has_small_pages;
+    _Atomic uint64_t prefaulted;  /* the offset up to which that has been done */
+    _Atomic uint64_t reads;       /* since then; a race may lose some */
     struct mapping *next_retired; /* used only by the mapping table */
 };
 
@@ -47,3 +55,9 @@ void mapping_report_views(struct mapping *mapping);
 
 /* Records that a read used this segment, and that the segment has data up to offset `end`. */
 void mapping_touch(struct mapping *mapping, uint64_t end);
+
+/* Set by mapping_touch() when some mapping wants prefaulting. */
+extern _Atomic bool mapping_prefault_is_due;
+
+bool mapping_wants_prefault(const struct mapping *mapping);
+void mapping_prefault(struct mapping *mapping);

@@ -1,5 +1,6 @@
 #include "client/memory/mapping_table.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +13,9 @@
 
 #define UNLOCKED PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
 
+/* A hot read makes no system call, so it cannot wake the thread that prefaults. */
+enum { PREFAULT_POLL_MILLISECONDS = 50 };
+
 static struct {
     pthread_rwlock_t lock;
     uint64_t instance;
@@ -23,6 +27,8 @@ static struct {
     struct mapping **mappings; /* sorted by id */
     size_t count;
     size_t capacity;
+    _Atomic bool has_small_pages; /* some mapping has had them */
+    struct mapping *prefaulting;  /* holds a reference */
 } mapped = {.lock = UNLOCKED};
 
 static bool is_current(void)
@@ -228,6 +234,8 @@ int mapping_table_add(uint64_t instance, const struct segment_parts *segment)
     struct mapping *mapping = mapping_new(segment, instance);
     if (!mapping)
         return -1;
+    if (mapping->has_small_pages)
+        mapped.has_small_pages = true;
     pthread_rwlock_wrlock(&mapped.lock);
     int status = insert(mapping);
     pthread_rwlock_unlock(&mapped.lock);
@@ -260,11 +268,35 @@ uint32_t mapping_table_release_retired(void)
     return retirements;
 }
 
+struct mapping *mapping_table_begin_prefault(void)
+{
+    if (!atomic_exchange(&mapping_prefault_is_due, false))
+        return NULL;
+    for (size_t i = 0; i < mapped.count; i++) {
+        if (mapping_wants_prefault(mapped.mappings[i])) {
+            mapping_prefault_is_due = true; /* there may be more */
+            return mapped.prefaulting = mapping_hold(mapped.mappings[i]);
+        }
+    }
+    return NULL;
+}
+
+void mapping_table_end_prefault(void)
+{
+    mapping_release(mapped.prefaulting);
+    mapped.prefaulting = NULL;
+}
+
 void mapping_table_wait(uint32_t retirements, int milliseconds)
 {
-    struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    int step = mapped.has_small_pages ? PREFAULT_POLL_MILLISECONDS : milliseconds;
+    struct timespec limit = {step / 1000, step % 1000 * 1000000L};
 
-    syscall(SYS_futex, &mapped.live_set->retirements, FUTEX_WAIT, retirements, &limit);
+    for (; milliseconds > 0 && !mapping_prefault_is_due; milliseconds -= step)
+        if (syscall(SYS_futex, &mapped.live_set->retirements, FUTEX_WAIT, retirements, &limit) ==
+                0 ||
+            errno != ETIMEDOUT)
+            break;
 }
 
 void mapping_table_after_fork(void)
@@ -275,4 +307,5 @@ void mapping_table_after_fork(void)
      */
     mapped.lock = (pthread_rwlock_t)UNLOCKED;
     mapped.owned = false;
+    mapping_table_end_prefault();
 }

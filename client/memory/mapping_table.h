@@ -52,7 +52,14 @@ bool mapping_table_is_empty(void);
  */
 uint32_t mapping_table_release_retired(void);
 
-/* Sleeps until the daemon retires another segment, or the time is over. It needs no lock. */
+/* Holds a mapping that wants prefaulting until the second call, or returns NULL. */
+struct mapping *mapping_table_begin_prefault(void);
+void mapping_table_end_prefault(void);
+
+/*
+ * Sleeps until the daemon retires another segment, a mapping wants prefaulting, or the time is
+ * over. It needs no lock.
+ */
 void mapping_table_wait(uint32_t retirements, int milliseconds);
 
 /* Call this in the child after fork(). */

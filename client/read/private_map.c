@@ -1,9 +1,9 @@
 #include "client/read/private_map.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "client/connection/request.h"
+#include "proto/pages.h"
 
 static const double TIMEOUT_SECONDS = 0.5; /* for a daemon that is running but does not answer */
 
@@ -22,7 +22,7 @@ char *private_map_open(struct private_map *map, const struct file *file, const c
         mapping->bytes && (uintptr_t)data - (uintptr_t)file->bytes < file->version->size;
     unsigned part = in_bytes ? 1 : 0; /* of the segment: see WIRE_SEGMENTS */
     size_t offset = (size_t)(data - (in_bytes ? mapping->bytes : mapping->base));
-    size_t lead = offset % (size_t)getpagesize();
+    size_t lead = offset % page_size();
     struct request request;
     struct call call;
     char *base = MAP_FAILED;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,6 +26,11 @@ static const double RELEASE_SECONDS = 2;
 
 /* The inotify event comes just before the kernel frees the pages, which takes up to 0.1 s. */
 static const double FREEING_SECONDS = 0.3;
+
+enum {
+    DEFAULT_MAX_MAPPINGS = 65530,
+    OTHER_MAPPINGS = 2048, /* for sessions, threads and the heap */
+};
 
 struct held_segment {
     struct list link;
@@ -154,6 +160,25 @@ static void start_watching(struct arena *arena, struct event_base *loop)
         close(inotify);
 }
 
+static size_t max_mappings(void)
+{
+    FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
+    char text[32];
+    bool was_read = file && fgets(text, sizeof text, file);
+
+    if (file)
+        fclose(file);
+    return was_read ? strtoul(text, NULL, 10) : DEFAULT_MAX_MAPPINGS;
+}
+
+static void set_limits(struct arena *arena)
+{
+    size_t mappings = max_mappings();
+
+    arena->mapping_limit = mappings - MIN(mappings / 2, OTHER_MAPPINGS);
+    arena->standalone_limit = standalone_find_limit(mappings);
+}
+
 int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox,
                unsigned page_threads, struct store_directory directory, struct stored_fds *stored,
                struct error *error)
@@ -166,10 +191,14 @@ int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox
         pool_new(workers, inbox, &arena->pages, error) < 0)
         return error->code;
     start_watching(arena, loop);
-    arena->standalone_limit = standalone_find_limit();
-    if (directory.path)
-        return segment_store_open_directory(directory, &arena->store, stored, error);
-    arena->store = segment_store_open_memfd(stored);
+    set_limits(arena);
+    if (!directory.path)
+        arena->store = segment_store_open_memfd(stored);
+    else if (segment_store_open_directory(directory, &arena->store, stored, error) < 0)
+        return error->code;
+    arena->directory = directory.path;
+    arena->huge_pages = huge_pages_probe(arena->directory);
+    arena->probed_at = clock_now();
     return 0;
 }
 

@@ -11,6 +11,7 @@
 #include "daemon/arena/segment_store.h"
 #include "daemon/base/inbox.h"
 #include "daemon/base/map.h"
+#include "daemon/common/huge_pages.h"
 
 /* Used only by the loop thread. */
 struct arena {
@@ -18,7 +19,10 @@ struct arena {
     uint64_t held;
     struct shm live_set;
     struct segment_store *store;
-    struct pool *pages; /* workers that allocate and free pages */
+    struct pool *pages;         /* workers that allocate and free pages */
+    const char *directory;      /* of the store, or NULL */
+    enum huge_pages huge_pages; /* as last probed */
+    double probed_at;
 
     void (*changed)(struct arena *arena); /* called when `used` falls or `spare` is ready */
     bool shutting_down; /* if set, retiring does not tell the clients or the store */
@@ -28,6 +32,7 @@ struct arena {
     size_t segment_count;        /* that the daemon still has open */
     size_t standalone_count;     /* of those, the standalone ones (standalone.h) */
     size_t standalone_limit;
+    size_t mapping_limit;      /* for both counts together */
     size_t standalone_stored;  /* those that are in the store */
     struct list held_segments; /* retired but not yet freed, oldest first */
     struct map held_by_watch;
@@ -41,6 +46,12 @@ int arena_open(struct arena *arena, struct event_base *loop, struct inbox *inbox
                unsigned page_threads, struct store_directory directory, struct stored_fds *stored,
                struct error *error);
 void arena_close(struct arena *arena);
+
+/* Whether the process's limit on mappings leaves room for a segment of either kind. */
+static inline bool arena_can_map_more(const struct arena *arena)
+{
+    return arena->segment_count + arena->standalone_count + 2 <= arena->mapping_limit;
+}
 
 /* The held bytes that were retired a moment ago, and that clients are about to unmap. */
 uint64_t arena_releasing(const struct arena *arena);

@@ -14,7 +14,6 @@
 #include "proto/table.h"
 
 enum {
-    ADVICE_COLLAPSE = 25, /* MADV_COLLAPSE, which glibc 2.36 lacks */
     /*
      * A file of this size or more starts at a multiple of the disk block size, so that the disk
      * tier can read it into place with O_DIRECT.
@@ -22,16 +21,24 @@ enum {
     DIRECT_FILE_SIZE = 256 << 10,
     DIRECT_ALIGNMENT = 4096,
     PREFAULT_SIZE = 32 << 10, /* faulting this in is faster than asking a worker to */
+    /* Only a segment of this many huge pages grows by them, so it wastes little of its memory. */
+    MIN_HUGE_PAGES = 8,
 };
 
-static uint64_t page_size(void)
+/* The unit in which the segment's memory is allocated and charged. */
+static uint64_t granule(const struct segment *segment)
 {
-    return (uint64_t)getpagesize();
+    return segment->paging == PAGING_HUGE ? huge_page_size() : page_size();
+}
+
+static bool is_large(uint64_t size)
+{
+    return size >= MIN_HUGE_PAGES * huge_page_size();
 }
 
 static uint64_t blocks_charge(const struct segment *segment)
 {
-    return roundup(segment->end, page_size());
+    return roundup(segment->end, granule(segment));
 }
 
 uint64_t segment_charge(const struct segment *segment)
@@ -45,33 +52,35 @@ uint64_t segment_rest_of_page(const struct segment *segment)
     return blocks_charge(segment) - segment->end;
 }
 
-uint64_t segment_overhead(void)
+uint64_t segment_overhead(const struct arena *arena, uint64_t capacity)
 {
-    return SEGMENT_ALIGNMENT + page_size();
+    bool may_be_huge = arena->huge_pages == HUGE_PAGES_BY_FAULT && is_large(capacity);
+
+    return SEGMENT_ALIGNMENT + (may_be_huge ? huge_page_size() : page_size());
 }
 
 /*
- * Allocates pages in a way that fails with an error, and not with SIGBUS. Kernels before 5.14
- * cannot do this and return EINVAL, which is ignored.
+ * Allocates whole granules. So a segment has the memory that it is charged for, even where the
+ * kernel found no huge page.
  */
 static int fault_in(struct segment *segment, uint64_t from, uint64_t to)
 {
-    from -= from % page_size();
-    if (madvise(segment_at(segment, from), to - from, MADV_POPULATE_WRITE) < 0 && errno != EINVAL)
-        return -ENOSPC;
-    return 0;
+    from -= from % granule(segment);
+    to = roundup(to, granule(segment));
+    return pages_fault_in(segment_at(segment, from), to - from, PAGE_WRITE) ? 0 : -ENOSPC;
 }
 
-static struct segment *segment_new(struct arena *arena, uint32_t id, const struct shm *shm)
+static struct segment *segment_new(struct arena *arena, const struct segment_memory *memory)
 {
     struct segment *segment = alloc_one(struct segment);
 
     segment->arena = arena;
-    segment->shm = *shm;
-    segment->id = id;
+    segment->shm = memory->shm;
+    segment->id = memory->id;
+    segment->paging = memory->paging;
     segment->references = 1;
     arena->segment_count++;
-    arena_mark_live(arena, id);
+    arena_mark_live(arena, segment->id);
     return segment;
 }
 
@@ -82,25 +91,28 @@ static void extend(struct segment *segment, uint64_t end)
     segment->arena->used += segment_charge(segment);
 }
 
-bool segment_prepare(struct arena *arena, uint64_t size)
+bool segment_prepare(struct arena *arena, uint64_t size, uint64_t expected)
 {
-    return spare_segment_is_ready(arena, roundup(size + SEGMENT_ALIGNMENT, SEGMENT_HUGE_PAGE));
+    size = roundup(size + SEGMENT_ALIGNMENT, huge_page_size());
+    return spare_segment_is_ready(arena, size, is_large(expected));
 }
 
 int segment_create(struct arena *arena, struct segment **segment, struct error *error)
 {
-    struct shm shm;
-    uint32_t id;
+    struct segment_memory memory;
 
-    if (spare_segment_take(arena, &id, &shm, error) < 0)
+    if (!arena_can_map_more(arena))
+        return error_set(error, -ENOSPC, "there are too many segments: raise vm.max_map_count");
+    if (spare_segment_take(arena, &memory, error) < 0)
         return error->code;
 
-    struct segment *new = segment_new(arena, id, &shm);
+    struct segment *new = segment_new(arena, &memory);
     if (fault_in(new, 0, SEGMENT_ALIGNMENT) < 0) {
         segment_retire(new);
         return error_set(error, -ENOSPC, "there is no memory for a segment");
     }
-    *(struct segment_header *)shm.base = (struct segment_header){SEGMENT_MAGIC, SEGMENT_FORMAT, id};
+    *(struct segment_header *)new->shm.base =
+        (struct segment_header){SEGMENT_MAGIC, SEGMENT_FORMAT, new->id, new->paging};
     extend(new, SEGMENT_ALIGNMENT);
     *segment = new;
     return 0;
@@ -139,7 +151,8 @@ int segment_adopt(struct arena *arena, uint32_t id, int fd, struct segment **seg
     }
     if (shm_map(fd, (uint64_t)status.st_size, PROT_READ, &shm, error) < 0)
         return error->code;
-    *segment = segment_new(arena, id, &shm);
+    shm_advise(&shm, header.paging);
+    *segment = segment_new(arena, &(struct segment_memory){id, header.paging, shm});
     extend(*segment, find_end(fd, shm.size));
     return 0;
 }
@@ -255,13 +268,13 @@ static uint64_t first_huge_page(uint64_t offset)
 {
     uint64_t head = offset - MIN(offset % SEGMENT_STANDALONE_OFFSET, DIRECT_ALIGNMENT);
 
-    return head - head % SEGMENT_HUGE_PAGE;
+    return head - head % huge_page_size();
 }
 
 /* A block that completes a huge page is never prefaulted: a worker must collapse that page. */
 bool segment_is_prefaulted(uint64_t offset, uint64_t length)
 {
-    return length <= PREFAULT_SIZE && offset + length < first_huge_page(offset) + SEGMENT_HUGE_PAGE;
+    return length <= PREFAULT_SIZE && offset + length < first_huge_page(offset) + huge_page_size();
 }
 
 /* Appends a block whose header ends at `head_end` and whose contents end at `end`. */
@@ -274,7 +287,7 @@ static void *reserve(struct segment *segment, enum block_kind kind, uint64_t hea
     if (end > segment->shm.size ||
         (needed > segment->faulted_end && fault_in(segment, offset, needed) < 0))
         return NULL;
-    segment->faulted_end = roundup(needed, page_size());
+    segment->faulted_end = roundup(needed, granule(segment));
 
     struct block *block = segment_at(segment, offset);
     block->kind = kind;
@@ -328,14 +341,14 @@ uint64_t segment_reserve_table(struct segment *segment, uint64_t table_size)
  */
 static void make_huge(struct segment *segment, uint64_t start, uint64_t end)
 {
-    for (uint64_t at = start; at < end; at += SEGMENT_HUGE_PAGE) {
-        uint64_t seed = at + at / SEGMENT_HUGE_PAGE * page_size() % SEGMENT_HUGE_PAGE;
+    for (uint64_t at = start; at < end; at += huge_page_size()) {
+        uint64_t seed = at + at / huge_page_size() * page_size() % huge_page_size();
 
         if (fault_in(segment, seed, seed + 1) < 0)
             return;
     }
     if (start < end)
-        madvise(segment_at(segment, start), end - start, ADVICE_COLLAPSE);
+        madvise(segment_at(segment, start), end - start, HUGE_PAGES_COLLAPSE);
 }
 
 int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
@@ -352,8 +365,9 @@ int segment_populate(struct segment *segment, uint64_t offset, uint64_t length)
             return -ENOSPC;
         reserved = SEGMENT_STANDALONE_OFFSET + segment->standalone->shm.size;
     }
-    reserved -= reserved % SEGMENT_HUGE_PAGE;
-    make_huge(segment, first_huge_page(offset), MIN(roundup(end, SEGMENT_HUGE_PAGE), reserved));
+    reserved -= reserved % huge_page_size();
+    if (segment->paging == PAGING_COLLAPSED)
+        make_huge(segment, first_huge_page(offset), MIN(roundup(end, huge_page_size()), reserved));
     return fault_in(segment, offset, end);
 }
 

@@ -1,7 +1,8 @@
 /*
  * One segment (proto/segment.h), as the daemon writes it. The loop thread reserves blocks, and
  * workers that hold a reference fill them. A segment's charge is what it adds to `arena->used`: the
- * size of its blocks, rounded up to a page, and the same for a standalone segment's bytes.
+ * size of its blocks, rounded up to a page, and the same for a standalone segment's bytes. With
+ * PAGING_HUGE, that page is a huge one.
  */
 #pragma once
 
@@ -15,6 +16,7 @@ struct segment {
     struct shm shm;
     struct standalone *standalone; /* or NULL */
     uint32_t id;
+    enum segment_paging paging;
     _Atomic uint64_t end; /* of the last block; workers read it */
 
     /* Used only by the loop thread. */
@@ -24,10 +26,11 @@ struct segment {
 };
 
 /*
- * True if segment_create() may be called now, for `size` bytes of blocks. If false, call it again
- * after `arena->changed`. A segment uses no memory until its blocks are reserved.
+ * True if segment_create() may be called now, for up to `size` bytes of blocks, and probably
+ * `expected`. If false, call it again after `arena->changed`. A segment uses no memory until its
+ * blocks are reserved.
  */
-bool segment_prepare(struct arena *arena, uint64_t size);
+bool segment_prepare(struct arena *arena, uint64_t size, uint64_t expected);
 int segment_create(struct arena *arena, struct segment **segment, struct error *error);
 
 /*
@@ -73,9 +76,9 @@ uint64_t segment_table_bound(uint64_t table_size);
 
 /*
  * The most by which a charge can exceed those bounds: the segment's header, and the rest of its
- * last page.
+ * last page. In a small arena that is never a huge page.
  */
-uint64_t segment_overhead(void);
+uint64_t segment_overhead(const struct arena *arena, uint64_t capacity);
 
 /* What a new record says about its file. */
 struct record_contents {

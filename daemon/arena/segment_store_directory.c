@@ -124,9 +124,6 @@ static int check_directory(int fd, const char *path, struct error *error)
         return error_set(error, -EPERM, "arena_dir %s belongs to another user", path);
     if (flock(fd, LOCK_EX | LOCK_NB) < 0)
         return error_set(error, -EBUSY, "arena_dir %s is in use by another featurecached", path);
-    /* Without MADV_POPULATE_WRITE, writing to a full tmpfs would raise SIGBUS. */
-    if (madvise(NULL, 0, MADV_POPULATE_WRITE) < 0)
-        return error_set(error, -ENOSYS, "arena_dir needs Linux 5.14 or later");
     return 0;
 }
 

@@ -1,12 +1,11 @@
 #include "daemon/arena/shm.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "proto/segment.h"
 
 enum { MAX_NUMA_NODES = 1024 };
 
@@ -38,7 +37,12 @@ int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct s
     if (writer == SHM_DAEMON_WRITES)
         seals |= F_SEAL_FUTURE_WRITE;
     if (ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, seals) < 0) {
-        error_from_errno(error, "cannot size and seal shared memory");
+        if (errno == EINVAL)
+            error_set(error, -ENOSYS,
+                      "this kernel cannot seal shared memory with F_SEAL_FUTURE_WRITE: "
+                      "featurecached needs Linux 5.1 or later");
+        else
+            error_from_errno(error, "cannot size and seal shared memory");
         shm_clear(shm);
         return error->code;
     }
@@ -51,6 +55,12 @@ void shm_interleave(const struct shm *shm)
 
     if (syscall(SYS_get_mempolicy, NULL, nodes, MAX_NUMA_NODES, NULL, MPOL_F_MEMS_ALLOWED) == 0)
         syscall(SYS_mbind, shm->base, shm->size, MPOL_INTERLEAVE, nodes, MAX_NUMA_NODES, 0);
+}
+
+void shm_advise(const struct shm *shm, enum segment_paging paging)
+{
+    if (paging != PAGING_COLLAPSED)
+        madvise(shm->base, shm->size, paging == PAGING_HUGE ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 void shm_clear(struct shm *shm)

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "proto/error.h"
+#include "proto/segment.h"
 
 /* Owns its fd and its mapping. Empty when `base` is NULL. */
 struct shm {
@@ -26,5 +27,8 @@ int shm_map(int fd, uint64_t size, int protection, struct shm *shm, struct error
 
 /* Spreads its pages evenly over the NUMA nodes, because every rank reads every segment. */
 void shm_interleave(const struct shm *shm);
+
+/* Tells the kernel whether a page fault should allocate a huge page. */
+void shm_advise(const struct shm *shm, enum segment_paging paging);
 
 void shm_clear(struct shm *shm);

@@ -1,7 +1,6 @@
 #include "daemon/arena/standalone.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -12,30 +11,18 @@
 #include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
 #include "proto/fd.h"
+#include "proto/pages.h"
 
 enum {
     /* A client needs one mapping for each, so this leaves it half of the default limit. */
     MAX_COUNT = 32768,
-    DEFAULT_MAX_MAPPINGS = 65530,
     OTHER_MAPPINGS = 8192, /* for ordinary segments, sessions and the heap */
 };
 
-static size_t max_mappings(void)
-{
-    FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
-    char text[32];
-    bool was_read = file && fgets(text, sizeof text, file);
-
-    if (file)
-        fclose(file);
-    return was_read ? strtoul(text, NULL, 10) : DEFAULT_MAX_MAPPINGS;
-}
-
 /* Half of the fds are left for ordinary segments, clients and sources. */
-size_t standalone_find_limit(void)
+size_t standalone_find_limit(size_t mappings)
 {
     struct rlimit fds = {0};
-    size_t mappings = max_mappings();
 
     getrlimit(RLIMIT_NOFILE, &fds);
     mappings -= MIN(mappings, OTHER_MAPPINGS);
@@ -44,15 +31,18 @@ size_t standalone_find_limit(void)
 
 uint64_t standalone_charge(const struct standalone *standalone)
 {
-    return roundup(standalone->label.version.size, (uint64_t)getpagesize());
+    return roundup(standalone->label.version.size, page_size());
 }
 
 static struct standalone *make(struct arena *arena, const struct label *label, bool is_stored)
 {
     struct standalone *standalone = alloc_one(struct standalone);
 
-    *standalone = (struct standalone){
-        .arena = arena, .label = *label, .is_stored = is_stored, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *standalone = (struct standalone){.arena = arena,
+                                      .label = *label,
+                                      .is_stored = is_stored,
+                                      .huge_pages = arena->huge_pages,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER};
     arena->standalone_count++;
     arena->standalone_stored += is_stored;
     arena->used += standalone_charge(standalone);
@@ -62,6 +52,23 @@ static struct standalone *make(struct arena *arena, const struct label *label, b
 struct standalone *standalone_new(struct arena *arena, const struct label *label)
 {
     return make(arena, label, arena->standalone_stored < STANDALONE_MAX_STORED);
+}
+
+/*
+ * The end of the file does not fill a huge page. Once it has small pages, it cannot get a huge one.
+ * If they cannot be had, the fill fails when it comes to them.
+ */
+static void advise_paging(const struct standalone *standalone)
+{
+    const struct shm *shm = &standalone->shm;
+    uint64_t end = shm->size % huge_page_size();
+
+    if (standalone->huge_pages == HUGE_PAGES_BY_COLLAPSE)
+        return;
+    shm_advise(shm, PAGING_SMALL);
+    if (standalone->huge_pages == HUGE_PAGES_BY_FAULT &&
+        pages_fault_in((char *)shm->base + shm->size - end, end, PAGE_WRITE))
+        shm_advise(shm, PAGING_HUGE);
 }
 
 static void create(struct standalone *standalone)
@@ -74,10 +81,12 @@ static void create(struct standalone *standalone)
     int status = standalone->is_stored
                      ? store->create(store, name.text, size, &standalone->shm, &error)
                      : shm_create(name.text, size, SHM_DAEMON_WRITES, &standalone->shm, &error);
-    if (status == 0)
-        shm_interleave(&standalone->shm);
-    else
+    if (status < 0) {
         log_warning("%s", error.text);
+        return;
+    }
+    shm_interleave(&standalone->shm);
+    advise_paging(standalone);
 }
 
 int standalone_create(struct standalone *standalone)

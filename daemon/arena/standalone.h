@@ -17,6 +17,7 @@ struct standalone {
     struct arena *arena;
     struct label label;
     bool is_stored;
+    enum huge_pages huge_pages;
     bool may_be_open; /* in a client */
 
     pthread_mutex_t lock; /* several workers may call standalone_create() together */
@@ -24,11 +25,11 @@ struct standalone {
 };
 
 /* How many standalone segments the process's limits on fds and mappings leave room for. */
-size_t standalone_find_limit(void);
+size_t standalone_find_limit(size_t mappings);
 
 static inline bool standalone_is_available(const struct arena *arena)
 {
-    return arena->standalone_count < arena->standalone_limit;
+    return arena->standalone_count < arena->standalone_limit && arena_can_map_more(arena);
 }
 
 /* Adds the file's size to `arena->used`. It has no memory until standalone_create(). */

@@ -22,12 +22,23 @@ static void make_key(void)
     pthread_key_create(&thread_end, end_ring);
 }
 
+/* Before Linux 5.6 a ring has neither IORING_OP_READ nor this feature. */
+static bool open_ring(void)
+{
+    if (io_uring_queue_init(RING_DEPTH, &ring, 0) != 0)
+        return false;
+    if (ring.features & IORING_FEAT_RW_CUR_POS)
+        return true;
+    io_uring_queue_exit(&ring);
+    return false;
+}
+
 bool ring_is_available(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     if (state == RING_UNTRIED) {
-        state = io_uring_queue_init(RING_DEPTH, &ring, 0) == 0 ? RING_READY : RING_ABSENT;
+        state = open_ring() ? RING_READY : RING_ABSENT;
         pthread_once(&once, make_key);
         pthread_setspecific(thread_end, &ring);
     }

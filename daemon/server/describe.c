@@ -65,6 +65,8 @@ json_t *describe_daemon(struct cache *cache)
                    "memory", describe_memory(cache));
 
     clients_scan(catalog, 0);
+    json_put(status, "huge_pages", json_text(huge_pages_name(cache->arena.huge_pages)));
+    json_put(status, "arena_dir", json_boolean(cache->arena.directory));
     json_put_count(status, "files", (uint64_t)catalog->totals.resident_files);
     json_put_count(status, "clients", clients_count_sessions(catalog));
     json_put_count(status, "hits", catalog->counters.hits);

@@ -1,6 +1,7 @@
 /* The life of a fill, and each way in which it can end. */
 #include <errno.h>
 
+#include "daemon/arena/fd_store.h"
 #include "tests/c/cache_rig.h"
 
 START_TEST(everyone_who_asks_shares_one_fetch)
@@ -173,6 +174,43 @@ START_TEST(threads_and_bytes_in_flight_follow_the_host)
 }
 END_TEST
 
+/* Follows the daemon's rule for when a segment is full, with no real memory. */
+static size_t count_segments_of_4_tib(uint64_t footprint)
+{
+    struct arena arena = {0};
+    struct catalog catalog = {.arena = &arena};
+    size_t count = 0;
+
+    for (; arena.used < 4ULL << 40; count++) {
+        /* Footprint 0 stands for the worst mix: each segment is closed when just half full. */
+        uint64_t limit = cache_segment_max_limit(&catalog);
+        uint64_t size = footprint ? footprint : limit / 2 + 1;
+        uint64_t files = MIN(MAX(limit / size, 1), cache_segment_max_records(&catalog));
+
+        arena.used += files * size;
+        catalog.totals.resident_files += (int64_t)files;
+    }
+    return count;
+}
+
+START_TEST(four_tib_fit_in_the_fd_store_whatever_the_files_sizes)
+{
+    const size_t room = FD_STORE_MAX_COUNT - 2 * STANDALONE_MAX_STORED;
+
+    ck_assert_uint_le(count_segments_of_4_tib(0), room);
+    for (uint64_t footprint = 256; footprint < 1ULL << 32; footprint += footprint / 8)
+        ck_assert_uint_le(count_segments_of_4_tib(footprint), room);
+}
+END_TEST
+
+START_TEST(a_file_is_read_through_when_no_more_segments_can_be_mapped)
+{
+    rig.cache->arena.mapping_limit = 2;
+    ck_assert_int_eq(rig_open(scripted_file_new("/a/0", KIB)), 1);
+    ck_assert_int_eq(rig_open(scripted_file_new("/b/0", KIB)), 0);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     const TTest *const tests[] = {
@@ -186,6 +224,8 @@ Suite *test_suite(void)
         the_rate_limit_slows_a_warm_and_not_a_miss,
         more_connections_put_more_files_in_flight,
         threads_and_bytes_in_flight_follow_the_host,
+        four_tib_fit_in_the_fd_store_whatever_the_files_sizes,
+        a_file_is_read_through_when_no_more_segments_can_be_mapped,
     };
 
     return rig_suite("fill", tests, COUNT(tests));

@@ -2,8 +2,8 @@ add_executable(featurectl
   main.c
   cli/command.c cli/grammar.c cli/help.c
   verbs/ls.c verbs/manage.c verbs/list_file.c verbs/status.c verbs/warm.c
-  verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/temporary_daemon.c
-  verbs/doctor/verdict.c
+  verbs/doctor/doctor.c verbs/doctor/machine.c verbs/doctor/paging.c
+  verbs/doctor/temporary_daemon.c verbs/doctor/verdict.c
   verbs/info/file_kinds.c verbs/info/info.c
   verbs/run/child.c verbs/run/open_files.c verbs/run/run.c verbs/run/run_misses.c
   verbs/run/run_summary.c

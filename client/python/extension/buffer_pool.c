@@ -33,7 +33,7 @@ struct buffer {
 
 static struct memory memory_new(size_t size)
 {
-    size_t alignment = size >= SEGMENT_HUGE_PAGE ? SEGMENT_HUGE_PAGE : SEGMENT_ALIGNMENT;
+    size_t alignment = size >= huge_page_size() ? huge_page_size() : SEGMENT_ALIGNMENT;
     size_t whole = (size / alignment + 1) * alignment;
 
     return (struct memory){buffer_allocate(whole), whole};

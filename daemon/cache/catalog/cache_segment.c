@@ -10,12 +10,29 @@
 enum {
     MIN_LIMIT = 2 << 20,
     MIN_SEGMENTS = 16,     /* in a full cache, so that one eviction removes few of its files */
-    MAX_RECORDS = 4096,    /* bounds the work of sharing or evicting one segment */
     TABLE_SPACE = 1 << 27, /* extra address space, for tables that are larger than their files */
+};
+
+enum {
+    USUAL_MAX_LIMIT = 256 << 20,
+    USUAL_MAX_RECORDS = 4096, /* bounds the work of sharing or evicting one segment */
+    /* A segment may always hold these fractions of the bytes and the files that are cached. */
+    BYTES_FRACTION = 2048,
+    FILES_FRACTION = 1024,
 };
 
 /* The views of a dataset that nobody has read for this long are not about to end. */
 static const double READING_SECONDS = 3;
+
+uint64_t cache_segment_max_limit(const struct catalog *catalog)
+{
+    return MAX(catalog->arena->used / BYTES_FRACTION, USUAL_MAX_LIMIT);
+}
+
+uint64_t cache_segment_max_records(const struct catalog *catalog)
+{
+    return (uint64_t)MAX(catalog->totals.resident_files / FILES_FRACTION, USUAL_MAX_RECORDS);
+}
 
 struct cache_segment *cache_segment_find(const struct catalog *catalog, uint32_t segment_id)
 {
@@ -144,7 +161,7 @@ static struct cache_segment *find_space(const struct file_access *access)
 
     struct cache_segment *segment = find_open(access);
     if (!segment || (segment->storage->end + access->file->footprint <= segment->limit &&
-                     segment->record_count < MAX_RECORDS))
+                     segment->record_count < cache_segment_max_records(access->file->catalog)))
         return segment;
     cache_segment_close(segment);
     return NULL;
@@ -155,16 +172,17 @@ static uint64_t next_limit(const struct dataset *dataset)
 {
     uint64_t limit = (uint64_t)MIN_LIMIT << MIN(dataset->segment_count, 16);
 
-    return MIN(MIN(limit, CACHE_SEGMENT_MAX_LIMIT),
+    return MIN(MIN(limit, cache_segment_max_limit(dataset->catalog)),
                dataset->catalog->settings->capacity / MIN_SEGMENTS);
 }
 
 bool cache_segment_prepare(const struct file_access *access)
 {
     const struct file *file = access->file;
-    uint64_t size = 2 * MAX(next_limit(file->dataset), file->footprint) + TABLE_SPACE;
+    uint64_t size = MAX(next_limit(file->dataset), file->footprint);
 
-    return find_space(access) || segment_prepare(file->catalog->arena, size);
+    return find_space(access) || segment_prepare(file->catalog->arena, 2 * size + TABLE_SPACE,
+                                                 file_gets_standalone(file) ? 0 : size);
 }
 
 /* Returns a new reference, or NULL. */

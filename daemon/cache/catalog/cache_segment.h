@@ -11,9 +11,6 @@
 #include "daemon/arena/segment.h"
 #include "daemon/cache/catalog/file_access.h"
 
-/* The most bytes in a segment that has more than one file, not counting their tables. */
-enum { CACHE_SEGMENT_MAX_LIMIT = 256 << 20 };
-
 struct cache_segment {
     struct map_link by_id;
     struct segment *storage;
@@ -44,6 +41,14 @@ struct cache_segment {
     struct list grants;   /* see grant.h */
     struct list in_queue; /* for fill/repack_queue.c */
 };
+
+/*
+ * The most bytes, not counting tables, and the most records in a segment that has more than one
+ * file. Both grow with a very large cache, so that its segments stay few enough to map and to
+ * store.
+ */
+uint64_t cache_segment_max_limit(const struct catalog *catalog);
+uint64_t cache_segment_max_records(const struct catalog *catalog);
 
 struct cache_segment *cache_segment_find(const struct catalog *catalog, uint32_t segment_id);
 

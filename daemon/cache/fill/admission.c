@@ -149,7 +149,7 @@ static enum admission make_room(struct room *room, const struct file *file, uint
         .room = room,
         .file = file,
         .reason = reason,
-        .bytes = bytes + segment_overhead(),
+        .bytes = bytes + room_overhead(room),
         .policy = policy_for(file, reason),
     };
     uint64_t used = room->catalog->arena->used;
@@ -168,7 +168,7 @@ static enum admission make_room(struct room *room, const struct file *file, uint
 
     /* The files that a repack is moving need the memory that it frees. */
     if (room->repacks->running && reason != FILL_FOR_REPACK &&
-        used + CACHE_SEGMENT_MAX_LIMIT > request.target_use)
+        used + cache_segment_max_limit(room->catalog) > request.target_use)
         return ADMIT_LATER;
     return used <= request.target_use ? ADMIT_NOW : evict_for(&request, is_before_fetch);
 }

@@ -24,7 +24,8 @@ struct fair_share fair_share_of(const struct room *room, const struct dataset *r
     return (struct fair_share){
         .is_contested = count > 1,
         .is_within = own + bytes <= share,
-        .others_keep = share + MIN(limit / MARGINS_IN_LIMIT, CACHE_SEGMENT_MAX_LIMIT),
+        .others_keep =
+            share + MIN(limit / MARGINS_IN_LIMIT, cache_segment_max_limit(room->catalog)),
     };
 }
 

@@ -57,7 +57,7 @@ static const struct table *table_of(const struct fill *fill)
 
 uint64_t fill_weight(const struct fill *fill)
 {
-    return MIN(size_of(fill) + segment_overhead(), fill->scheduler->io->parallelism.bytes_per_file);
+    return MIN(size_of(fill) + page_size(), fill->scheduler->io->parallelism.bytes_per_file);
 }
 
 static bool is_wanted(const struct fill *fill)

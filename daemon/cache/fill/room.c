@@ -25,6 +25,11 @@ uint64_t room_limit(const struct room *room)
     return MIN(room->catalog->settings->capacity, room->ceiling);
 }
 
+uint64_t room_overhead(const struct room *room)
+{
+    return segment_overhead(room->catalog->arena, room->catalog->settings->capacity);
+}
+
 uint64_t room_lasting_use(const struct room *room)
 {
     return room->catalog->arena->used - arena_releasing(room->catalog->arena);

@@ -34,6 +34,9 @@ void room_measure(struct room *room, uint64_t available, const struct io *io);
 
 uint64_t room_limit(const struct room *room);
 
+/* The most by which the memory for a file can exceed its footprint. */
+uint64_t room_overhead(const struct room *room);
+
 /* What the arena will use once clients have unmapped the segments that were just retired. */
 uint64_t room_lasting_use(const struct room *room);
 

@@ -9,11 +9,11 @@
 #include "daemon/cache/io/fetch.h"
 #include "daemon/cache/io/parse.h"
 #include "daemon/common/alloc.h"
+#include "proto/pages.h"
 #include "proto/units.h"
 
 enum {
     HEAD_SIZE = 512,
-    PAGE_BYTES = 4096,
     MAX_ROUNDS = 64,
     /*
      * A parser that runs out of heap costs a second fetch. So the claim for a whole file includes
@@ -264,7 +264,7 @@ static void claim_and_fetch(struct probe_attempt *attempt, uint64_t bytes)
     uint64_t guess = file_of(attempt)->needs_whole_parse ? USUAL_HEAP_PER_BYTE * bytes : 0;
 
     /* Each range takes whole pages. */
-    parse->input_heap = bytes + attempt->present_count * 2 * PAGE_BYTES;
+    parse->input_heap = bytes + attempt->present_count * 2 * page_size();
     parse->claim.waiter.task.done = fetch_pieces;
     /* This releases the old claim first, so that no probe holds one while it waits for more. */
     heap_claim_request(&attempt->io->heap, &parse->claim, parse->input_heap + parse->heap_needed,

@@ -55,7 +55,8 @@ static int check_fit(const struct pin_hold *hold, struct error *error)
         MAX((uint64_t)totals->pinned_footprint, hold->leaving_bytes) - hold->leaving_bytes;
     uint64_t others = MIN(hold->others_bytes, total);
 
-    if (hold->added_bytes <= hold->leaving_bytes || total + segment_overhead() <= limit ||
+    if (hold->added_bytes <= hold->leaving_bytes ||
+        total + room_overhead(hold->pin->pins->room) <= limit ||
         totals->pinned_files - hold->leaving_absent_files == totals->pinned_resident_files)
         return 0;
     return error_set(error, -ENOSPC,

@@ -5,11 +5,13 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "proto/pages.h"
 #include "proto/units.h"
 #include "tools/featurectl/base/field.h"
 #include "tools/featurectl/base/layout.h"
 #include "tools/featurectl/base/output.h"
 #include "tools/featurectl/verbs/doctor/machine.h"
+#include "tools/featurectl/verbs/doctor/paging.h"
 #include "tools/featurectl/verbs/doctor/verdict.h"
 #include "tools/featurectl/verbs/verbs.h"
 
@@ -165,6 +167,26 @@ static void show_daemon(json_t *survey)
         warn(survey, "The disk tier is off: %s", fault);
 }
 
+static void show_paging(json_t *survey)
+{
+    json_t *paging = paging_survey(survey);
+    uint64_t size = field_count(paging, "size");
+
+    json_object_set_new(survey, "huge_pages", paging);
+    if (size) {
+        row("Pages", "the cache gets huge pages of %s", units_size(size).text);
+        return;
+    }
+    row("Pages", "the cache gets only pages of %s", units_size(page_size()).text);
+    if (*field_text(paging, "cure"))
+        warn(survey,
+             "Without huge pages a first pass over the data can take twice as long, and each "
+             "process "
+             "needs up to %s of page tables. This gives huge pages to the files that are cached "
+             "next: %s",
+             units_size(field_count(paging, "page_table_bytes")).text, field_text(paging, "cure"));
+}
+
 static void show_verdict(const json_t *survey, double port_rate)
 {
     const json_t *data = json_object_get(survey, "data");
@@ -215,6 +237,7 @@ int verb_doctor(const struct command *command)
     string_list_clear(&paths);
 
     show_daemon(survey);
+    show_paging(survey);
     show_verdict(survey, port_rate);
     output_document(survey);
     return status;
