@@ -6,7 +6,7 @@ add_library(client_objects OBJECT
   read/claim.c read/clips.c read/descriptor.c read/fetch.c read/file.c read/gather.c read/listing.c
   read/name.c read/private_copy.c read/private_map.c read/view.c
   connection/address.c connection/autostart.c connection/control.c connection/link.c
-  connection/request.c connection/session.c
+  connection/exchange.c connection/request.c connection/session.c
   memory/mapping.c memory/mapping_table.c memory/report.c)
 target_link_libraries(client_objects PRIVATE proto)
 

@@ -39,6 +39,17 @@ bool path_is_under(const char *path, const char *top)
     return strncmp(path, top, length) == 0 && (length == 1 || !path[length] || path[length] == '/');
 }
 
+size_t path_length_before_dot_dot(const char *path)
+{
+    const char *at = path;
+
+    while ((at = strstr(at, "/..")) && at[3] && at[3] != '/')
+        at += 3;
+    if (!at)
+        return strlen(path);
+    return at == path ? 1 : (size_t)(at - path);
+}
+
 size_t path_parent_length(const char *path)
 {
     size_t length = (size_t)(strrchr(path, '/') - path);

@@ -21,6 +21,9 @@ struct path_hash path_hash(const char *path, size_t length);
 /* True if `path` is `top` or lies beneath it. Both are in normal form. */
 bool path_is_under(const char *path, const char *top);
 
+/* The length of the part of a path in normal form that comes before any "..": 1 for "/../a". */
+size_t path_length_before_dot_dot(const char *path);
+
 /* The length of the directory part of a path in normal form: 1 for "/a", 2 for "/a/b". */
 size_t path_parent_length(const char *path);
 

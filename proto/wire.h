@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <stdint.h>
 
 #include "proto/attributes.h"
@@ -38,13 +39,14 @@ enum wire_type {
     WIRE_CLAIM,
     WIRE_STORE,
     WIRE_RELEASE,
+    WIRE_MOUNTS,
 };
 
 struct wire_header {
     uint32_t magic;
     uint16_t protocol;
     uint16_t type;
-    int32_t status;
+    int32_t status; /* in a request, 0 or WIRE_KNOWS_MOUNTS */
     uint32_t fd_count;
     uint64_t size;
 };
@@ -222,4 +224,26 @@ enum wire_store_outcome {
     WIRE_STORE_NOT_IN_RAM, /* there was no room, except perhaps on the disk tier */
     WIRE_STORE_EXISTS,     /* another result came first, and is kept */
     WIRE_STORE_STALE,      /* `source` is not the file's current version */
+};
+
+/*
+ * A client in a container may have a source mounted at a path of its own. The daemon serves that
+ * path once the client's stat() of the mount agrees with its own. While it waits for one, it
+ * refuses each request that may name a path and is marked WIRE_KNOWS_MOUNTS with WIRE_MOUNTS_FIRST.
+ *
+ * The client then sends an empty WIRE_MOUNTS. The reply has this struct and a path for each
+ * directory in question. The client fills in the structs and sends that back, until a reply is
+ * empty. Then it sends its request again.
+ */
+struct wire_mount {
+    uint64_t inode; /* 0 if stat() fails */
+    int64_t mtime_ns;
+    int64_t ctime_ns;
+    uint32_t needs_times; /* if 0, cached attributes will do */
+    uint32_t unused;
+};
+
+enum {
+    WIRE_KNOWS_MOUNTS = 1,
+    WIRE_MOUNTS_FIRST = -ENOTUNIQ,
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/connection/autostart.h"
+#include "client/connection/exchange.h"
 
 static int attempt(struct link **link, struct call *call)
 {
@@ -37,9 +38,7 @@ int control_ask(struct link *link, const char *request, char **answer, struct ca
     struct link_reply reply = {0};
 
     call->reached = true;
-    int status = link_send(link, WIRE_CONTROL, request, strlen(request), call);
-    if (status == 0)
-        status = link_receive(link, &reply, call);
+    int status = exchange_run(link, WIRE_CONTROL, request, strlen(request), &reply, call);
     if (status == 0)
         *answer = reply.body;
     return status;

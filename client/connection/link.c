@@ -240,8 +240,11 @@ static bool advance(struct msghdr *message, size_t count)
 int link_send(struct link *link, enum wire_type type, const void *body, size_t size,
               struct call *call)
 {
-    struct wire_header header = {
-        .magic = WIRE_MAGIC, .protocol = WIRE_PROTOCOL, .type = type, .size = size};
+    struct wire_header header = {.magic = WIRE_MAGIC,
+                                 .protocol = WIRE_PROTOCOL,
+                                 .type = type,
+                                 .status = WIRE_KNOWS_MOUNTS,
+                                 .size = size};
     struct iovec parts[] = {{&header, sizeof header}, {(void *)body, size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
 

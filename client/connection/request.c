@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "client/connection/autostart.h"
+#include "client/connection/exchange.h"
 #include "client/connection/session.h"
 
 static int open_session(struct session_peer *peer, struct call *call)
@@ -36,9 +37,7 @@ static int verify_instance(struct link *link, uint64_t instance, struct call *ca
 
 int request_run_on(struct link *link, struct request *request, struct call *call)
 {
-    int status = link_send(link, request->type, request->body, request->size, call);
-
-    return status < 0 ? status : link_receive(link, &request->reply, call);
+    return exchange_run(link, request->type, request->body, request->size, &request->reply, call);
 }
 
 static int attempt(struct request *request, struct call *call)

@@ -42,3 +42,11 @@ bool string_list_equal(const struct string_list *a, const struct string_list *b)
             return false;
     return true;
 }
+
+bool string_list_has(const struct string_list *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return true;
+    return false;
+}

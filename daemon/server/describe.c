@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/cache/catalog/client.h"
+#include "daemon/cache/catalog/visible_datasets.h"
 #include "daemon/common/alloc.h"
 #include "daemon/disk/disk.h"
 
@@ -37,23 +38,47 @@ static json_t *describe_disk(const struct disk *disk)
     return description;
 }
 
-static void describe_sources(const struct sources *sources, json_t *status)
+/* The caller clears the list. */
+static struct string_list prefixes_of(const struct source_report *source, struct mount_view *view)
+{
+    struct string_list prefixes = {0};
+
+    mount_view_add_client_paths(view, source->prefix, &prefixes);
+    if (mount_view_confinement(view))
+        mount_view_add_mounted_parts(view, source->prefix, &prefixes);
+    return prefixes;
+}
+
+json_t *describe_sources(const struct sources *sources, struct mount_view *view)
 {
     json_t *list = json_build("[]");
     struct source_report report;
-    uint64_t bytes = 0;
 
     for (size_t i = 0; sources_report(sources, i, &report); i++) {
-        json_t *source = json_build("{so ss sb so}", "prefix", json_text(report.prefix), "method",
-                                    report.method, "up", report.up, "note", json_text(report.note));
+        struct string_list prefixes = prefixes_of(&report, view);
 
-        json_put_count(source, "bytes", report.bytes);
-        json_put_count(source, "errors", report.errors);
-        json_push(list, source);
-        bytes += report.bytes;
+        for (size_t at = 0; at < prefixes.count; at++) {
+            json_t *source =
+                json_build("{so ss sb so}", "prefix", json_text(prefixes.items[at]), "method",
+                           report.method, "up", report.up, "note", json_text(report.note));
+
+            json_put_count(source, "bytes", report.bytes);
+            json_put_count(source, "errors", report.errors);
+            json_push(list, source);
+        }
+        string_list_clear(&prefixes);
     }
-    json_put_count(status, "source_bytes", bytes);
-    json_put(status, "sources", list);
+    return list;
+}
+
+static uint64_t count_source_bytes(const struct sources *sources)
+{
+    struct source_report report;
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; sources_report(sources, i, &report); i++)
+        bytes += report.bytes;
+    return bytes;
 }
 
 json_t *describe_daemon(struct cache *cache)
@@ -77,23 +102,28 @@ json_t *describe_daemon(struct cache *cache)
     json_put_count(status, "check_rate", catalog->settings->check_rate);
     json_put(status, "revalidate_late", json_boolean(sweeps_are_late(&cache->sweeps)));
     json_put(status, "sweep_age_seconds", json_real(sweeps_age(&cache->sweeps)));
-    describe_sources(catalog->sources, status);
+    json_put_count(status, "source_bytes", count_source_bytes(catalog->sources));
+    json_put(status, "sources", describe_sources(catalog->sources, NULL));
     json_put(status, "disk", describe_disk(catalog->disk));
     return status;
 }
 
-json_t *describe_dataset(const struct dataset *dataset)
+json_t *describe_dataset(const struct dataset *dataset, const struct principal *as)
 {
     const struct file_totals *totals = &dataset->totals;
+    struct string_list paths = visible_dataset_roots(dataset, as);
+    char *name = visible_dataset_name(dataset, as);
     json_t *roots = json_build("[]");
 
-    for (size_t i = 0; i < dataset->roots.count; i++)
-        json_push(roots, json_text(dataset->roots.items[i]));
+    for (size_t i = 0; i < paths.count; i++)
+        json_push(roots, json_text(paths.items[i]));
+    string_list_clear(&paths);
 
     json_t *description = json_build(
-        "{so so sI sb sb sb sf}", "name", json_text(dataset->name), "roots", roots, "uid",
+        "{so so sI sb sb sb sf}", "name", json_text(name), "roots", roots, "uid",
         (json_int_t)dataset->owner, "pinned", totals->pinned_files > 0, "warmed", dataset->warmed,
         "partial", dataset->is_partial, "idle_seconds", dataset_idle_seconds(dataset));
+    free(name);
     json_put(description, "results", json_boolean(dataset->tag));
     json_put_count(description, "id", dataset->id);
     json_put_count(description, "files", (uint64_t)totals->files);
@@ -119,17 +149,21 @@ void describe_failures(const struct failures *failures, json_t *reply)
 }
 
 /* The first source that is down, as a sentence; or null. */
-static json_t *describe_outage(const struct sources *sources)
+static json_t *describe_outage(const struct sources *sources, struct mount_view *view)
 {
     struct source_report source;
 
     for (size_t i = 0; sources_report(sources, i, &source); i++) {
-        if (source.up)
+        struct string_list prefixes =
+            source.up ? (struct string_list){0} : prefixes_of(&source, view);
+
+        if (!prefixes.count)
             continue;
 
-        char *text = alloc_printf("%s is not answering%s%s", source.prefix, source.note ? ": " : "",
-                                  source.note ? source.note : "");
+        char *text = alloc_printf("%s is not answering%s%s", prefixes.items[0],
+                                  source.note ? ": " : "", source.note ? source.note : "");
         json_t *outage = json_text(text);
+        string_list_clear(&prefixes);
         free(text);
         return outage;
     }
@@ -154,7 +188,9 @@ json_t *describe_job(const struct job *job)
     json_put_count(reply, "unfit_files", progress->unfit_files);
     json_put_count(reply, "unfit_bytes", progress->unfit_bytes);
     json_put(reply, "waiting",
-             job_is_stalled(job) ? describe_outage(job->jobs->catalog->sources) : json_null());
+             job_is_stalled(job)
+                 ? describe_outage(job->jobs->catalog->sources, job->targets->as->identity.view)
+                 : json_null());
     json_put(reply, "refusal", json_text(job->refusal));
 
     /* A running job is polled often, so until it ends its failures are only counted. */

@@ -7,7 +7,9 @@
 /* The figures for `status` and for the metrics. They name no file of any user. */
 json_t *describe_daemon(struct cache *cache);
 
-json_t *describe_dataset(const struct dataset *dataset);
+/* These two show only what the caller has mounted, under its own paths. */
+json_t *describe_sources(const struct sources *sources, struct mount_view *view);
+json_t *describe_dataset(const struct dataset *dataset, const struct principal *as);
 json_t *describe_job(const struct job *job);
 
 /* Sets the keys `failed` and `failures`. */

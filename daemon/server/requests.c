@@ -70,6 +70,12 @@ static void request_segments(struct peer *peer)
     peer_reply_fds(peer, fds, count);
 }
 
+static bool may_name_a_path(uint16_t type)
+{
+    return type != WIRE_HELLO && type != WIRE_SEGMENTS && type != WIRE_RELEASE &&
+           type != WIRE_MOUNTS;
+}
+
 void requests_handle(struct peer *peer)
 {
     static void (*const handlers[])(struct peer *) = {
@@ -78,11 +84,14 @@ void requests_handle(struct peer *peer)
         [WIRE_LIST] = request_list,       [WIRE_CONTROL] = request_control,
         [WIRE_STAT] = request_stat,       [WIRE_DESCRIPTOR] = request_stat,
         [WIRE_CLAIM] = request_claim,     [WIRE_STORE] = request_store,
-        [WIRE_RELEASE] = request_release,
+        [WIRE_RELEASE] = request_release, [WIRE_MOUNTS] = request_mounts,
     };
     uint16_t type = peer->header.type;
 
-    if (type < sizeof handlers / sizeof *handlers && handlers[type])
+    if (peer->header.status == WIRE_KNOWS_MOUNTS && may_name_a_path(type) &&
+        request_awaits_mounts(peer))
+        peer_refuse(peer, WIRE_MOUNTS_FIRST, "this process's mounts must be confirmed first");
+    else if (type < sizeof handlers / sizeof *handlers && handlers[type])
         handlers[type](peer);
     else
         peer_refuse(peer, -EOPNOTSUPP, "there is no request of type %u", type);

@@ -13,3 +13,7 @@ void request_control(struct peer *peer);
 void request_claim(struct peer *peer);
 void request_store(struct peer *peer);
 void request_release(struct peer *peer);
+void request_mounts(struct peer *peer);
+
+/* Whether the daemon has a question about the mounts of the peer, which must be able to answer. */
+bool request_awaits_mounts(const struct peer *peer);

@@ -50,8 +50,8 @@ static int identify(int fd, struct identity *identity, pid_t *pid, struct error 
     /* With a size of 0 the call fails, and sets the size that it needs. */
     size = 0;
     getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){0}, &size);
-    *identity =
-        (struct identity){caller.uid, caller.gid, size / sizeof(gid_t), alloc_zeroed(size, 1)};
+    *identity = (struct identity){caller.uid, caller.gid, size / sizeof(gid_t),
+                                  alloc_zeroed(size, 1), NULL};
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, identity->groups, &size) < 0)
         return error_from_errno(error, "cannot tell the groups of who is connecting");
     return 0;
@@ -77,37 +77,37 @@ static int admit(const struct server *server, uid_t uid, struct error *error)
  * If the daemon is not allowed to see the client's mounts, `hidden-mounts` decides. If it has
  * merely run out of fds, it must refuse the client rather than skip the check.
  */
-static int read_mounts(const struct server *server, pid_t pid, struct mount_table **mounts,
+static int read_mounts(const struct server *server, pid_t pid, struct mount_view **view,
                        struct error *error)
 {
-    errno = 0;
-    *mounts = mount_table_read(pid);
-    if (!*mounts && (errno == EMFILE || errno == ENFILE))
+    const struct catalog *catalog = &server->cache->catalog;
+
+    *view = sources_watch_mounts(catalog->sources, pid);
+    if (!*view && (errno == EMFILE || errno == ENFILE))
         return error_set(error, -EHOSTDOWN, "the daemon has too many open files");
-    if (!*mounts && server->cache->catalog.settings->refuses_hidden_mounts)
-        return error_set(error, -EPERM,
-                         "hidden-mounts is refuse, and the daemon cannot see this process's "
-                         "mounts: %s",
-                         pid ? "its /proc does not show the process"
-                             : "it must run in the host's pid namespace (hostPID)");
-    return 0;
+    if (*view || !catalog->settings->refuses_hidden_mounts)
+        return 0;
+    return error_set(error, -EPERM,
+                     "hidden-mounts is refuse, and the daemon cannot see this process's mounts: %s",
+                     pid ? "its /proc does not show the process"
+                         : "it must run in the host's pid namespace (hostPID)");
 }
 
 void server_adopt(struct server *server, int fd)
 {
     struct identity identity = {0};
-    struct mount_table *mounts;
+    struct mount_view *view;
     struct error error;
     pid_t pid = 0;
 
     if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0 ||
-        read_mounts(server, pid, &mounts, &error) < 0) {
+        read_mounts(server, pid, &view, &error) < 0) {
         peer_log_refusal(server, pid, &error);
         peer_send_last_error(fd, 0, &error);
         close(fd);
     } else {
         setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
-        peer_new(server, fd, client_new(&server->cache->catalog, &identity, pid, mounts));
+        peer_new(server, fd, client_new(&server->cache->catalog, &identity, pid, view));
     }
     free(identity.groups);
 }

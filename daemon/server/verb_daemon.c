@@ -68,6 +68,12 @@ void verb_stop(struct command *command)
         command_fail(command, &error);
         return;
     }
+    if (command->cache->catalog.settings->refuses_hidden_mounts &&
+        principal_confinement(command->as)) {
+        error_set(&error, -EPERM, "only a process that has the daemon's own mounts may stop it");
+        command_fail(command, &error);
+        return;
+    }
     event_base_loopexit(command->peer->server->loop, NULL);
     command_reply(command, json_build("{si}", "pid", getpid()));
 }

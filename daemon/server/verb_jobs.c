@@ -30,7 +30,7 @@ static struct job *job_of(const struct command *command)
     json_int_t id = json_integer_value(json_object_get(command->request, "job"));
     struct job *job = job_find(&command->cache->jobs, (uint64_t)id);
 
-    return job && principal_may_manage(command->as, job->owner) ? job : NULL;
+    return job && job_is_managed_by(job, command->as) ? job : NULL;
 }
 
 static void reply_with_job(struct command *command)

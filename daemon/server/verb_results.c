@@ -15,12 +15,16 @@ static void add_result(struct result_list *list, const struct listed_result *res
     const char *tag = result->path->tag;
     size_t length = result_tag_name_length(tag);
     char *decoder = alloc_printf("%.*s", (int)length, tag);
+    char *path = mount_view_client_path(list->selection->as->identity.view, result->path->source);
 
-    json_push(container_of(list, struct results_command, list)->results,
-              json_build("{so so ss sI ss sb}", "path", json_text(result->path->source), "decoder",
-                         json_text(decoder), "digest", tag + length + 1, "size",
-                         (json_int_t)result->size, "where", result->is_resident ? "ram" : "disk",
-                         "pinned", result->is_pinned));
+    /* It has no path if the caller has mounted only another hard link to its source. */
+    if (path)
+        json_push(container_of(list, struct results_command, list)->results,
+                  json_build("{so so ss sI ss sb}", "path", json_text(path), "decoder",
+                             json_text(decoder), "digest", tag + length + 1, "size",
+                             (json_int_t)result->size, "where",
+                             result->is_resident ? "ram" : "disk", "pinned", result->is_pinned));
+    free(path);
     free(decoder);
 }
 

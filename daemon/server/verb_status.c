@@ -16,7 +16,7 @@ static json_t *describe_datasets(const struct visible_datasets *visible)
     json_t *datasets = json_build("[]");
 
     for (size_t i = 0; i < visible->count; i++)
-        json_push(datasets, describe_dataset(visible->datasets[i]));
+        json_push(datasets, describe_dataset(visible->datasets[i], visible->as));
     return datasets;
 }
 
@@ -25,8 +25,7 @@ static json_t *describe_running_jobs(const struct command *command)
     json_t *jobs = json_build("[]");
 
     list_for_each (job, &command->cache->jobs.all, struct job, link)
-        if (job_is_running(job) && !job->is_cancelled &&
-            principal_may_manage(command->as, job->owner))
+        if (job_is_running(job) && !job->is_cancelled && job_is_managed_by(job, command->as))
             json_push(jobs, describe_job(job));
     return jobs;
 }
@@ -36,6 +35,8 @@ static void reply(struct visible_datasets *visible)
     struct status_command *status = container_of(visible, struct status_command, visible);
     json_t *result = describe_daemon(status->command->cache);
 
+    json_put(result, "sources",
+             describe_sources(visible->as->catalog->sources, visible->as->identity.view));
     json_put(result, "datasets", describe_datasets(visible));
     json_put(result, "jobs", describe_running_jobs(status->command));
     visible_datasets_clear(visible);

@@ -110,26 +110,40 @@ struct mount_table *mount_table_parse(char *text)
     return table;
 }
 
-struct mount_table *mount_table_read(pid_t pid)
+FILE *mountinfo_open(pid_t pid)
 {
     char path[64];
-    char *text = NULL;
 
     snprintf(path, sizeof path, "/proc/%d/mountinfo", pid);
     FILE *file = fopen(path, "re");
-    if (!file)
-        return errno == ENOMEM ? alloc_check(NULL) : NULL;
+    return file || errno != ENOMEM ? file : alloc_check(NULL);
+}
 
+char *mountinfo_read(FILE *file)
+{
+    char *text = NULL;
+
+    rewind(file);
     bool read = getdelim(&text, &(size_t){0}, '\0', file) >= 0;
     bool failed = ferror(file);
     /* If getdelim() runs out of memory, it sets neither the error flag nor the end-of-file flag. */
     if (!read && !failed && !feof(file))
         alloc_check(NULL);
-    fclose(file);
     if (read && !failed)
-        return mount_table_parse(text);
+        return text;
     free(text);
-    return failed ? NULL : mount_table_parse(NULL);
+    return failed ? NULL : alloc_string("");
+}
+
+struct mount_table *mount_table_read(pid_t pid)
+{
+    FILE *file = mountinfo_open(pid);
+    if (!file)
+        return NULL;
+
+    char *text = mountinfo_read(file);
+    fclose(file);
+    return text ? mount_table_parse(text) : NULL;
 }
 
 void mount_table_free(struct mount_table *table)
@@ -171,6 +185,16 @@ uint64_t mount_table_strict_id(const struct mount_table *table)
         }
     }
     return 0;
+}
+
+uint64_t mount_hash(const struct mount *mount, uint64_t seed)
+{
+    const char *const parts[] = {mount->class == MOUNT_NFS ? mount->origin : mount->device,
+                                 mount->root, mount->point};
+
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        seed = map_hash(parts[i], strlen(parts[i]), seed);
+    return seed;
 }
 
 static const struct mount *find_child(const struct mount_table *table, const struct mount *parent,
@@ -219,11 +243,10 @@ static char *find_option(const struct mount *mount, const char *key)
 }
 
 /*
- * The path of `path` inside its file system. For NFS we use the path on the server, which the
- * kernel writes in `origin`, also for a bind mount. The device is not enough there, because all
- * mounts of one volume have the same device.
+ * The kernel writes the path on an NFS server in `origin`, also for a bind mount. The device is not
+ * enough there, because all mounts of one volume have the same device.
  */
-static char *inner_path(const struct mount *mount, const char *path)
+char *mount_inner_path(const struct mount *mount, const char *path)
 {
     const char *remote = mount->class == MOUNT_NFS ? strstr(mount->origin, ":/") : NULL;
     char *inner =
@@ -257,14 +280,15 @@ static bool same_file_system(const struct mount *a, const struct mount *b)
 bool mount_tables_show_same_file(const struct mount_table *a, const struct mount_table *b,
                                  const char *path)
 {
-    const struct mount *ours = mount_table_find(a, path, strlen(path));
-    const struct mount *theirs = mount_table_find(b, path, strlen(path));
+    size_t length = path_length_before_dot_dot(path);
+    const struct mount *ours = mount_table_find(a, path, length);
+    const struct mount *theirs = mount_table_find(b, path, length);
 
     if (!ours || !theirs)
         return ours == theirs && mount_table_id(a) == mount_table_id(b);
 
-    char *our_path = inner_path(ours, path);
-    char *their_path = inner_path(theirs, path);
+    char *our_path = mount_inner_path(ours, path);
+    char *their_path = mount_inner_path(theirs, path);
     bool same = strcmp(our_path, their_path) == 0 && same_file_system(ours, theirs);
     free(our_path);
     free(their_path);
@@ -319,7 +343,7 @@ int mount_export(const struct mount *mount, struct nfs_export *export, struct er
         .host = alloc_printf("%.*s", (int)(colon - mount->origin) - 2 * bracket,
                              mount->origin + bracket),
         .address = find_option(mount, "addr"),
-        .path = inner_path(mount, mount->point),
+        .path = mount_inner_path(mount, mount->point),
         .nfs_port = find_port(mount, "port", NFS_STANDARD_PORT),
         /* mountd's UDP port can differ from its TCP port, so only a TCP port is used. */
         .mount_port =

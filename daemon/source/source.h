@@ -4,7 +4,8 @@
  *
  * Every name in a path is looked up with the requester's credentials. This layer resolves links and
  * "..", including those that lead into a source from outside. A path that ends outside every source
- * fails with -EXDEV.
+ * fails with -EXDEV. Paths to resolve or list, and absolute links, mean what they do in the
+ * requester's mounts (mount_view.h).
  *
  * Calls are made on the loop thread and never block. Each request's `done` runs on that thread
  * exactly once, and never inside the call. Until then, the caller must not touch the request or
@@ -30,6 +31,7 @@ struct identity {
     gid_t gid;
     size_t group_count;
     gid_t *groups;
+    struct mount_view *view; /* NULL if it has the daemon's mounts */
 };
 
 enum { SOURCE_HANDLE_SIZE = 64 };
@@ -55,10 +57,11 @@ enum source_kind {
 
 /* What a path, or a name in a directory, leads to. */
 struct source_entry {
-    char *name;   /* in a listing only */
-    char *path;   /* with links resolved; NULL if it was not found */
-    char *reason; /* explains `status` if strerror() does not; else NULL */
-    int status;   /* 0 if the requester can reach it and read it */
+    char *name;        /* in a listing only */
+    char *path;        /* the daemon's, with links resolved; NULL if it was not found */
+    char *client_path; /* the same in the requester's mounts, if that differs; else NULL */
+    char *reason;      /* explains `status` if strerror() does not; else NULL */
+    int status;        /* 0 if the requester can reach it and read it */
     enum source_kind kind;
     bool is_link;
     bool is_unlisted; /* see source_resolve.check_names */
@@ -71,12 +74,17 @@ static inline bool source_is_outage(int status)
     return status == -EHOSTDOWN || status == -ECANCELED;
 }
 
+static inline const char *source_entry_client_path(const struct source_entry *entry)
+{
+    return entry->client_path ? entry->client_path : entry->path;
+}
+
 /*
  * A directory that the same requester has resolved before. A request that starts here does not look
  * up the names above it again, so it does not notice if they have changed.
  */
 struct source_directory {
-    char *path; /* as resolved */
+    char *path; /* as resolved, in the requester's mounts */
     struct source_file file;
 };
 
@@ -137,7 +145,7 @@ void source_entries_free(struct source_entry *entries, size_t count);
  */
 struct source_read {
     const struct identity *as;
-    const char *path; /* as resolved */
+    const char *path; /* the daemon's, as resolved */
     const struct source_file *file;
     uint64_t offset;
     uint64_t length;
@@ -190,27 +198,3 @@ struct source_report {
 
 /* Returns false once `position` is past the last source. */
 bool sources_report(const struct sources *sources, size_t position, struct source_report *report);
-
-/* The mounts that a process sees. In a container, the same path may mean another file. */
-struct mount_table;
-
-/* Reads /proc/PID/mountinfo. NULL, with errno set, if it cannot be seen from here. */
-struct mount_table *mount_table_read(pid_t pid);
-void mount_table_free(struct mount_table *table);
-
-/* An id that is equal for processes with the same mount namespace and root. It is never 0. */
-uint64_t mount_table_id(const struct mount_table *table);
-
-/*
- * The kernel reuses the number of a mount, so a later namespace may get that id again. This id also
- * covers what is mounted as the root, which differs for each container. It is 0 if there is no
- * root.
- */
-uint64_t mount_table_strict_id(const struct mount_table *table);
-
-/*
- * True if a resolved `path` names the same file in `theirs` as it does for the daemon. Always true
- * if the path's source is a URL.
- */
-bool sources_see_same_file(const struct sources *sources, const struct mount_table *theirs,
-                           const char *path);

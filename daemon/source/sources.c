@@ -11,6 +11,7 @@
 #include "daemon/common/alloc.h"
 #include "daemon/source/nfs/context.h"
 #include "daemon/source/resolve/resolution.h"
+#include "daemon/source/resolve/translation.h"
 #include "daemon/source/source.h"
 #include "proto/cpus.h"
 
@@ -49,8 +50,9 @@ void source_entry_clear(struct source_entry *entry)
 {
     free(entry->name);
     free(entry->path);
+    free(entry->client_path);
     free(entry->reason);
-    entry->name = entry->path = entry->reason = NULL;
+    entry->name = entry->path = entry->client_path = entry->reason = NULL;
 }
 
 void source_entries_free(struct source_entry *entries, size_t count)
@@ -185,10 +187,14 @@ bool sources_report(const struct sources *sources, size_t position, struct sourc
     return router_report(sources->router, position, report);
 }
 
-bool sources_see_same_file(const struct sources *sources, const struct mount_table *theirs,
-                           const char *path)
+struct mount_view *sources_new_view(struct sources *sources)
 {
-    return router_sees_same_file(sources->router, theirs, path);
+    return mount_view_new(sources->router);
+}
+
+struct mount_view *sources_watch_mounts(struct sources *sources, pid_t pid)
+{
+    return mount_view_watch(sources->router, pid);
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *owner)

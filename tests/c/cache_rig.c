@@ -78,7 +78,7 @@ void rig_wait(double seconds)
 
 struct client *rig_session(uid_t uid)
 {
-    const struct identity identity = {uid, uid, 0, &(gid_t){0}};
+    const struct identity identity = {uid, uid, 0, &(gid_t){0}, NULL};
     struct client *client = client_new(&rig.cache->catalog, &identity, 0, NULL);
     struct error error;
 

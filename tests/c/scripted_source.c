@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
+#include "daemon/source/mount_view.h"
 #include "proto/clock.h"
 #include "proto/path.h"
 
@@ -246,28 +247,13 @@ void source_entries_free(struct source_entry *entries, size_t count)
     free(entries);
 }
 
-/* No process has mounts that can be seen, so the last two are never called. */
-struct mount_table *mount_table_read(pid_t pid)
+/* No process has mounts that can be seen. */
+struct mount_view *sources_watch_mounts(struct sources *sources, pid_t pid)
 {
     return NULL;
 }
 
-void mount_table_free(struct mount_table *table)
-{
-}
-
-uint64_t mount_table_id(const struct mount_table *table)
+struct mount_view *sources_new_view(struct sources *sources)
 {
     abort();
-}
-
-bool sources_see_same_file(const struct sources *sources, const struct mount_table *theirs,
-                           const char *path)
-{
-    abort();
-}
-
-uint64_t mount_table_strict_id(const struct mount_table *table)
-{
-    return mount_table_id(table);
 }

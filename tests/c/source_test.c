@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "daemon/common/alloc.h"
-#include "daemon/source/source.h"
+#include "daemon/source/mounts.h"
 #include "tests/c/sandbox.h"
 #include "tests/c/scratch.h"
 #include "tests/c/suite.h"
@@ -371,8 +371,8 @@ static void become_root_again(void)
 
 START_TEST(everything_is_done_as_the_requester)
 {
-    struct identity alice = {ALICE, ALICE, 1, (gid_t[]){TEAM}};
-    struct identity bob = {BOB, BOB, 0, NULL};
+    struct identity alice = {ALICE, ALICE, 1, (gid_t[]){TEAM}, NULL};
+    struct identity bob = {BOB, BOB, 0, NULL, NULL};
 
     mkdir(at("data/private"), 0700);
     mkdir(at("data/unlisted"), 0711);
@@ -404,13 +404,14 @@ END_TEST
 
 START_TEST(an_unprivileged_daemon_serves_only_its_own_uid)
 {
-    struct identity owner = {SERVICE, TEAM, 1, (gid_t[]){TEAM}};
+    struct identity owner = {SERVICE, TEAM, 1, (gid_t[]){TEAM}, NULL};
 
     become_service(0);
     serve(at("data"), NULL);
     ck_assert_int_eq(resolve(&owner, at("data/file"))->status, 0);
 
-    const struct source_entry *entry = resolve(&(struct identity){BOB, BOB, 0, NULL}, at("data"));
+    const struct source_entry *entry =
+        resolve(&(struct identity){BOB, BOB, 0, NULL, NULL}, at("data"));
     ck_assert_int_eq(entry->status, -EPERM);
     ck_assert_ptr_nonnull(strstr(entry->reason, "CAP_SETUID"));
     become_root_again();
@@ -456,13 +457,11 @@ START_TEST(a_covered_directory_does_not_show_the_same_file)
 
     own_mounts();
     ck_assert_int_eq(mount("none", at("data"), "tmpfs", 0, NULL), 0);
-    serve(scratch, NULL);
 
     struct mount_table *after = mount_table_read(getpid());
-    ck_assert(!sources_see_same_file(sources, before, at("data/file")));
-    ck_assert(sources_see_same_file(sources, before, at("other")));
-    ck_assert(sources_see_same_file(sources, after, at("data/file")));
-    ck_assert(!sources_see_same_file(sources, NULL, at("other")));
+    ck_assert(!mount_tables_show_same_file(after, before, at("data/file")));
+    ck_assert(mount_tables_show_same_file(after, before, at("other")));
+    ck_assert(mount_tables_show_same_file(after, after, at("data/file")));
     ck_assert_uint_ne(mount_table_id(before), mount_table_id(after));
     mount_table_free(before);
     mount_table_free(after);

@@ -45,8 +45,11 @@ class Session:
         self._process.start()
         theirs.close()
 
-    @staticmethod
-    def _serve(user: User, pipe: Connection) -> None:
+    def prepare(self) -> None:
+        """Runs in the new process, while that is still root."""
+
+    def _serve(self, user: User, pipe: Connection) -> None:
+        self.prepare()
         os.chdir("/")
         user.become()
         while True:

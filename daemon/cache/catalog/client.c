@@ -15,11 +15,11 @@ static uint32_t tenths(double seconds)
 }
 
 struct client *client_new(struct catalog *catalog, const struct identity *identity, pid_t pid,
-                          struct mount_table *mounts)
+                          struct mount_view *view)
 {
     struct client *client = alloc_one(struct client);
 
-    client->principal = principal_of_process(catalog, identity, mounts);
+    client->principal = principal_connect(catalog, identity, view);
     client->pid = pid;
     client->connected_at = clock_now();
     list_append(&catalog->clients, &client->link);
@@ -68,6 +68,7 @@ static void collect_views(struct catalog *catalog, const struct client *client)
 void client_leave(struct client *client)
 {
     list_remove(&client->link);
+    principal_disconnect(client->principal);
     if (!client_is_session(client))
         return;
     scan(client);

@@ -23,7 +23,7 @@ struct client {
 };
 
 struct client *client_new(struct catalog *catalog, const struct identity *identity, pid_t pid,
-                          struct mount_table *mounts);
+                          struct mount_view *view);
 
 /* The connection has closed. Requests that are in flight may go on using the client until freed. */
 void client_leave(struct client *client);

@@ -23,7 +23,7 @@ struct dataset {
     uint32_t mark; /* the flag that a client sets in its report page when it reads the dataset */
 
     bool warmed;
-    struct string_list roots; /* what was warmed, or else the directory */
+    struct string_list roots; /* the daemon's paths of what was warmed, or else of the directory */
     bool is_partial;          /* only some of the files under its roots were asked for */
 
     struct list files;

@@ -147,14 +147,17 @@ static void learn_failure(struct name *name, int status, double asked_at)
 }
 
 /* Returns a new reference. A file joins the others in its folder, which avoids a search. */
-static struct dataset *choose_dataset(struct principal *principal, const char *path)
+static struct dataset *choose_dataset(struct principal *principal, const char *path,
+                                      const struct source_entry *entry)
 {
     struct folder *folder = folder_of_path(principal, path);
     const struct name *neighbour = list_first(&folder->names, struct name, in_folder);
-    struct dataset *dataset =
-        neighbour ? dataset_ref(neighbour->file->dataset)
-                  : dataset_for(principal->catalog, path, false, principal->identity.uid);
+    char *ours = neighbour ? NULL : mount_view_daemon_path(principal->identity.view, path);
+    struct dataset *dataset = neighbour ? dataset_ref(neighbour->file->dataset)
+                                        : dataset_for(principal->catalog, ours ? ours : entry->path,
+                                                      false, principal->identity.uid);
 
+    free(ours);
     folder_unref(folder);
     return dataset;
 }
@@ -168,7 +171,7 @@ static struct file *file_for(struct principal *principal, const char *path,
         return file;
     if (!dataset && file)
         dataset = file->dataset;
-    dataset = dataset ? dataset_ref(dataset) : choose_dataset(principal, path);
+    dataset = dataset ? dataset_ref(dataset) : choose_dataset(principal, path, entry);
     if (file)
         file_outdate(file);
     file = file_new(dataset, &entry->file, entry->path);
@@ -181,7 +184,6 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
 {
     struct name *name = name_find(principal, path);
 
-    principal_check_mounts(principal, path, entry);
     if (principal->catalog->stopping)
         entry->status = -ECANCELED;
 
@@ -251,4 +253,16 @@ struct file_access name_access(const struct name *name)
 char *name_join(const char *directory, const char *leaf)
 {
     return alloc_printf("%s/%s", directory[1] ? directory : "", leaf);
+}
+
+bool file_is_mounted_by(const struct file *file, const struct principal *principal)
+{
+    if (!principal_confinement(principal))
+        return true;
+    if (file->result)
+        file = file->result->source;
+    list_for_each (name, &file->names, struct name, in_file)
+        if (principal_has_mounted(principal, name_target(name)))
+            return true;
+    return false;
 }

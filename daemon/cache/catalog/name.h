@@ -18,7 +18,7 @@ struct name {
     double checked_at;             /* when the source was last asked, not when it answered */
     uint32_t trusted_in;           /* the principal's generation, or 0 */
     uint32_t results_published_in; /* likewise: see publish.c */
-    char *target;                  /* the path with links resolved, if that differs */
+    char *target;                  /* the daemon's path, with links resolved, if that differs */
     char path[];
 };
 
@@ -76,3 +76,6 @@ struct file_access name_access(const struct name *name);
 
 /* Returns a malloc()ed path. */
 char *name_join(const char *directory, const char *leaf);
+
+/* Whether any name of a file, or of a result's source, leads under the principal's mounts. */
+bool file_is_mounted_by(const struct file *file, const struct principal *principal);

@@ -1,7 +1,6 @@
 #include "daemon/cache/catalog/principal.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,10 +13,10 @@ static bool identity_equal(const struct identity *a, const struct identity *b)
 }
 
 struct principal *principal_get(struct catalog *catalog, const struct identity *identity,
-                                uint64_t view)
+                                uint64_t view_id)
 {
     list_for_each (known, &catalog->principals, struct principal, link)
-        if (known->view == view && identity_equal(&known->identity, identity))
+        if (known->view_id == view_id && identity_equal(&known->identity, identity))
             return principal_ref(known);
 
     struct principal *principal = alloc_one(struct principal);
@@ -26,29 +25,41 @@ struct principal *principal_get(struct catalog *catalog, const struct identity *
     principal->identity = *identity;
     principal->identity.groups = alloc_zeroed(identity->group_count, sizeof(gid_t));
     memcpy(principal->identity.groups, identity->groups, identity->group_count * sizeof(gid_t));
-    principal->view = view;
+    principal->identity.view = view_id ? sources_new_view(catalog->sources) : NULL;
+    principal->view_id = view_id;
     principal->generation = 1;
     list_init(&principal->folders);
     list_append(&catalog->principals, &principal->link);
     return principal;
 }
 
-static uint64_t view_of(const struct catalog *catalog, const struct mount_table *mounts)
+/* A mount that is made later changes a view's id, but all of one process must be one principal. */
+static uint64_t id_of(const struct catalog *catalog, const struct identity *identity,
+                      struct mount_view *view)
 {
-    if (!mounts)
-        return 0;
-    return catalog->settings->isolates_results ? mount_table_strict_id(mounts)
-                                               : mount_table_id(mounts);
+    list_for_each (known, &catalog->principals, struct principal, link)
+        if (identity_equal(&known->identity, identity) &&
+            mount_views_watch_same_mounts(known->identity.view, view))
+            return known->view_id;
+    return mount_view_id(view, catalog->settings->isolates_results);
 }
 
-struct principal *principal_of_process(struct catalog *catalog, const struct identity *identity,
-                                       struct mount_table *mounts)
+struct principal *principal_connect(struct catalog *catalog, const struct identity *identity,
+                                    struct mount_view *view)
 {
-    struct principal *principal = principal_get(catalog, identity, view_of(catalog, mounts));
+    struct principal *principal =
+        principal_get(catalog, identity, view ? id_of(catalog, identity, view) : 0);
 
-    mount_table_free(principal->mounts);
-    principal->mounts = mounts;
+    if (view)
+        mount_view_replace(principal->identity.view, view);
+    principal->connections++;
     return principal;
+}
+
+void principal_disconnect(struct principal *principal)
+{
+    if (!--principal->connections)
+        mount_view_unwatch(principal->identity.view);
 }
 
 struct principal *principal_ref(struct principal *principal)
@@ -63,7 +74,7 @@ void principal_unref(struct principal *principal)
         return;
     assert(!principal->sessions && list_is_empty(&principal->folders));
     list_remove(&principal->link);
-    mount_table_free(principal->mounts);
+    mount_view_free(principal->identity.view);
     free(principal->identity.groups);
     free(principal);
 }
@@ -103,17 +114,18 @@ bool principal_may_manage(const struct principal *principal, uid_t owner)
     return principal->identity.uid == 0 || principal->identity.uid == owner;
 }
 
-void principal_check_mounts(const struct principal *principal, const char *asked,
-                            struct source_entry *entry)
+bool principal_shares_mounts(const struct principal *principal, uint64_t confinement)
 {
-    const struct sources *sources = principal->catalog->sources;
+    uint64_t own = principal_confinement(principal);
 
-    if (entry->status < 0 || !principal->mounts ||
-        (sources_see_same_file(sources, principal->mounts, entry->path) &&
-         (strcmp(asked, entry->path) == 0 ||
-          sources_see_same_file(sources, principal->mounts, asked))))
-        return;
-    entry->status = -EXDEV;
-    free(entry->reason);
-    entry->reason = alloc_string("this process's mounts differ from the daemon's at that path");
+    return !own || own == confinement;
+}
+
+bool principal_has_mounted(const struct principal *principal, const char *daemon_path)
+{
+    char *path = mount_view_client_path(principal->identity.view, daemon_path);
+    bool is_mounted = path;
+
+    free(path);
+    return is_mounted;
 }

@@ -3,15 +3,15 @@
 
 #include "daemon/arena/index.h"
 #include "daemon/cache/catalog/catalog.h"
-#include "daemon/source/source.h"
+#include "daemon/source/mount_view.h"
 
 struct principal {
     struct list link;
     struct catalog *catalog;
     unsigned references;
-    struct identity identity;
-    uint64_t view;              /* identifies its mounts; 0 if the daemon cannot see them */
-    struct mount_table *mounts; /* as its newest client saw them, or NULL */
+    struct identity identity; /* it owns the groups and the view */
+    uint64_t view_id;         /* 0 if the daemon cannot see its mounts */
+    unsigned connections;
 
     struct list folders;
     unsigned sessions;
@@ -24,13 +24,14 @@ struct principal {
     uint32_t generation;
 };
 
-/* Copies the identity. Returns a new reference. */
+/* Copies the uid and the groups. Returns a new reference. */
 struct principal *principal_get(struct catalog *catalog, const struct identity *identity,
-                                uint64_t view);
+                                uint64_t view_id);
 
-/* The same, for a live process. Takes `mounts`, which is NULL if they cannot be seen. */
-struct principal *principal_of_process(struct catalog *catalog, const struct identity *identity,
-                                       struct mount_table *mounts);
+/* The same, for a new connection. Takes `view`, which is NULL if the mounts cannot be seen. */
+struct principal *principal_connect(struct catalog *catalog, const struct identity *identity,
+                                    struct mount_view *view);
+void principal_disconnect(struct principal *principal);
 
 struct principal *principal_ref(struct principal *principal);
 void principal_unref(struct principal *principal);
@@ -44,12 +45,20 @@ bool principal_is_swept(const struct principal *principal);
 /* Whether it may see and change what `owner` made: true for that user, and for root. */
 bool principal_may_manage(const struct principal *principal, uid_t owner);
 
+/* See mount_view_confinement(). */
+static inline uint64_t principal_confinement(const struct principal *principal)
+{
+    return mount_view_confinement(principal->identity.view);
+}
+
 /*
- * Makes the entry fail with -EXDEV if its path, as asked or as resolved, leads to one file for the
- * daemon and to another for the principal.
+ * Whether it may know of the paths in a request that was made under that confinement. Unrelated
+ * pods often share a uid, and uid 0 most of all.
  */
-void principal_check_mounts(const struct principal *principal, const char *asked,
-                            struct source_entry *entry);
+bool principal_shares_mounts(const struct principal *principal, uint64_t confinement);
+
+/* Whether a path of the daemon's lies under its mounts. */
+bool principal_has_mounted(const struct principal *principal, const char *daemon_path);
 
 /* The key of a path in the catalog's maps of names and folders. */
 static inline uint64_t principal_hash_path(const struct principal *principal, const char *path,

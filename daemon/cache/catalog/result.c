@@ -12,7 +12,8 @@
 
 int result_check_scope(const struct principal *principal, const char **reason)
 {
-    if (!principal->catalog->settings->isolates_results || result_scope_of(principal))
+    if (!principal->catalog->settings->isolates_results ||
+        result_scope_of(principal) > MOUNT_VIEW_EMPTY)
         return 0;
     *reason = "result-scope is namespace, and the daemon cannot see this process's mounts";
     return -EPERM;
@@ -139,7 +140,7 @@ struct file_access result_access(const struct file_access *source, struct file *
 bool result_is_from(const struct file *file, const char *decoder, const struct principal *manager)
 {
     return file->result && principal_may_manage(manager, file->result->uid) &&
-           result_tag_has_name(file->result->tag, decoder);
+           result_tag_has_name(file->result->tag, decoder) && file_is_mounted_by(file, manager);
 }
 
 const struct name *result_source_name(const struct file *file, const struct principal *preferred)

@@ -32,7 +32,7 @@ struct result {
 /* What tells a principal's results from others of the same uid: its mount namespace, or 0. */
 static inline uint64_t result_scope_of(const struct principal *principal)
 {
-    return principal->catalog->settings->isolates_results ? principal->view : 0;
+    return principal->catalog->settings->isolates_results ? principal->view_id : 0;
 }
 
 /* Fails if results are kept within a namespace, and this principal's is not known. */

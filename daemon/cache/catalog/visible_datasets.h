@@ -1,6 +1,7 @@
 /*
  * Finds the datasets that a principal may know about: first those that it may manage, and then the
  * others whose every root the source lets it read. Another user's results are never visible.
+ * Nor is a dataset of which the principal has nothing mounted.
  */
 #pragma once
 
@@ -23,3 +24,10 @@ struct visible_datasets {
 
 void visible_datasets_find(struct visible_datasets *visible);
 void visible_datasets_clear(struct visible_datasets *visible);
+
+/*
+ * A dataset's roots and name, in a principal's own paths. If it has mounted only parts of a root,
+ * they stand for that root. The caller clears the list, which is empty if it has nothing mounted.
+ */
+struct string_list visible_dataset_roots(const struct dataset *dataset, const struct principal *as);
+char *visible_dataset_name(const struct dataset *dataset, const struct principal *as);

@@ -29,14 +29,18 @@ struct share_check {
     struct repack_queue *repacks;
     struct grant *grant;
     struct cache_segment *segment;
-    struct string_list paths;
-    struct file **files; /* a reference for each path */
+    struct string_list paths; /* the principal's, of the files that are under its mounts */
+    struct file **files;      /* references: one for each path, and then the other files */
+    size_t file_count;
     struct source_resolve resolve;
     struct sliced_loop answers;
 };
 
 static bool was_readable(const struct share_check *check, size_t index)
 {
+    if (index >= check->paths.count)
+        return false;
+
     const struct source_entry *entry = &check->resolve.entries[index];
     const struct file *file = check->files[index];
 
@@ -50,7 +54,7 @@ static bool was_readable(const struct share_check *check, size_t index)
 /* An outage says nothing about who may read a file. */
 static bool was_refused(const struct share_check *check, size_t index)
 {
-    int status = check->resolve.entries[index].status;
+    int status = index < check->paths.count ? check->resolve.entries[index].status : -EXDEV;
 
     return !was_readable(check, index) && status != -EHOSTDOWN && status != -ECANCELED;
 }
@@ -62,7 +66,7 @@ static void separate_refused_files(const struct share_check *check)
     /* A standalone file has no neighbours, and a repack would copy it while descriptors hold it. */
     if (segment->restriction == MAX_RESTRICTION || segment->storage->standalone)
         return;
-    for (size_t i = 0; i < check->paths.count; i++) {
+    for (size_t i = 0; i < check->file_count; i++) {
         if (was_refused(check, i)) {
             check->files[i]->restriction = segment->restriction + 1;
             repack_queue_add(check->repacks, segment);
@@ -79,15 +83,15 @@ static void decide(struct sliced_loop *loop)
         segment->dead_count || check->grant->asked_at < principal->catalog->refreshed_at;
     size_t readable = 0;
 
-    for (size_t i = 0; i < check->paths.count; i++)
+    for (size_t i = 0; i < check->file_count; i++)
         readable += was_readable(check, i);
-    grant_decide(segment, check->grant, !is_outdated && readable == check->paths.count);
+    grant_decide(segment, check->grant, !is_outdated && readable == check->file_count);
     /* An outdated check must not count as a denial. */
     if (is_outdated)
         grant_revoke(segment, principal);
     else if (readable)
         separate_refused_files(check);
-    for (size_t i = 0; i < check->paths.count; i++)
+    for (size_t i = 0; i < check->file_count; i++)
         file_unref(check->files[i]);
     source_entries_free(check->resolve.entries, check->resolve.count);
     string_list_clear(&check->paths);
@@ -113,6 +117,25 @@ static void on_resolved(struct source_resolve *resolve)
                       learn_name, decide);
 }
 
+static void list_files(struct share_check *check, const struct principal *principal)
+{
+    list_for_each (file, &check->segment->files, struct file, in_segment)
+        check->file_count++;
+    check->files = alloc_zeroed(check->file_count, sizeof(struct file *));
+
+    size_t unmounted = check->file_count;
+    list_for_each (file, &check->segment->files, struct file, in_segment) {
+        char *ours = result_path_source(file->path);
+        char *theirs = mount_view_client_path(principal->identity.view, ours);
+
+        check->files[theirs ? check->paths.count : --unmounted] = file_ref(file);
+        if (theirs)
+            string_list_add(&check->paths, theirs);
+        free(theirs);
+        free(ours);
+    }
+}
+
 static struct grant *begin_check(struct repack_queue *repacks, struct cache_segment *segment,
                                  struct principal *principal)
 {
@@ -121,14 +144,7 @@ static struct grant *begin_check(struct repack_queue *repacks, struct cache_segm
     check->repacks = repacks;
     check->grant = grant_new(segment, principal);
     check->segment = cache_segment_ref(segment);
-    check->files = alloc_zeroed(segment->record_count, sizeof(struct file *));
-    list_for_each (file, &segment->files, struct file, in_segment) {
-        char *path = result_path_source(file->path);
-
-        check->files[check->paths.count] = file_ref(file);
-        string_list_add(&check->paths, path);
-        free(path);
-    }
+    list_files(check, principal);
     check->resolve = (struct source_resolve){
         .as = &principal->identity,
         .paths = string_list_items(&check->paths),

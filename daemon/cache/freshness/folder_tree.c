@@ -39,7 +39,7 @@ static bool is_same_directory(const struct source_directory *known,
 {
     return known->file.source == entry->file.source &&
            file_id_equal(&known->file.version.id, &entry->file.version.id) &&
-           strcmp(known->path, entry->path) == 0;
+           strcmp(known->path, source_entry_client_path(entry)) == 0;
 }
 
 static void mark_seen(struct folder *folder, double asked_at)
@@ -72,7 +72,7 @@ bool folder_tree_observe(struct folder *folder, const struct source_entry *entry
 
     bool has_changed = was_known && known->file.version.ctime_ns != entry->file.version.ctime_ns;
     if (!known->path) {
-        known->path = alloc_string(entry->path);
+        known->path = alloc_string(source_entry_client_path(entry));
         folder->searchable_ctime_ns = 0;
     }
     known->file = entry->file;

@@ -35,31 +35,11 @@ static void report_from_catalog(struct client_listing *listing, const struct fol
     listing->done(listing, NULL);
 }
 
-/*
- * Fails the listing if the client has another directory mounted at this path. It is enough to check
- * one entry that is not a link. A subdirectory that fails proves nothing: it may be a mount point.
- */
-static void check_mounts(const struct principal *as, struct source_list *list)
-{
-    for (size_t i = 0; i < list->count; i++) {
-        struct source_entry *entry = &list->entries[i];
-
-        if (entry->is_link || entry->status < 0)
-            continue;
-        principal_check_mounts(as, list->path, entry);
-        if (entry->status < 0 && entry->kind == SOURCE_FILE)
-            error_set(&list->error, entry->status, "%s", entry->reason);
-        if (entry->status == 0 || entry->kind == SOURCE_FILE)
-            return;
-    }
-}
-
 static void on_listed(struct source_list *list)
 {
     struct client_listing *listing = container_of(list, struct client_listing, list);
     const struct folder *folder = folder_find(listing->as, listing->path);
 
-    check_mounts(listing->as, list);
     if (list->error.code == 0) {
         sliced_loop_start(&listing->entries, listing->as->catalog->inbox, list->count, report_entry,
                           on_reported);

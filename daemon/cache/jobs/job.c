@@ -34,6 +34,7 @@ int job_begin(struct jobs *jobs, const struct selection *targets, const char *na
     new->jobs = jobs;
     new->id = ++jobs->last_id;
     new->owner = owner;
+    new->confinement = principal_confinement(targets->as);
     new->name = alloc_string(name ? name : target_label(targets->targets));
     new->targets = targets;
     new->started_at = new->progressed_at = clock_now();
@@ -122,16 +123,24 @@ bool jobs_any_running(const struct jobs *jobs)
     return false;
 }
 
+bool job_is_managed_by(const struct job *job, const struct principal *principal)
+{
+    return principal_may_manage(principal, job->owner) &&
+           principal_shares_mounts(principal, job->confinement);
+}
+
 /* A target selects a job by the job's name, or by covering one of the job's own targets. */
 static struct target *match_job(const struct selection *selection, const struct job *job)
 {
     struct target *target = NULL;
 
     for (size_t i = 0; i < selection->count; i++)
-        if (strcmp(selection->targets[i].typed, job->name) == 0)
+        if (strcmp(selection->targets[i].typed, job->name) == 0 &&
+            principal_shares_mounts(selection->as, job->confinement))
             return &selection->targets[i];
     for (size_t i = 0; i < job->targets->count && !target; i++)
-        target = selection_match_path(selection, job->targets->targets[i].path);
+        target =
+            selection_match_path_of(selection, job->targets->as, job->targets->targets[i].path);
     return target;
 }
 
@@ -143,7 +152,7 @@ unsigned jobs_cancel(struct jobs *jobs, const struct selection *selection,
     list_for_each (job, &jobs->all, struct job, link) {
         struct target *target = job_is_running(job) ? match_job(selection, job) : NULL;
 
-        if (target && principal_may_manage(selection->as, job->owner)) {
+        if (target && job_is_managed_by(job, selection->as)) {
             target->matched++;
             cancelled += !job->is_cancelled;
             job_cancel(job);

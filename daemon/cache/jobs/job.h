@@ -35,6 +35,7 @@ struct job {
     struct jobs *jobs;
     uint64_t id;
     uid_t owner;
+    uint64_t confinement; /* of the principal who began it */
     char *name;
     enum job_state state;
     bool is_cancelled; /* it ends when its work in flight has ended */
@@ -93,3 +94,6 @@ bool jobs_any_running(const struct jobs *jobs);
 /* Cancels the selected jobs that the caller may manage, and returns their number. */
 unsigned jobs_cancel(struct jobs *jobs, const struct selection *selection,
                      struct failures *failures);
+
+/* Whether a principal may see the job, wait for it and cancel it. */
+bool job_is_managed_by(const struct job *job, const struct principal *principal);

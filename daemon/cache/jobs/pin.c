@@ -131,6 +131,7 @@ struct pin *pin_find(const struct pins *pins, uint64_t id)
 static bool is_same_request(const struct pin *a, const struct pin *b)
 {
     return a->owner->identity.uid == b->owner->identity.uid &&
+           principal_confinement(a->owner) == principal_confinement(b->owner) &&
            (a->name && b->name ? strcmp(a->name, b->name) == 0 : a->name == b->name) &&
            filter_equal(&a->filter, &b->filter) && string_list_equal(&a->targets, &b->targets);
 }

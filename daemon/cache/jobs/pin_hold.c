@@ -151,13 +151,17 @@ void pin_hold_start(struct pin_hold *hold)
 static bool would_find(const struct pin *pin, const struct selection *selection,
                        const struct file *file)
 {
-    const struct target *target = selection_match_path(selection, file->path);
-
     if (pin->filter.decoder || file->result)
         return pin->filter.decoder && result_is_from(file, pin->filter.decoder, pin->owner) &&
                !pin_excludes(pin, file->path);
-    return target && filter_reaches_file(&pin->filter, target->path, file->path) &&
-           !pin_excludes(pin, file->path);
+
+    const struct target *target = selection_match_path(selection, file->path);
+    char *path = target ? mount_view_client_path(pin->owner->identity.view, file->path) : NULL;
+    bool is_found = path && path_is_under(path, target->path) &&
+                    filter_reaches_file(&pin->filter, target->path, path) &&
+                    !pin_excludes(pin, file->path);
+    free(path);
+    return is_found;
 }
 
 void pin_hold_resident(struct pin *pin, const struct selection *selection)

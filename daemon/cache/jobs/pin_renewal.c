@@ -77,12 +77,13 @@ void pin_renewal_refresh(struct jobs *jobs, const struct selection *selection,
 static struct principal *own_principal(struct catalog *catalog)
 {
     int count = MAX(getgroups(0, NULL), 0);
-    struct identity identity = {geteuid(), getegid(), 0,
-                                alloc_zeroed((size_t)count, sizeof(gid_t))};
+    struct identity identity = {geteuid(), getegid(), 0, alloc_zeroed((size_t)count, sizeof(gid_t)),
+                                NULL};
 
     identity.group_count = (size_t)MAX(getgroups(count, identity.groups), 0);
     struct principal *principal =
-        principal_of_process(catalog, &identity, mount_table_read(getpid()));
+        principal_connect(catalog, &identity, sources_watch_mounts(catalog->sources, getpid()));
+    principal_disconnect(principal);
     free(identity.groups);
     return principal;
 }

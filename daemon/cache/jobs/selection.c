@@ -9,6 +9,7 @@
 #include "daemon/cache/catalog/name.h"
 #include "daemon/cache/catalog/result.h"
 #include "daemon/cache/catalog/result_path.h"
+#include "daemon/cache/catalog/visible_datasets.h"
 #include "daemon/common/alloc.h"
 
 static void add_key(struct selection *selection, struct target *target, const char *text)
@@ -33,13 +34,26 @@ static struct target *find_key(const struct selection *selection, const char *te
     return NULL;
 }
 
+static bool goes_by(const struct dataset *dataset, const struct principal *as, const char *name)
+{
+    if (strcmp(dataset->name, name) != 0)
+        return false;
+
+    struct string_list roots = visible_dataset_roots(dataset, as);
+    char *visible_name = visible_dataset_name(dataset, as);
+    bool is_known = roots.count && strcmp(visible_name, name) == 0;
+    string_list_clear(&roots);
+    free(visible_name);
+    return is_known;
+}
+
 /* The caller's own dataset of that name, or else anybody's. */
 static struct dataset *find_dataset(const struct principal *as, const char *name)
 {
     struct dataset *found = NULL;
 
     list_for_each (dataset, &as->catalog->datasets, struct dataset, link)
-        if (strcmp(dataset->name, name) == 0 && dataset->roots.count &&
+        if (goes_by(dataset, as, name) &&
             (!dataset->tag || principal_may_manage(as, dataset->owner)) &&
             (!found || dataset->owner == as->identity.uid))
             found = dataset;
@@ -59,9 +73,12 @@ static int add_target(struct selection *selection, const char *typed, const char
     struct target *target = &selection->targets[selection->count++];
     target->typed = alloc_string(typed);
     if (dataset) {
+        struct string_list roots = visible_dataset_roots(dataset, selection->as);
+
         selection->has_datasets = true;
         target->dataset = dataset_ref(dataset);
-        target->path = alloc_string(dataset->roots.items[0]);
+        target->path = alloc_string(roots.count ? roots.items[0] : "/");
+        string_list_clear(&roots);
     } else {
         target->path = typed[0] == '/' ? alloc_string(typed) : name_join(cwd, typed);
     }
@@ -110,7 +127,7 @@ static void take_answer(struct selection *selection, struct target *target,
     if (!target->dataset) {
         target->status = entry->status;
         target->reason = entry->reason ? alloc_string(entry->reason) : NULL;
-        target->resolved = entry->path ? alloc_string(entry->path) : NULL;
+        target->resolved = entry->path ? alloc_string(source_entry_client_path(entry)) : NULL;
         if (target->resolved)
             add_key(selection, target, target->resolved);
         else if (target->typed[0] != '/')
@@ -150,7 +167,7 @@ void selection_resolve(struct selection *selection, void (*done)(struct selectio
     sources_resolve(selection->as->catalog->sources, &selection->resolve);
 }
 
-struct target *selection_match_path(const struct selection *selection, const char *path)
+static struct target *match_own_path(const struct selection *selection, const char *path)
 {
     if (selection->is_everything)
         return selection->targets;
@@ -162,6 +179,32 @@ struct target *selection_match_path(const struct selection *selection, const cha
             return target;
     }
     return NULL;
+}
+
+struct target *selection_match_path(const struct selection *selection, const char *path)
+{
+    if (!principal_confinement(selection->as))
+        return match_own_path(selection, path);
+
+    struct string_list own = {0};
+    struct target *target = NULL;
+    mount_view_add_client_paths(selection->as->identity.view, path, &own);
+    for (size_t i = 0; i < own.count && !target; i++)
+        target = match_own_path(selection, own.items[i]);
+    string_list_clear(&own);
+    return target;
+}
+
+struct target *selection_match_path_of(const struct selection *selection,
+                                       const struct principal *principal, const char *path)
+{
+    if (principal_confinement(principal) == principal_confinement(selection->as))
+        return match_own_path(selection, path);
+
+    char *ours = mount_view_daemon_path(principal->identity.view, path);
+    struct target *target = ours ? selection_match_path(selection, ours) : NULL;
+    free(ours);
+    return target;
 }
 
 struct target *selection_match_decoder(const struct selection *selection, const char *name,
@@ -182,12 +225,15 @@ struct target *selection_match_copy(const struct selection *selection, const cha
     struct target *target = selection_match_path(selection, path);
     struct result_path parsed;
 
-    return !target && result_path_parse(path, &parsed) ? match_tag(selection, parsed.tag) : target;
+    if (target || !result_path_parse(path, &parsed))
+        return target;
+    return principal_has_mounted(selection->as, parsed.source) ? match_tag(selection, parsed.tag)
+                                                               : NULL;
 }
 
 struct target *selection_match_file(const struct selection *selection, const struct file *file)
 {
-    if (file_is_dropped(file))
+    if (file_is_dropped(file) || !file_is_mounted_by(file, selection->as))
         return NULL;
 
     /* Nobody may learn that another user's result exists. */
@@ -204,7 +250,7 @@ struct target *selection_match_file(const struct selection *selection, const str
         file = file->result->source;
     list_for_each (name, &file->names, struct name, in_file) {
         if (!target)
-            target = selection_match_path(selection, name->path);
+            target = selection_match_path_of(selection, name->folder->principal, name->path);
         if (!target && name->target)
             target = selection_match_path(selection, name->target);
     }
@@ -241,7 +287,7 @@ void selection_report_missing(const struct selection *selection, struct failures
     }
 }
 
-const char *selection_name_in_dataset(const struct selection *selection, const struct file *file)
+char *selection_name_in_dataset(const struct selection *selection, const struct file *file)
 {
     const struct dataset *dataset = file->dataset;
     const struct name *name = list_first(&file->names, struct name, in_file);
@@ -250,6 +296,11 @@ const char *selection_name_in_dataset(const struct selection *selection, const s
     if (!name || !target || target->dataset != dataset ||
         !principal_may_manage(selection->as, dataset->owner))
         return NULL;
-    target->matched++;
-    return name->path;
+
+    char *path =
+        principal_confinement(name->folder->principal) == principal_confinement(selection->as)
+            ? alloc_string(name->path)
+            : mount_view_client_path(selection->as->identity.view, name_target(name));
+    target->matched += path != NULL;
+    return path;
 }

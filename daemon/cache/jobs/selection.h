@@ -7,7 +7,7 @@
 
 struct target {
     char *typed; /* as the request had it */
-    char *path;  /* absolute and in normal form; for a dataset, its first root */
+    char *path;  /* the caller's, in normal form; for a dataset, its first root */
     struct dataset *dataset;
 
     /* After selection_resolve(). */
@@ -52,8 +52,13 @@ void selection_clear(struct selection *selection);
 /* Resolves links in the targets, so that they also match files cached under the resolved path. */
 void selection_resolve(struct selection *selection, void (*done)(struct selection *selection));
 
-/* Each returns the target that covers its argument, or NULL. */
+/*
+ * Each returns the target that covers its argument, or NULL. Nothing outside the caller's mounts is
+ * covered. A path is the daemon's, or that of the principal who is given with it.
+ */
 struct target *selection_match_path(const struct selection *selection, const char *path);
+struct target *selection_match_path_of(const struct selection *selection,
+                                       const struct principal *principal, const char *path);
 struct target *selection_match_copy(const struct selection *selection,
                                     const char *path); /* on disk */
 struct target *selection_match_decoder(const struct selection *selection, const char *name,
@@ -71,7 +76,7 @@ void target_report_files(const struct target *target, uint64_t count, int status
 void selection_report_missing(const struct selection *selection, struct failures *failures);
 
 /*
- * A path of `file`, if a target names its dataset and that is the caller's own; or else NULL. The
- * file is counted in that target's `matched`.
+ * The caller's path of `file` in a new string, if a target names its dataset and that is the
+ * caller's own; or else NULL. The file is counted in that target's `matched`.
  */
-const char *selection_name_in_dataset(const struct selection *selection, const struct file *file);
+char *selection_name_in_dataset(const struct selection *selection, const struct file *file);

@@ -29,6 +29,7 @@ struct state_recovery {
     struct catalog *catalog;
     struct stored_fds *stored; /* its segments sorted by id */
     struct segment **segments; /* in the same order; NULL if damaged or already taken */
+    const json_t *views;
 };
 
 static int by_id(const void *a, const void *b)
@@ -53,7 +54,7 @@ static json_int_t integer(const json_t *object, const char *key)
 }
 
 /* Returns a new reference, or NULL. */
-static struct principal *read_principal(struct catalog *catalog, json_t *description)
+static struct principal *read_principal(const struct state_recovery *recovery, json_t *description)
 {
     json_int_t uid;
     json_int_t gid;
@@ -65,12 +66,20 @@ static struct principal *read_principal(struct catalog *catalog, json_t *descrip
         return NULL;
 
     size_t count = json_array_size(groups);
-    struct identity identity = {(uid_t)uid, (gid_t)gid, count, alloc_zeroed(count, sizeof(gid_t))};
+    struct identity identity = {(uid_t)uid, (gid_t)gid, count, alloc_zeroed(count, sizeof(gid_t)),
+                                NULL};
     for (size_t i = 0; i < count; i++)
         identity.groups[i] = (gid_t)json_integer_value(json_array_get(groups, i));
 
-    struct principal *principal = principal_get(catalog, &identity, (uint64_t)view);
+    struct principal *principal = principal_get(recovery->catalog, &identity, (uint64_t)view);
     free(identity.groups);
+    for (size_t i = 0; view && principal->references == 1 && i < json_array_size(recovery->views);
+         i++) {
+        const json_t *saved = json_array_get(recovery->views, i);
+
+        if (json_equal(json_object_get(saved, "owner"), description))
+            mount_view_restore(principal->identity.view, json_object_get(saved, "mounts"));
+    }
     return principal;
 }
 
@@ -80,13 +89,41 @@ static bool may_await_recheck(const struct catalog *catalog, const struct record
     return (double)(clock_wall_ns() - record->fetched_ns) / 1e9 < catalog->settings->revalidate;
 }
 
+/* A record has the daemon's path. The owner's is the same, unless it is in a container. */
+static char *own_path(const struct principal *owner, const char *path)
+{
+    char *own = mount_view_client_path(owner->identity.view, path);
+
+    return own ? own : alloc_string(path);
+}
+
+static struct name *find_name(const struct principal *owner, const char *path)
+{
+    char *own = own_path(owner, path);
+    struct name *name = name_find(owner, own);
+
+    free(own);
+    return name;
+}
+
+static struct name *add_name(struct principal *owner, const char *path, struct file *file)
+{
+    char *own = own_path(owner, path);
+    struct name *name = name_new(owner, own, file);
+
+    if (strcmp(own, path) != 0)
+        name->target = alloc_string(path);
+    free(own);
+    return name;
+}
+
 static void recover_file(struct state_recovery *recovery, struct cache_segment *segment,
                          uint64_t offset)
 {
     struct catalog *catalog = segment->owner->catalog;
     const struct record *record = segment_at(segment->storage, offset);
     const struct table *table = segment_at(segment->storage, record->table_offset);
-    struct name *name = name_find(segment->owner, record->path);
+    struct name *name = find_name(segment->owner, record->path);
     struct file *other = name ? name->file : file_find(catalog, &record->version.id);
 
     /* After a crash there can be two records of a file, and neither marked dead. Keep the newer. */
@@ -105,7 +142,7 @@ static void recover_file(struct state_recovery *recovery, struct cache_segment *
     file_load(file, segment, offset);
     file->has_outdated_refusal = format_refusal_is_outdated(
         table, segment_at(segment->storage, record->bytes_offset), file_size(file));
-    name = name_new(segment->owner, record->path, file);
+    name = add_name(segment->owner, record->path, file);
 
     if (may_await_recheck(catalog, record)) {
         struct file_access access = name_access(name);
@@ -118,7 +155,7 @@ static void recover_file(struct state_recovery *recovery, struct cache_segment *
 /* The owner's name for a result's source, which is added if need be. NULL if it has changed. */
 static struct name *recover_source(struct principal *owner, const struct result_path *path)
 {
-    struct name *name = name_find(owner, path->source);
+    struct name *name = find_name(owner, path->source);
     struct file *file = name ? name->file : file_find(owner->catalog, &path->version.id);
 
     if ((file && !file_version_equal(&file->at.version, &path->version)) ||
@@ -131,7 +168,7 @@ static struct name *recover_source(struct principal *owner, const struct result_
         file = file_new(dataset, &(struct source_file){.version = path->version}, path->source);
         dataset_unref(dataset);
     }
-    return name ? name : name_new(owner, path->source, file);
+    return name ? name : add_name(owner, path->source, file);
 }
 
 /* It fails its check of the version if `result-scope` has changed. */
@@ -212,8 +249,7 @@ static void recover_segment(struct state_recovery *recovery, struct dataset *dat
                             const json_t *description)
 {
     struct segment **storage = find_storage(recovery, (uint32_t)integer(description, "id"));
-    struct principal *owner =
-        read_principal(recovery->catalog, json_object_get(description, "owner"));
+    struct principal *owner = read_principal(recovery, json_object_get(description, "owner"));
 
     if (owner && storage && *storage) {
         struct cache_segment *segment = cache_segment_new(*storage, dataset, owner);
@@ -302,13 +338,13 @@ static void resume_pin(struct jobs *jobs, struct principal *owner, const json_t 
     filter_clear(&filter);
 }
 
-static void recover_pin(struct jobs *jobs, const json_t *description)
+static void recover_pin(const struct state_recovery *recovery, const json_t *description)
 {
-    struct principal *owner = read_principal(jobs->catalog, json_object_get(description, "owner"));
+    struct principal *owner = read_principal(recovery, json_object_get(description, "owner"));
     json_int_t expires_ns = integer(description, "expires_ns");
 
     if (owner && (!expires_ns || expires_ns > clock_wall_ns()))
-        resume_pin(jobs, owner, description);
+        resume_pin(recovery->jobs, owner, description);
     principal_unref(owner);
 }
 
@@ -371,7 +407,7 @@ int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *er
 {
     struct catalog *catalog = jobs->catalog;
     struct state_recovery recovery = {jobs, catalog, stored,
-                                      alloc_zeroed(stored->segment_count, sizeof(void *))};
+                                      alloc_zeroed(stored->segment_count, sizeof(void *)), NULL};
     json_t *state = NULL;
     int status = read_state(stored->state_fd, &state, error);
 
@@ -380,6 +416,7 @@ int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *er
         status = adopt_segments(&recovery, error);
     catalog->arena->shutting_down = status < 0;
 
+    recovery.views = json_object_get(state, "views");
     const json_t *datasets = status == 0 ? json_object_get(state, "datasets") : NULL;
     const json_t *pins = status == 0 ? json_object_get(state, "pins") : NULL;
     for (size_t i = 0; i < json_array_size(datasets); i++)
@@ -392,7 +429,7 @@ int state_recover(struct jobs *jobs, struct stored_fds *stored, struct error *er
         if (recovery.segments[i])
             segment_retire(recovery.segments[i]);
     for (size_t i = 0; i < json_array_size(pins); i++)
-        recover_pin(jobs, json_array_get(pins, i));
+        recover_pin(&recovery, json_array_get(pins, i));
     if (catalog->totals.files)
         log_info("took over %lld files, %s", (long long)catalog->totals.files,
                  units_size((uint64_t)catalog->totals.bytes).text);

@@ -26,7 +26,21 @@ static json_t *describe_principal(const struct principal *principal)
         json_push(groups, json_integer(identity->groups[i]));
     return json_build("{sI sI so sI}", "uid", (json_int_t)identity->uid, "gid",
                       (json_int_t)identity->gid, "groups", groups, "view",
-                      (json_int_t)principal->view);
+                      (json_int_t)principal->view_id);
+}
+
+static json_t *describe_views(const struct catalog *catalog)
+{
+    json_t *views = json_build("[]");
+
+    list_for_each (principal, &catalog->principals, struct principal, link) {
+        json_t *mounts = mount_view_save(principal->identity.view);
+
+        if (mounts)
+            json_push(views, json_build("{so so}", "owner", describe_principal(principal), "mounts",
+                                        mounts));
+    }
+    return views;
 }
 
 static json_t *describe_segment(const struct cache_segment *segment)
@@ -135,7 +149,9 @@ static void append_state(struct evbuffer *text, const struct saved_state *state)
         if (dataset->segment_count)
             json_push(datasets, describe_dataset(dataset));
     append_text(text, "{");
-    append_json(text, json_build("{si so}", "format", STATE_FORMAT, "datasets", datasets),
+    append_json(text,
+                json_build("{si so so}", "format", STATE_FORMAT, "datasets", datasets, "views",
+                           describe_views(state->catalog)),
                 JSON_EMBED);
     append_text(text, ",\"pins\":[");
     list_for_each (pin, &state->pins->all, struct pin, link) {

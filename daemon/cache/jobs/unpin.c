@@ -6,10 +6,12 @@ static bool covers_every_target(const struct selection *selection, const struct 
 {
     const char *decoder = pin->filter.decoder;
 
+    if (decoder && !principal_shares_mounts(selection->as, principal_confinement(pin->owner)))
+        return false;
     if (decoder && selection_match_decoder(selection, decoder, strlen(decoder)))
         return true;
     for (size_t i = 0; i < pin->targets.count; i++)
-        if (!selection_match_path(selection, pin->targets.items[i]))
+        if (!selection_match_path_of(selection, pin->owner, pin->targets.items[i]))
             return false;
     return true;
 }

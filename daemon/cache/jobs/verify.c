@@ -27,6 +27,7 @@ struct verify {
     /* The files that are being resolved, or wait to be compared. All have one principal. */
     struct file_access batch[BATCH_FILES];
     const char *paths[BATCH_FILES];
+    struct identity as; /* the batch's, without its mounts, since the paths are the daemon's */
     struct source_resolve resolve;
     size_t batch_next;
     bool is_resolving;
@@ -51,6 +52,14 @@ static const struct name *name_for(const struct principal *as, const struct file
 
 static void go_on(struct verify *verify);
 
+static void report(struct verify *verify, const char *daemon_path, int status, const char *reason)
+{
+    char *path = mount_view_client_path(verify->selection.as->identity.view, daemon_path);
+
+    failures_add(&verify->job->failures, path ? path : verify->job->name, status, reason);
+    free(path);
+}
+
 static void on_compared(struct compare *compare)
 {
     struct verify_item *item = container_of(compare, struct verify_item, compare);
@@ -58,9 +67,9 @@ static void on_compared(struct compare *compare)
     struct job *job = verify->job;
 
     if (compare->status < 0) {
-        failures_add(&job->failures, compare->access.path, compare->status,
-                     compare->status == -ESTALE ? "it differs from the source, and has been dropped"
-                                                : NULL);
+        report(verify, compare->access.path, compare->status,
+               compare->status == -ESTALE ? "it differs from the source, and has been dropped"
+                                          : NULL);
     } else {
         job->progress.done_files++;
         job->progress.done_bytes += file_size(compare->access.file);
@@ -89,10 +98,10 @@ static void check_file(struct verify *verify, const struct file_access *access,
         compare_start(job->jobs->scheduler->io, &item->compare);
     } else if (entry->status == 0 || entry->status == -ENOENT) {
         file_outdate(file);
-        failures_add(&job->failures, access->path, -ESTALE,
-                     "it has changed or gone at the source, and has been dropped");
+        report(verify, access->path, -ESTALE,
+               "it has changed or gone at the source, and has been dropped");
     } else {
-        failures_add(&job->failures, access->path, entry->status, entry->reason);
+        report(verify, access->path, entry->status, entry->reason);
     }
 }
 
@@ -144,8 +153,10 @@ static void resolve_next_batch(struct verify *verify)
     if (!count)
         return;
     verify->is_resolving = true;
+    verify->as = verify->batch->as->identity;
+    verify->as.view = NULL;
     verify->resolve = (struct source_resolve){
-        .as = &verify->batch->as->identity,
+        .as = &verify->as,
         .paths = verify->paths,
         .count = count,
         .timeout = TIMEOUT_LONG,

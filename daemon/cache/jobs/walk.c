@@ -73,7 +73,8 @@ static void add_found_directory(struct walk *walk, const struct walk_find *find)
 {
     struct walk_step *step = add_directory(walk, &walk->queue, find->root, find->path);
 
-    step->directory = (struct source_directory){alloc_string(find->entry->path), find->entry->file};
+    step->directory = (struct source_directory){alloc_string(source_entry_client_path(find->entry)),
+                                                find->entry->file};
     step->asked_at = find->asked_at;
 }
 
@@ -88,7 +89,6 @@ static void visit(struct walk *walk, const struct walk_find *find)
     bool is_root = find->path == find->root;
     const char *reason;
 
-    principal_check_mounts(walk->as, find->path, find->entry);
     if (entry->status == -EHOSTDOWN) {
         add_root(walk, &walk->stalled, find->path);
         return;

@@ -188,11 +188,14 @@ static void count_in_dry_run(struct warm *warm, const struct file_version *versi
 static struct dataset *dataset_of_root(const struct warm *warm, const struct walk_find *find)
 {
     uid_t uid = warm->job->owner;
+    char *translated = mount_view_daemon_path(warm->walk.as->identity.view, find->root);
+    const char *root = translated ? translated : find->entry->path;
     struct dataset *dataset =
         warm->name ? dataset_named(warm->catalog, warm->name, uid)
-                   : dataset_for(warm->catalog, find->root, find->path != find->root, uid);
+                   : dataset_for(warm->catalog, root, translated && find->path != find->root, uid);
 
-    dataset_add_root(dataset, find->root);
+    dataset_add_root(dataset, root);
+    free(translated);
     dataset->is_partial |= !filter_takes_all(&warm->filter);
     return dataset;
 }
@@ -254,6 +257,27 @@ static void advance_soon(struct warm *warm)
     warm->is_advancing = true;
 }
 
+static void retry_or_fail(struct warm *warm, const struct file_access *access, int status)
+{
+    struct progress *progress = &warm->job->progress;
+    char *own_path = mount_view_client_path(warm->walk.as->identity.view, access->path);
+    const char *path = own_path ? own_path : warm->job->name;
+
+    if (access->file->was_evicted) {
+        on_failed(&warm->walk, path, -ECANCELED, "it was evicted during the warm");
+    } else if (status == -ESTALE && access->file->result) {
+        on_failed(&warm->walk, warm->filter.decoder, status, "a result was lost during the warm");
+    } else if (status == -ESTALE && own_path && warm->round < MAX_ROUNDS) {
+        progress->files--;
+        progress->bytes -= file_size(access->file);
+        walk_add(&warm->walk, path);
+    } else {
+        on_failed(&warm->walk, path, status,
+                  status == -ENOMEM ? "featurecached is short of memory to parse it" : NULL);
+    }
+    free(own_path);
+}
+
 static void account(struct warm *warm, const struct file_access *access, int status)
 {
     struct progress *progress = &warm->job->progress;
@@ -263,19 +287,8 @@ static void account(struct warm *warm, const struct file_access *access, int sta
         count_file(&progress->done_files, &progress->done_bytes, size);
     } else if (status == -ENOSPC) {
         count_file(&progress->unfit_files, &progress->unfit_bytes, size);
-    } else if (warm->job->is_cancelled) {
-        return;
-    } else if (access->file->was_evicted) {
-        on_failed(&warm->walk, access->path, -ECANCELED, "it was evicted during the warm");
-    } else if (status == -ESTALE && access->file->result) {
-        on_failed(&warm->walk, warm->filter.decoder, status, "a result was lost during the warm");
-    } else if (status == -ESTALE && warm->round < MAX_ROUNDS) {
-        progress->files--;
-        progress->bytes -= size;
-        walk_add(&warm->walk, access->path);
-    } else {
-        on_failed(&warm->walk, access->path, status,
-                  status == -ENOMEM ? "featurecached is short of memory to parse it" : NULL);
+    } else if (!warm->job->is_cancelled) {
+        retry_or_fail(warm, access, status);
     }
 }
 
@@ -596,10 +609,11 @@ static void add_root(struct warm *warm, const char *path)
 static void add_file_of_dataset(struct file_scan *scan, struct file *file)
 {
     struct warm *warm = container_of(scan, struct warm, scan);
-    const char *path = selection_name_in_dataset(&warm->selection, file);
+    char *path = selection_name_in_dataset(&warm->selection, file);
 
     if (path)
         add_root(warm, path);
+    free(path);
 }
 
 /* A dataset that gave no files, such as another user's, stands for its first root. */

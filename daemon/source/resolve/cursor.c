@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
+#include "daemon/source/resolve/translation.h"
 #include "proto/path.h"
 
 enum {
@@ -31,8 +32,10 @@ struct cursor {
     bool check;
     unsigned links;
 
-    char *path;
-    struct source *source;
+    char *client_path;
+    struct translation translation;
+    char *path;                /* the daemon's: one of the two above */
+    struct source *source;     /* NULL if the translation failed */
     size_t at;                 /* how much of the path is resolved */
     size_t end;                /* where the name being found ends */
     const struct node *parent; /* the directory at `at`; NULL before the source's top */
@@ -53,21 +56,47 @@ static const char *next_name(const struct cursor *cursor)
 /* Chooses the source by the part of the path before the first "..". */
 static struct source *find_source(const struct cursor *cursor, size_t *top)
 {
-    const char *end = cursor->path;
-
-    while (*end && !is_dot_dot(end + 1))
-        end = strchrnul(end + 1, '/');
     return router_find(cursor->group->router, cursor->path,
-                       end == cursor->path ? 1 : (size_t)(end - cursor->path), top);
+                       path_length_before_dot_dot(cursor->path), top);
 }
 
-/* Starts again from the top, with a new path. Takes ownership of `path`. */
+static void refresh_mounts(const struct cursor_group *group)
+{
+    router_refresh(group->router);
+    mount_view_refresh(group->as->view);
+}
+
+/* The two paths end alike, so this converts the length of a part that reaches into that end. */
+static size_t client_length(const struct cursor *cursor, size_t length)
+{
+    size_t rest = strlen(cursor->path + length) + (length == 1 && cursor->path[1]);
+    size_t whole = strlen(cursor->client_path);
+
+    return rest < whole ? whole - rest : 1;
+}
+
+static void set_translation(struct cursor *cursor, struct translation translation)
+{
+    free(cursor->translation.daemon_path);
+    cursor->translation = translation;
+    cursor->path = translation.daemon_path ? translation.daemon_path : cursor->client_path;
+    cursor->source = translation.status ? NULL : find_source(cursor, &cursor->end);
+}
+
+/* Starts again from the top, with a new client path. Takes ownership of `path`. */
 static void restart(struct cursor *cursor, char *path)
 {
-    free(cursor->path);
-    cursor->path = path;
+    struct mount_view *view = cursor->group->as->view;
+
+    free(cursor->client_path);
+    cursor->client_path = path;
     path_normalize(path);
-    cursor->source = find_source(cursor, &cursor->end);
+    set_translation(cursor, mount_view_translate(view, path));
+    /* One table may have been read before a mount was made, and the other after. */
+    if (cursor->translation.status == -EXDEV) {
+        refresh_mounts(cursor->group);
+        set_translation(cursor, mount_view_translate(view, path));
+    }
     cursor->at = 0;
     cursor->parent = NULL;
 }
@@ -92,13 +121,14 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
     struct source_entry *entry = cursor->entry;
     struct cursor_group *group = cursor->group;
 
-    if (is_hidden(cursor, status)) {
+    if (cursor->source && is_hidden(cursor, status)) {
         status = -EXDEV;
         reason = NULL;
     } else if (node) {
         status = node->access;
         entry->path = cursor->path;
-        cursor->path = NULL;
+        entry->client_path = cursor->translation.daemon_path ? cursor->client_path : NULL;
+        cursor->client_path = cursor->translation.daemon_path = NULL;
         entry->kind = node->kind == NODE_DIRECTORY ? SOURCE_DIRECTORY : SOURCE_OTHER;
         if (node->kind == NODE_FILE)
             entry->kind = SOURCE_FILE;
@@ -110,7 +140,8 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
     }
     entry->status = status;
     entry->reason = status && reason ? alloc_string(reason) : NULL;
-    free(cursor->path);
+    free(cursor->client_path);
+    free(cursor->translation.daemon_path);
     free(cursor);
     group->active--;
 }
@@ -119,7 +150,7 @@ static bool was_automounted(struct cursor *cursor)
 {
     if (cursor->source->class != MOUNT_AUTOMATIC)
         return false;
-    router_refresh(cursor->group->router);
+    refresh_mounts(cursor->group);
     return find_source(cursor, &(size_t){0}) != cursor->source && cursor->links++ < MAX_LINKS;
 }
 
@@ -129,11 +160,36 @@ static bool was_automounted(struct cursor *cursor)
  */
 static void rewrite(struct cursor *cursor, size_t beside, const char *name)
 {
-    const char *slash = memrchr(cursor->path, '/', beside);
-    int kept = name[0] == '/' ? 0 : (int)(slash - cursor->path);
+    const char *path = cursor->client_path;
+    const char *slash = memrchr(path, '/', client_length(cursor, beside));
+    size_t kept = name[0] == '/' ? 0 : (size_t)(slash - path);
 
-    restart(cursor,
-            alloc_printf("%.*s/%s%s", kept, cursor->path, name, cursor->path + cursor->end));
+    restart(cursor, alloc_printf("%.*s/%s%s", (int)kept, path, name, cursor->path + cursor->end));
+
+    /* The directories above a mount point may not be ours to look at, but they are not links. */
+    while (cursor->translation.status == -EXDEV && cursor->client_path[kept] &&
+           is_dot_dot(cursor->client_path + kept + 1)) {
+        const char *rest = cursor->client_path + kept + strlen("/..");
+
+        path = cursor->client_path;
+        kept = kept ? (size_t)((const char *)memrchr(path, '/', kept) - path) : 0;
+        restart(cursor, alloc_printf("%.*s/%s", (int)kept, path, rest));
+    }
+}
+
+/*
+ * A client's mount holds a directory, and the daemon reaches it by a path. So the path must still
+ * lead to that directory. The top of an export may come with no inode number, but cannot move.
+ */
+static bool has_lost_mounted_directory(const struct cursor *cursor, const struct query *answer)
+{
+    const struct translation *translation = &cursor->translation;
+    uint64_t inode = answer->node.file.version.id.inode;
+
+    if (cursor->end > translation->top || source_is_outage(answer->status))
+        return false;
+    return answer->status || answer->node.kind == NODE_LINK ||
+           (cursor->end == translation->top && inode && inode != translation->inode);
 }
 
 /* Moves the cursor past an answered step. Returns false if that finished it. */
@@ -144,7 +200,11 @@ static bool apply_answer(struct cursor *cursor, const struct query *answer)
     int status = answer->status;
 
     if (was_automounted(cursor)) {
-        restart(cursor, alloc_string(cursor->path));
+        restart(cursor, alloc_string(cursor->client_path));
+        return true;
+    }
+    if (has_lost_mounted_directory(cursor, answer)) {
+        set_translation(cursor, mount_view_doubt(cursor->group->as->view, cursor->client_path));
         return true;
     }
     if (!status && node->kind == NODE_LINK) {
@@ -192,16 +252,26 @@ static void on_step(struct query *query)
     group->on_progress(group);
 }
 
-static struct cursor_step *find_shared(const struct cursor *cursor, const char *path, uint64_t hash)
+static struct cursor_step *find_shared(const struct cursor *cursor, const char *path, bool check,
+                                       uint64_t hash)
 {
     for (struct map_link *link = map_first(&cursor->group->shared, hash); link;
          link = map_next(link)) {
         struct cursor_step *step = container_of(link, struct cursor_step, by_path);
 
-        if (step->source == cursor->source && strcmp(step->path, path) == 0)
+        if (step->source == cursor->source && step->query.check == check &&
+            strcmp(step->path, path) == 0)
             return step;
     }
     return NULL;
+}
+
+static bool must_be_listable(const struct cursor *cursor)
+{
+    size_t from = cursor->group->check_listable_from;
+
+    return from != SIZE_MAX && cursor->end >= cursor->translation.top &&
+           client_length(cursor, cursor->end) >= from;
 }
 
 /*
@@ -214,8 +284,9 @@ static struct cursor_step *get_step(struct cursor *cursor, const struct node *kn
     bool leaving = cursor->parent && is_dot_dot(next_name(cursor));
     bool shared = leaving || cursor->path[cursor->end];
     char *path = alloc_printf("%.*s", (int)cursor->end - leaving, cursor->path);
+    bool check = cursor->source->served && (shared ? must_be_listable(cursor) : cursor->check);
     uint64_t hash = shared ? map_hash(path, strlen(path), 0) : 0;
-    struct cursor_step *step = shared ? find_shared(cursor, path, hash) : NULL;
+    struct cursor_step *step = shared ? find_shared(cursor, path, check, hash) : NULL;
 
     if (step) {
         free(path);
@@ -227,8 +298,7 @@ static struct cursor_step *get_step(struct cursor *cursor, const struct node *kn
                   .as = group->as,
                   .timeout = group->timeout,
                   .path = path,
-                  .check = cursor->source->served &&
-                           (shared ? cursor->end >= group->check_listable_from : cursor->check),
+                  .check = check,
                   .pace = group->pace,
                   .done = on_step,
                   .parent = cursor->parent,
@@ -249,6 +319,8 @@ static struct cursor_step *get_step(struct cursor *cursor, const struct node *kn
 
 static int check_cursor(const struct cursor *cursor)
 {
+    if (!cursor->source)
+        return cursor->translation.status;
     if (cursor->source == cursor->group->timed_out_source)
         return -EHOSTDOWN;
     if (strlen(cursor->path) >= PATH_MAX ||
@@ -266,7 +338,7 @@ static void advance(struct cursor *cursor, const struct node *known)
     for (;; known = NULL) {
         int status = check_cursor(cursor);
         if (status) {
-            finish(cursor, status, NULL, NULL);
+            finish(cursor, status, cursor->translation.reason, NULL);
             return;
         }
 
@@ -294,14 +366,19 @@ static struct cursor *cursor_new(struct cursor_group *group, struct source_entry
     return cursor;
 }
 
-/* False if the path leaves the start directory's source, as it does below a mount point. */
-static bool is_below_start(const struct cursor *cursor)
+/*
+ * Whether the cursor may start from a directory that is known by both of its paths. It may not if
+ * the daemon or the requester has a mount point between the two.
+ */
+static bool is_below(const struct cursor *cursor, const char *client_path, const char *daemon_path,
+                     const struct source *source)
 {
-    const struct cursor_group *group = cursor->group;
+    size_t length = strlen(daemon_path);
 
-    return group->start_path && cursor->source == group->start.file.source &&
-           path_is_under(cursor->path, group->start_path) &&
-           cursor->path[strlen(group->start_path)];
+    return cursor->source == source && path_is_under(cursor->path, daemon_path) &&
+           cursor->path[length] && length >= cursor->translation.top &&
+           path_is_under(cursor->client_path, client_path) &&
+           client_length(cursor, length) == strlen(client_path);
 }
 
 void cursor_start_path(struct cursor_group *group, struct source_entry *entry, const char *path)
@@ -312,23 +389,24 @@ void cursor_start_path(struct cursor_group *group, struct source_entry *entry, c
     }
 
     struct cursor *cursor = cursor_new(group, entry, alloc_string(path), !group->skips_access);
-    if (is_below_start(cursor)) {
-        cursor->end = strlen(group->start_path);
+    if (group->start_daemon_path &&
+        is_below(cursor, group->start_path, group->start_daemon_path, group->start.file.source)) {
+        cursor->end = strlen(group->start_daemon_path);
         descend(cursor, &group->start);
     }
     advance(cursor, NULL);
 }
 
-void cursor_start_name(struct cursor_group *group, struct source_entry *entry, struct query *listed,
-                       size_t position)
+void cursor_start_name(struct cursor_group *group, struct source_entry *entry,
+                       const char *directory, struct query *listed, size_t position)
 {
     struct listing_item *item = &listed->listing.items[position];
     struct cursor *cursor =
-        cursor_new(group, entry, alloc_printf("%s/%s", listed->path, item->name), listed->check);
+        cursor_new(group, entry, alloc_printf("%s/%s", directory, item->name), listed->check);
 
     entry->name = item->name;
     item->name = NULL;
-    if (cursor->source != listed->source) {
+    if (!is_below(cursor, directory, listed->path, listed->source)) {
         advance(cursor, NULL);
         return;
     }
@@ -349,10 +427,19 @@ void cursor_group_init(struct cursor_group *group, struct router *router, const 
                                    .on_progress = on_progress,
                                    .check_listable_from = SIZE_MAX};
     list_init(&group->steps);
+    refresh_mounts(group);
+}
+
+void cursor_group_set_start(struct cursor_group *group, const struct source_directory *start)
+{
+    group->start_path = start->path;
+    group->start_daemon_path = mount_view_daemon_path(group->as->view, start->path);
+    group->start = (struct node){.kind = NODE_DIRECTORY, .file = start->file};
 }
 
 void cursor_group_clear(struct cursor_group *group)
 {
+    free(group->start_daemon_path);
     list_for_each (step, &group->steps, struct cursor_step, link) {
         map_remove(&group->shared, &step->by_path);
         step_free(step);

@@ -1,7 +1,9 @@
 /*
  * Path resolution, for every back end. A cursor resolves one path, one name at a time, from the top
  * of its source. At a link or a "..", it rewrites the path and starts again. That is also how a
- * path crosses into another source.
+ * path crosses into another source. It is the requester's path that is rewritten, and each start
+ * translates that to the daemon's. So neither a link nor a ".." leads out of the requester's
+ * mounts.
  *
  * The cursors of one group share the answers about directories, so starting again sends no query
  * twice. Nothing is cached from one group to the next, but a request may name a directory to start
@@ -21,9 +23,10 @@ struct cursor_group {
 
     /* Paths under this directory start from it, if `start_path` is not NULL. */
     const char *start_path;
+    char *start_daemon_path;
     struct node start;
 
-    /* Check read permission on directories whose path is this long or longer. */
+    /* Check read permission on directories whose client path is this long or longer. */
     size_t check_listable_from;
 
     /*
@@ -41,13 +44,15 @@ struct cursor_group {
 void cursor_group_init(struct cursor_group *group, struct router *router, const struct identity *as,
                        double timeout, void (*on_progress)(struct cursor_group *group));
 
+void cursor_group_set_start(struct cursor_group *group, const struct source_directory *start);
+
 /* Call it when no cursor is active. */
 void cursor_group_clear(struct cursor_group *group);
 
 /*
  * Each starts a cursor that fills in `entry`, now or later. The second one takes its name from a
- * finished QUERY_LIST.
+ * finished QUERY_LIST, of the directory that the requester calls `directory`.
  */
 void cursor_start_path(struct cursor_group *group, struct source_entry *entry, const char *path);
-void cursor_start_name(struct cursor_group *group, struct source_entry *entry, struct query *listed,
-                       size_t position);
+void cursor_start_name(struct cursor_group *group, struct source_entry *entry,
+                       const char *directory, struct query *listed, size_t position);

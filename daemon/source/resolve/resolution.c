@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/common/alloc.h"
+#include "daemon/source/mount_view.h"
 #include "daemon/source/resolve/cursor.h"
 
 enum {
@@ -141,7 +142,9 @@ static void start_cursors(struct resolution *resolution)
         struct source_entry *entry = &resolution->entries[resolution->started];
 
         if (resolution->list)
-            cursor_start_name(&resolution->group, entry, &resolution->listing, resolution->started);
+            cursor_start_name(&resolution->group, entry,
+                              source_entry_client_path(&resolution->directory),
+                              &resolution->listing, resolution->started);
         else
             cursor_start_path(&resolution->group, entry, resolution->paths[resolution->started]);
     }
@@ -168,7 +171,6 @@ static struct resolution *resolution_new(struct router *router, const struct ide
     resolution->done = done;
     resolution->owner = owner;
     cursor_group_init(&resolution->group, router, as, timeout, on_progress);
-    router_refresh(router);
     return resolution;
 }
 
@@ -193,11 +195,8 @@ void resolution_start_paths(struct router *router, struct source_resolve *reques
 
     if (request->check_names && request->count > 1)
         resolution->group.check_listable_from = common_directory(request->paths, request->count);
-    if (request->start) {
-        resolution->group.start_path = request->start->path;
-        resolution->group.start =
-            (struct node){.kind = NODE_DIRECTORY, .file = request->start->file};
-    }
+    if (request->start)
+        cursor_group_set_start(&resolution->group, request->start);
     resolution->group.pace = &request->pace;
     resolution->group.skips_access = request->skips_access;
     resolution->paths = request->paths;
@@ -207,11 +206,16 @@ void resolution_start_paths(struct router *router, struct source_resolve *reques
     start_cursors(resolution);
 }
 
-/* False if something has been mounted or unmounted there since it was resolved. */
-static bool is_in_same_source(struct router *router, const struct source_directory *directory)
+/* The daemon's path of it, or NULL if something has been mounted or unmounted there since. */
+static char *find_known(struct router *router, const struct source_list *request)
 {
-    return router_find(router, directory->path, strlen(directory->path), &(size_t){0}) ==
-           directory->file.source;
+    const struct source_directory *known = request->known;
+    char *path = known ? mount_view_daemon_path(request->as->view, known->path) : NULL;
+
+    if (path && router_find(router, path, strlen(path), &(size_t){0}) == known->file.source)
+        return path;
+    free(path);
+    return NULL;
 }
 
 void resolution_start_listing(struct router *router, struct source_list *request,
@@ -222,12 +226,15 @@ void resolution_start_listing(struct router *router, struct source_list *request
 
     resolution->list = request;
     resolution->group.pace = &request->pace;
-    if (!request->known || !is_in_same_source(router, request->known)) {
+
+    char *known_path = find_known(router, request);
+    if (!known_path) {
         resolve_directory(resolution);
         return;
     }
     resolution->uses_known_directory = true;
-    resolution->directory = (struct source_entry){.path = alloc_string(request->known->path),
+    resolution->directory = (struct source_entry){.path = known_path,
+                                                  .client_path = alloc_string(request->known->path),
                                                   .kind = SOURCE_DIRECTORY,
                                                   .file = request->known->file};
     ask_for_listing(resolution);

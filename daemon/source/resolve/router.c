@@ -64,6 +64,7 @@ struct router {
      * thread holds it to read them.
      */
     pthread_mutex_t lock;
+    uint64_t changes; /* to the mounts, or to a prefix */
     struct mount_table *mounts;
     struct slot **slots;
     size_t slot_count;
@@ -111,15 +112,20 @@ static struct slot *add_slot(struct router *router, struct source *source,
     return slot;
 }
 
+static bool is_served(const struct router *router, const struct prefix *prefix,
+                      const struct mount *mount)
+{
+    return router->prefix_count ? prefix != NULL : mount && mount->is_default_source;
+}
+
 static struct source *new_source(const struct router *router, const struct prefix *prefix,
                                  const struct mount *mount)
 {
     const char *name = mount ? mount->point : "/";
-    bool served = router->prefix_count ? prefix != NULL : mount && mount->is_default_source;
 
     if (prefix && path_is_under(prefix->real ? prefix->real : prefix->spec.prefix, name))
         name = prefix->spec.prefix;
-    return route_new_mount(router->context, name, mount, served);
+    return route_new_mount(router->context, name, mount, is_served(router, prefix, mount));
 }
 
 /*
@@ -207,6 +213,7 @@ void router_refresh(struct router *router)
     pthread_mutex_lock(&router->lock);
     mount_table_free(router->mounts);
     router->mounts = mounts;
+    router->changes++;
     pthread_mutex_unlock(&router->lock);
     router->mounts_changed = false;
     router->last_slot = NULL;
@@ -238,6 +245,7 @@ static void realpath_done(struct blocking_call *blocking)
     if (call->real) {
         pthread_mutex_lock(&router->lock);
         call->prefix->real = alloc_string(call->real);
+        router->changes++;
         pthread_mutex_unlock(&router->lock);
         mark_reported_sources(router);
     }
@@ -401,13 +409,60 @@ bool router_report(struct router *router, size_t position, struct source_report 
     return found;
 }
 
-bool router_sees_same_file(struct router *router, const struct mount_table *theirs,
-                           const char *path)
+void router_lock(struct router *router)
 {
     pthread_mutex_lock(&router->lock);
-    const struct prefix *prefix = find_prefix(router, path, strlen(path), &(size_t){0});
-    bool agrees = (prefix && prefix->url) ||
-                  (theirs && mount_tables_show_same_file(router->mounts, theirs, path));
+}
+
+void router_unlock(struct router *router)
+{
     pthread_mutex_unlock(&router->lock);
-    return agrees;
+}
+
+uint64_t router_revision(const struct router *router)
+{
+    return router->changes + 1;
+}
+
+const struct mount_table *router_mounts(const struct router *router)
+{
+    return router->mounts;
+}
+
+bool router_serves(const struct router *router, const char *path)
+{
+    size_t length = strlen(path);
+
+    return is_served(router, find_prefix(router, path, length, &(size_t){0}),
+                     mount_table_find(router->mounts, path, length));
+}
+
+struct string_list router_source_tops(const struct router *router)
+{
+    struct string_list tops = {0};
+
+    for (const struct prefix *prefix = router->prefixes;
+         prefix < router->prefixes + router->prefix_count; prefix++)
+        string_list_add(&tops, prefix->real && !prefix->url ? prefix->real : prefix->spec.prefix);
+    for (size_t i = 0; i < router->mounts->count; i++) {
+        const char *point = router->mounts->mounts[i].point;
+
+        if (router_serves(router, point) && !router_export(router, point, strlen(point)))
+            string_list_add(&tops, point);
+    }
+    return tops;
+}
+
+const struct nfs_export *router_export(const struct router *router, const char *path, size_t length)
+{
+    const struct prefix *prefix = find_prefix(router, path, length, &(size_t){0});
+
+    return prefix && prefix->url ? &prefix->url->export : NULL;
+}
+
+bool router_shows_same_file(const struct router *router, const struct mount_table *theirs,
+                            const char *path)
+{
+    return router_export(router, path, path_length_before_dot_dot(path)) ||
+           mount_tables_show_same_file(router->mounts, theirs, path);
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/common/string_list.h"
 #include "daemon/source/route.h"
 
 struct router;
@@ -28,7 +29,26 @@ void router_refresh(struct router *router);
 void router_tick(struct router *router);
 void router_stop(struct router *router);
 
-/* These two are for the loop thread. */
+/* For the loop thread. */
 bool router_report(struct router *router, size_t position, struct source_report *report);
-bool router_sees_same_file(struct router *router, const struct mount_table *theirs,
-                           const char *path);
+
+/* Any thread may call the rest, while it holds the lock. */
+void router_lock(struct router *router);
+void router_unlock(struct router *router);
+
+/* Changes whenever one of the answers below may have. It is never 0. */
+uint64_t router_revision(const struct router *router);
+
+const struct mount_table *router_mounts(const struct router *router);
+
+/* Each prefix, and each mount point that is served. The caller clears the list. */
+struct string_list router_source_tops(const struct router *router);
+bool router_serves(const struct router *router, const char *path);
+
+/* The export of the URL that serves the first `length` bytes of `path`, or NULL. */
+const struct nfs_export *router_export(const struct router *router, const char *path,
+                                       size_t length);
+
+/* Whether `path` means in `theirs` what it does here. A URL's prefix always does. */
+bool router_shows_same_file(const struct router *router, const struct mount_table *theirs,
+                            const char *path);
