@@ -33,7 +33,7 @@ _CAP_DAC_READ_SEARCH = 2
 
 _CONFIG = """
 NFS_CORE_PARAM {{
-    Bind_addr = 127.0.0.1; NFS_Port = {nfs_port}; MNT_Port = {mount_port}; Protocols = 3;
+    Bind_addr = {address}; NFS_Port = {nfs_port}; MNT_Port = {mount_port}; Protocols = 3;
     Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false;
     # Version 6 otherwise needs CAP_SYS_RESOURCE. Version 4 only warns of a key that it lacks.
     Allow_Set_Io_Flusher_Fail = true;
@@ -89,8 +89,10 @@ class NfsServer:
         root_squash: bool = True,
         secure: bool = False,
         max_read: int = 1 << 20,
+        address: str = "127.0.0.1",
     ) -> None:
         self._program = _find_ganesha()
+        self.address = address
         self.export = Path(export).resolve()
         self.nfs_port = self.mount_port = free_port()
         while self.mount_port == self.nfs_port:
@@ -99,6 +101,7 @@ class NfsServer:
         self.log = self._state / "log"
         (self._state / "conf").write_text(
             _CONFIG.format(
+                address=address,
                 nfs_port=self.nfs_port,
                 mount_port=self.mount_port,
                 state=self._state,
@@ -116,7 +119,7 @@ class NfsServer:
 
     def url_through(self, nfs_port: int) -> str:
         path = quote(str(self.export))
-        return f"nfs://127.0.0.1{path}?nfsport={nfs_port}&mountport={self.mount_port}"
+        return f"nfs://{self.address}{path}?nfsport={nfs_port}&mountport={self.mount_port}"
 
     @property
     def url(self) -> str:
@@ -143,7 +146,7 @@ class NfsServer:
         """Asks for the list of exports (MOUNT version 3, procedure 5)."""
         if self.process.poll() is None:
             try:
-                with socket.create_connection(("127.0.0.1", self.mount_port), 10) as mountd:
+                with socket.create_connection((self.address, self.mount_port), 10) as mountd:
                     mountd.sendall(struct.pack(">7I16x", 0x80000028, 1, 0, 2, 100005, 3, 5))
                     reply = mountd.recv(4096)
             except OSError:
@@ -185,7 +188,10 @@ class Proxy:
 
     def __init__(self, server: NfsServer, delay_ms: float = 0) -> None:
         self.process = subprocess.Popen(
-            [PROXY, str(server.nfs_port)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+            [PROXY, server.address, str(server.nfs_port)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
         )
         self.port = self._answer()[0]
         self.url = server.url_through(self.port)

@@ -1,7 +1,7 @@
 /*
- * nfs-proxy PORT: stands in front of the NFS server on that loopback port, counts what passes, and
- * does it harm on request. It prints its own port, then answers each line of stdin with one line;
- * rig/nfs.py is the other end, and explains the commands.
+ * nfs-proxy ADDRESS PORT: stands in front of the NFS server there, counts what passes, and does it
+ * harm on request. It prints its own port at that address, then answers each line of stdin with one
+ * line; rig/nfs.py is the other end, and explains the commands.
  *
  * A connection has a thread for each direction. The whole delay is put on the calls, which are
  * small, so that replies can be spliced through without being copied.
@@ -66,7 +66,7 @@ struct fault {
 static _Atomic long delay_us, stalled, fragment_size, longest_read, stripping, colliding;
 static struct fault cut, hang, failure;
 static _Atomic long calls[PROCEDURES], reply_bytes, connections, faults, most_in_flight;
-static uint16_t server_port;
+static struct sockaddr_in server;
 
 struct link {
     int client;
@@ -318,15 +318,9 @@ static bool pass_reply(struct link *link)
     return harmless && size >= WORTH_SPLICING ? splice_reply(link, size) : copy_reply(link, size);
 }
 
-static struct sockaddr_in loopback(uint16_t port)
-{
-    return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
-}
-
 static void *serve(void *argument)
 {
     struct link *link = argument;
-    struct sockaddr_in server = loopback(server_port);
     pthread_t caller;
 
     link->server = socket(AF_INET, SOCK_STREAM, 0);
@@ -408,14 +402,15 @@ static void obey(char *line)
 int main(int argc, char **argv)
 {
     static int listener;
-    struct sockaddr_in own = loopback(0);
+    struct sockaddr_in own = {.sin_family = AF_INET};
     pthread_t thread;
 
-    if (argc != 2) {
-        fputs("usage: nfs-proxy PORT\n", stderr);
+    if (argc != 3 || !inet_aton(argv[1], &own.sin_addr)) {
+        fputs("usage: nfs-proxy ADDRESS PORT\n", stderr);
         return 2;
     }
-    server_port = (uint16_t)strtoul(argv[1], NULL, 10);
+    server = own;
+    server.sin_port = htons((uint16_t)strtoul(argv[2], NULL, 10));
     signal(SIGPIPE, SIG_IGN);
     /* Otherwise calloc() reuses a link's 20 MB and clears it, which delays each connection. */
     mallopt(M_MMAP_THRESHOLD, LARGEST_REPLY);
