@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "client/call.h"
@@ -43,17 +44,43 @@ static const char *given_socket(void)
     return path && *path ? path : NULL;
 }
 
+/* Other hosts would use the same socket and lock there, and only one could have a daemon. */
+static bool is_on_network(const char *directory)
+{
+    static const uint32_t types[] = {
+        0x00006969 /* NFS */,    0x0bd00bd0 /* Lustre */, 0x47504653 /* GPFS */,
+        0x00c36400 /* CephFS */, 0x19830326 /* BeeGFS */, 0x18031977 /* WekaFS */,
+        0xaad7aaea /* PanFS */,  0xff534d42 /* CIFS */,   0xfe534d42 /* SMB2 */,
+    };
+    struct statfs about;
+
+    if (statfs(directory, &about) < 0)
+        return false;
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        if ((uint32_t)about.f_type == types[i])
+            return true;
+    return false;
+}
+
+static bool is_usable_runtime(const char *runtime)
+{
+    struct stat about;
+
+    /* A Slurm job inherits the login node's. Here it exists only while the user is logged in. */
+    if (getenv("SLURM_JOB_ID") && path_is_under(runtime, "/run/user"))
+        return false;
+    /* After su, it may still be the directory of the previous user. */
+    return stat(runtime, &about) == 0 && (about.st_uid == geteuid() || about.st_mode & S_IWOTH);
+}
+
 static const char *runtime_directory(void)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
     const char *temporary = getenv("TMPDIR");
-    struct stat about;
 
-    /* After su, XDG_RUNTIME_DIR may still be the directory of the previous user. */
-    if (runtime && *runtime == '/' && stat(runtime, &about) == 0 &&
-        (about.st_uid == geteuid() || about.st_mode & S_IWOTH))
+    if (runtime && *runtime == '/' && is_usable_runtime(runtime) && !is_on_network(runtime))
         return runtime;
-    return temporary && *temporary == '/' ? temporary : P_tmpdir;
+    return temporary && *temporary == '/' && !is_on_network(temporary) ? temporary : P_tmpdir;
 }
 
 int address_find(struct address *address, struct error *error)
