@@ -44,13 +44,13 @@ static int supervise(pid_t child, const sigset_t *signals, child_watcher *watch,
     int status = 0;
 
     while (waitpid(child, &status, WNOHANG) == 0) {
-        double seconds = watch ? watch(child, context) : 0;
+        double seconds = watch(child, context);
         struct timespec pause = {(time_t)seconds,
                                  (long)((seconds - (double)(time_t)seconds) * 1e9)};
         siginfo_t signal;
 
-        if (sigtimedwait(signals, &signal, watch ? &pause : NULL) > 0 &&
-            signal.si_signo != SIGCHLD && reached_only_us(&signal))
+        if (sigtimedwait(signals, &signal, &pause) > 0 && signal.si_signo != SIGCHLD &&
+            reached_only_us(&signal))
             kill(child, signal.si_signo);
     }
     if (WIFEXITED(status))

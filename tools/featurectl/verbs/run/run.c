@@ -6,6 +6,7 @@
  * The command runs even if the daemon cannot be reached.
  */
 #include <errno.h>
+#include <featurecache.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +30,8 @@ __asm__(".pushsection .rodata\n"
         "sitecustomize: .incbin \"" SITECUSTOMIZE_PATH "\"\n"
         ".byte 0\n"
         ".popsection");
+
+static const double DAEMON_CHECK_SECONDS = 5;
 
 struct run {
     const struct command *command;
@@ -188,6 +191,26 @@ static struct record *share_record(const char *directory, const struct run *run)
     return record;
 }
 
+static bool never_wait(void *unused)
+{
+    return true;
+}
+
+/*
+ * The preloaded library cannot start the user's own daemon, since that would fork inside open(). So
+ * we start it again when it has gone, as it does with the Slurm job that started it.
+ */
+static double keep_daemon_running(pid_t child, void *context)
+{
+    struct fc_connection *connection;
+
+    fc_set_interrupt(never_wait, NULL); /* a frozen daemon must not delay the command's signals */
+    if (fc_connect(FC_NO_WAIT, &connection, NULL) == 0)
+        fc_disconnect(connection);
+    fc_set_interrupt(NULL, NULL);
+    return DAEMON_CHECK_SECONDS;
+}
+
 static int run_in(const char *directory, const struct run *run)
 {
     char *module = alloc_printf("%s/sitecustomize.py", directory);
@@ -204,8 +227,9 @@ static int run_in(const char *directory, const struct run *run)
         export_settings(directory, run->settings);
         if (run->library)
             export_library(run->library);
-        status = child_run(&run->command->operands, record->any_reader ? NULL : open_files_sample,
-                           record, &started);
+        status = child_run(&run->command->operands,
+                           record->any_reader ? keep_daemon_running : open_files_sample, record,
+                           &started);
         if (started)
             run_summary_print(report, record, run->paths.count, status);
     }
