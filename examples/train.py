@@ -56,8 +56,7 @@ def make_loader(options: argparse.Namespace, device: torch.device) -> fc.Loader:
 
 
 def make_model(loader: fc.Loader) -> MotionModel:
-    widths = {name: tensor.shape[-1] for name, tensor in next(iter(loader)).items()}
-    loader.set_epoch(0)  # that look began a pass
+    widths = {name: tensor.shape[-1] for name, tensor in loader.peek().items()}
     inputs = widths["audio"] + widths["emotion"] + widths["motion"] + widths["reference"]
     return MotionModel(inputs, widths["motion"])
 
