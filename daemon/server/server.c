@@ -11,6 +11,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/common/alloc.h"
+#include "daemon/server/caller.h"
 #include "daemon/server/peer.h"
 #include "daemon/server/requests.h"
 #include "proto/units.h"
@@ -35,26 +36,6 @@ static bool sees_every_uid(void)
     if (map)
         fclose(map);
     return is_whole;
-}
-
-/* The caller frees the groups. */
-static int identify(int fd, struct identity *identity, pid_t *pid, struct error *error)
-{
-    struct ucred caller;
-    socklen_t size = sizeof caller;
-
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &size) < 0)
-        return error_from_errno(error, "cannot tell who is connecting");
-    *pid = caller.pid;
-
-    /* With a size of 0 the call fails, and sets the size that it needs. */
-    size = 0;
-    getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){0}, &size);
-    *identity = (struct identity){caller.uid, caller.gid, size / sizeof(gid_t),
-                                  alloc_zeroed(size, 1), NULL};
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, identity->groups, &size) < 0)
-        return error_from_errno(error, "cannot tell the groups of who is connecting");
-    return 0;
 }
 
 static int admit(const struct server *server, uid_t uid, struct error *error)
@@ -100,8 +81,8 @@ void server_adopt(struct server *server, int fd)
     struct error error;
     pid_t pid = 0;
 
-    if (identify(fd, &identity, &pid, &error) < 0 || admit(server, identity.uid, &error) < 0 ||
-        read_mounts(server, pid, &view, &error) < 0) {
+    if (caller_identify(fd, server->cache->catalog.settings->user, &identity, &pid, &error) < 0 ||
+        admit(server, identity.uid, &error) < 0 || read_mounts(server, pid, &view, &error) < 0) {
         peer_log_refusal(server, pid, &error);
         peer_send_last_error(fd, 0, &error);
         close(fd);
