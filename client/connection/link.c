@@ -257,6 +257,9 @@ int link_send(struct link *link, enum wire_type type, const void *body, size_t s
         ssize_t sent = sendmsg(link->fd, &message, MSG_NOSIGNAL);
         int status = 0;
 
+        /* A daemon that refuses a connection closes it, and its reason is waiting to be read. */
+        if (sent < 0 && errno == EPIPE)
+            return 0;
         if (sent < 0)
             status = errno == EAGAIN ? wait_for(link, POLLOUT, call) : lost(call);
         else if (!advance(&message, (size_t)sent))
