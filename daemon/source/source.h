@@ -64,7 +64,8 @@ struct source_entry {
     int status;        /* 0 if the requester can reach it and read it */
     enum source_kind kind;
     bool is_link;
-    bool is_unlisted; /* see source_resolve.check_names */
+    bool awaits_client; /* -ESTALE, until the client has confirmed a mount (mount_view.h) */
+    bool is_unlisted;   /* see source_resolve.check_names */
     struct source_file file;
 };
 

@@ -179,6 +179,29 @@ static struct file *file_for(struct principal *principal, const char *path,
     return file;
 }
 
+static bool has_result_of(const struct file *file, const struct principal *principal)
+{
+    list_for_each (result, &file->results, struct result, in_source)
+        if (principal->catalog->settings->isolates_results && result_belongs_to(result, principal))
+            return true;
+    return false;
+}
+
+/*
+ * Each container is a new principal, so a file would collect a name for every pod that ever read
+ * it. A principal that has no connection must look its names up again in any case.
+ */
+static void forget_ended_containers(const struct name *newest)
+{
+    list_for_each (name, &newest->file->names, struct name, in_file) {
+        const struct principal *principal = name->folder->principal;
+
+        if (principal != newest->folder->principal && !principal->connections &&
+            principal_confinement(principal) && !has_result_of(name->file, principal))
+            forget(name, false);
+    }
+}
+
 struct name *name_learn(struct principal *principal, const char *path, struct source_entry *entry,
                         double asked_at, struct dataset *dataset)
 {
@@ -205,6 +228,7 @@ struct name *name_learn(struct principal *principal, const char *path, struct so
             forget(name, true);
         name = name_new(principal, path, file_for(principal, path, entry, home ? home : dataset));
         dataset_unref(home);
+        forget_ended_containers(name);
     }
     confirm(name, entry, asked_at);
     return name;

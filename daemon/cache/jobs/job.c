@@ -34,6 +34,7 @@ int job_begin(struct jobs *jobs, const struct selection *targets, const char *na
     new->jobs = jobs;
     new->id = ++jobs->last_id;
     new->owner = owner;
+    new->view_id = targets->as->view_id;
     new->confinement = principal_confinement(targets->as);
     new->name = alloc_string(name ? name : target_label(targets->targets));
     new->targets = targets;
@@ -123,10 +124,16 @@ bool jobs_any_running(const struct jobs *jobs)
     return false;
 }
 
+/* A mount that is made while the job runs changes the confinement of its own principal. */
+static bool is_in_same_mounts(const struct job *job, const struct principal *principal)
+{
+    return principal->view_id == job->view_id ||
+           principal_shares_mounts(principal, job->confinement);
+}
+
 bool job_is_managed_by(const struct job *job, const struct principal *principal)
 {
-    return principal_may_manage(principal, job->owner) &&
-           principal_shares_mounts(principal, job->confinement);
+    return principal_may_manage(principal, job->owner) && is_in_same_mounts(job, principal);
 }
 
 /* A target selects a job by the job's name, or by covering one of the job's own targets. */
@@ -136,7 +143,7 @@ static struct target *match_job(const struct selection *selection, const struct 
 
     for (size_t i = 0; i < selection->count; i++)
         if (strcmp(selection->targets[i].typed, job->name) == 0 &&
-            principal_shares_mounts(selection->as, job->confinement))
+            is_in_same_mounts(job, selection->as))
             return &selection->targets[i];
     for (size_t i = 0; i < job->targets->count && !target; i++)
         target =

@@ -35,7 +35,8 @@ struct job {
     struct jobs *jobs;
     uint64_t id;
     uid_t owner;
-    uint64_t confinement; /* of the principal who began it */
+    uint64_t view_id; /* this and the next are those of the principal who began it */
+    uint64_t confinement;
     char *name;
     enum job_state state;
     bool is_cancelled; /* it ends when its work in flight has ended */

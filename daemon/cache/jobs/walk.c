@@ -89,7 +89,7 @@ static void visit(struct walk *walk, const struct walk_find *find)
     bool is_root = find->path == find->root;
     const char *reason;
 
-    if (entry->status == -EHOSTDOWN) {
+    if (entry->status == -EHOSTDOWN || entry->awaits_client) {
         add_root(walk, &walk->stalled, find->path);
         return;
     }

@@ -139,6 +139,7 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
             old_ids_outward(cursor->source->context->old_ids, node, entry->path);
     }
     entry->status = status;
+    entry->awaits_client = cursor->translation.status == -ESTALE;
     entry->reason = status && reason ? alloc_string(reason) : NULL;
     free(cursor->client_path);
     free(cursor->translation.daemon_path);

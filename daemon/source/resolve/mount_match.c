@@ -7,6 +7,9 @@
 #include "proto/clock.h"
 #include "proto/path.h"
 
+/* Far more volumes than a pod has. A user can make any number in a namespace of their own. */
+enum { MAX_MATCHES = 256 };
+
 /* A directory may change between the two stat()s, so the first refusals are retried at once. */
 enum { QUICK_TRIES = 4 };
 static const double RETRY_SECONDS = 1;
@@ -49,7 +52,7 @@ struct mount_match *mount_matches_find(const struct mount_matches *matches,
 
 void mount_matches_add(struct mount_matches *matches, const struct mount_match *match)
 {
-    if (mount_matches_find(matches, &match->places))
+    if (matches->count == MAX_MATCHES || mount_matches_find(matches, &match->places))
         return;
     matches->items = alloc_grow(matches->items, matches->count, sizeof *match);
 

@@ -64,7 +64,8 @@ static void compare_tables(struct mount_view *view)
     for (size_t i = 0; i < view->matches.count; i++) {
         const struct mount_question *places = &view->matches.items[i].places;
 
-        sum += hash_text(places->client_path, hash_text(places->daemon_path, 0));
+        if (view->matches.items[i].state == MOUNT_MATCH_CONFIRMED)
+            sum += hash_text(places->client_path, hash_text(places->daemon_path, 0));
     }
     view->confinement = differs || view->matches.count ? sum | 1 : 0;
     view->compared_at = router_revision(router);
@@ -144,6 +145,7 @@ void mount_view_unwatch(struct mount_view *view)
 
     FILE *watch = view->watch;
     view->watch = NULL;
+    view->can_answer = false;
     leave(view);
     if (watch)
         fclose(watch);
@@ -251,8 +253,8 @@ static struct translation translate(const struct mount_view *view, const char *p
         result = refusal_of(view, match);
     } else if (view->table && !router_shows_same_file(view->router, view->table, path)) {
         result.status = -EXDEV;
-        result.reason = "this process's mounts differ from the daemon's at that path, and no "
-                        "source has what it has mounted there";
+        result.reason = "this process's mounts differ from the daemon's at that path, which is in "
+                        "no source; if it is a link to one, give the real path";
     }
     return result;
 }
@@ -413,6 +415,7 @@ bool mount_view_confirm(struct mount_view *view, const struct mount_question *qu
     if (match)
         mount_match_judge(match, stated, found);
 
+    view->compared_at = 0;
     bool is_confirmed = match && match->state == MOUNT_MATCH_CONFIRMED;
     leave(view);
     return is_confirmed;

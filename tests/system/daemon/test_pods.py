@@ -1,5 +1,6 @@
 """A pod reads a source under its own paths, and learns nothing of what it has not mounted."""
 
+import contextlib
 import json
 import os
 import random
@@ -78,8 +79,9 @@ def ask(kind, body=b"", status=0):
 
 def every_mappable_byte():
     """The contents of each segment that the daemon hands over."""
-    _, _, fds = ask(2, struct.pack("64I", *range(64)))
-    contents = b"".join(os.pread(fd, os.fstat(fd).st_size, 0) for fd in fds)
+    _, segments, fds = ask(2, struct.pack("64I", *range(64)))
+    used = [fields[-1] for fields in struct.iter_unpack("IIQQ", segments)]
+    contents = b"".join(os.pread(fd, size, 0) for fd, size in zip(fds, used, strict=True))
     for fd in fds:
         os.close(fd)
     return contents
@@ -417,23 +419,44 @@ def test_a_later_mount_that_the_daemon_has_too_is_served(scratch, ours):
     assert_same(ROOT.run(read_through_a_later_mount, scratch), noise(3, (4, 4)))
 
 
-def test_hidden_mounts_are_served_or_refused(start_daemon, scratch, data, ours):
+@pytest.fixture
+def start_blind_daemon(start_daemon, scratch, data):
+    """It is in a pid namespace of its own, where no signal but SIGKILL reaches it."""
     wrapper = scratch / "in-pid-namespace"
     wrapper.write_text(
-        f'#!/bin/sh\nexec unshare -pf --mount-proc --kill-child {FEATURECACHED} "$@"\n'
+        f'#!/bin/sh\nexec unshare -pf --mount-proc --kill-child {FEATURECACHED} "$@"'
     )
     wrapper.chmod(0o755)
-    daemon = start_daemon("--source", data, program=wrapper)
+    with contextlib.ExitStack() as kills:
+        yield lambda *flags: kills.callback(
+            start_daemon("--source", data, *flags, program=wrapper).kill
+        )
+
+
+def test_hidden_mounts_are_served_or_refused(start_blind_daemon, ours):
+    start_blind_daemon()
     assert_same(read(ours / NAMES[0]), np.load(ours / NAMES[0]))
-    daemon.kill()
-    daemon = start_daemon("--source", data, "--hidden-mounts", "refuse", program=wrapper)
+    start_blind_daemon("--hidden-mounts", "refuse")
     with pytest.raises(PermissionError, match="cannot see this process's mounts"):
         read(ours / NAMES[1])
-    assert "hostPID" in ctl("status", expect=1).stderr
-    daemon.kill()
+    for _ in range(10):  # it may close the connection before or after the request is sent
+        assert "hostPID" in ctl("status", expect=1).stderr
 
 
 def test_a_pod_cannot_stop_a_daemon_that_refuses_hidden_mounts(start_daemon, data, ours):
     start_daemon("--source", data, "--hidden-mounts", "refuse")
     with Pod({"/data": ours}) as pod, pytest.raises(RuntimeError, match="daemon's own mounts"):
         pod.run(ctl, "stop")
+
+
+def test_the_daemon_forgets_pods_that_have_ended(start_daemon, data, tmpfs, ours):
+    daemon = start_daemon("--source", data, "--arena-dir", tmpfs)
+    for number in range(5):
+        with Pod({f"/volume{number}": ours}) as pod:
+            assert pod.run(is_mapped, f"/volume{number}/{NAMES[0]}")
+            pod.run(fc.warm, f"/volume{number}")
+        eventually(lambda: not daemon.status()["clients"])
+    daemon.stop()
+    [state] = tmpfs.rglob("*state*")
+    assert f"/volume{number}" in state.read_text()
+    assert "/volume2" not in state.read_text()
