@@ -4,7 +4,7 @@ endif()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_library(bench_bare MODULE bare.c)
-  target_compile_options(bench_bare PRIVATE -mavx)
+  target_compile_options(bench_bare PRIVATE -mavx2 -mf16c)
 endif()
 
 add_executable(bench-slices slices.c)

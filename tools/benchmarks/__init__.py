@@ -5,7 +5,8 @@ The first line of its docstring is its title. Each group runs in a process of it
 """
 
 GROUPS = [
-    *("gather", "reads", "slices", "patched", "descriptors", "any_reader", "loader", "sampling"),
+    *("gather", "shapes"),
+    *("reads", "slices", "patched", "descriptors", "any_reader", "loader", "sampling"),
     *("memory", "heap", "warm", "link", "small", "calls", "cold", "disk", "restart"),
     *("decoding", "decoded_memory", "latency", "peers", "scale", "stalls"),
 ]

@@ -45,6 +45,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="little data and few rounds: only shows that it runs"
     )
+    parser.add_argument(
+        "--rows", default="", metavar="REGEX", help="of the shapes group, run only these rows"
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
@@ -71,7 +74,9 @@ def main() -> int:
         for name in options.groups or GROUPS:
             sys.stdout.flush()
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                groups[name] = process.submit(run_group, name, root, options.quick).result()
+                groups[name] = process.submit(
+                    run_group, name, root, options.quick, options.rows
+                ).result()
             options.json.write_text(json.dumps(results, indent=1) + "\n")
             if name == "peers" and options.chart and not groups[name]["failed"]:
                 options.chart.write_text(chart.draw(groups[name]["rows"], cpu_model()))

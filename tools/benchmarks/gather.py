@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 import featurecache as fc
-from benchmarks.harness import Bench, Figure, Row, Skipped, speedup
-from rig.build import BUILD
+from benchmarks.harness import Bench, Figure, Row, speedup
+from benchmarks.shape_peers import bare_library
 from rig.workload import AUDIO_WIDTH, BATCH_SIZE, FRAMES, WINDOW, Workload
 
 Integers = NDArray[np.int64]
@@ -62,10 +62,7 @@ def methods(files: Workload, dtype: str) -> dict[str, Method]:
 
 def bare_loop(files: Workload) -> Method:
     """It reads the shared copy too, into a buffer that gather has made."""
-    library = BUILD / "lib" / "libbench_bare.so"
-    if not library.exists():
-        raise Skipped("the bare streaming-store loop is built only for x86-64")
-    function = ctypes.CDLL(str(library)).bare_gather
+    function = bare_library().bare_gather
     function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t]
     views = [fc.open(path)[:] for path in files.audio]
     addresses = np.array([view.ctypes.data for view in views])

@@ -101,6 +101,7 @@ class Bench:
     root: Path
     quick: bool
     stack: contextlib.ExitStack
+    rows: str = ""  # a regular expression, for a group that can run some of its rows
 
     def rounds(self, count: int) -> int:
         return max(count // 10, 1) if self.quick else count
@@ -158,14 +159,14 @@ class Bench:
         return clips, daemon
 
 
-def run_group(name: str, root: Path, quick: bool) -> dict[str, Any]:
+def run_group(name: str, root: Path, quick: bool, rows: str) -> dict[str, Any]:
     group = importlib.import_module(f"benchmarks.{name}")
     title = str(group.__doc__).splitlines()[0]
     result: dict[str, Any] = {"title": title, "rows": [], "skipped": None, "failed": None}
     print(f"\n{name}: {title}", flush=True)
     with interruptible(), contextlib.ExitStack() as stack:
         try:
-            for row in group.run(Bench(root, quick, stack)):
+            for row in group.run(Bench(root, quick, stack, rows)):
                 print(row, flush=True)
                 result["rows"].append({**asdict(row), "met": row.met})
         except Skipped as reason:
