@@ -3,8 +3,8 @@ add_subdirectory(run)
 
 add_library(client_objects OBJECT
   api.c call.c
-  read/claim.c read/clips.c read/descriptor.c read/fetch.c read/file.c read/gather.c read/listing.c
-  read/name.c read/private_copy.c read/private_map.c read/view.c
+  read/claim.c read/clip_cache.c read/clips.c read/descriptor.c read/fetch.c read/file.c
+  read/gather.c read/listing.c read/name.c read/private_copy.c read/private_map.c read/view.c
   connection/address.c connection/autostart.c connection/control.c connection/link.c
   connection/exchange.c connection/request.c connection/session.c
   memory/mapping.c memory/mapping_table.c memory/report.c)

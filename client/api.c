@@ -271,13 +271,14 @@ static int make_column(const struct file *file, size_t count, const struct fc_ba
     bool converts = batch->dtype && strcmp(batch->dtype, view.dtype) != 0;
     *column = (struct gather_column){
         .dtype = converts ? batch->dtype : view.dtype,
-        .item_size = converts ? gather_converts_to(batch->dtype) : view.item_size,
-        .converts = batch->dtype,
+        .item_size = converts ? gather_converted_size(view.dtype, batch->dtype) : view.item_size,
+        .stored = batch->dtype ? NULL : view.dtype,
         .ndim = view.ndim - 1,
         .to = batch->out,
         .pad = batch->pad_value,
     };
-    if (converts && (!column->item_size || !gather_converts_to(view.dtype)))
+    column->type = copy_type_of(column->dtype);
+    if (converts && !column->item_size)
         return error_set(&call->error, -EINVAL, "cannot convert %s to %s", view.dtype,
                          batch->dtype);
 
@@ -316,8 +317,10 @@ static int gather_column(const struct fc_window *windows, size_t count,
         column->pad = zero;
     if (inner && zero) {
         for (size_t i = 0; i < count; i++)
-            inner[i] =
-                (struct gather_window){&windows[i].file->file, &array, 0, -1, windows[i].start};
+            inner[i] = (struct gather_window){.file = &windows[i].file->file,
+                                              .array = &array,
+                                              .rows = -1,
+                                              .start = windows[i].start};
         status = gather_run(&gather, inner, count, call);
     } else {
         status = call_out_of_memory(call);

@@ -10,6 +10,11 @@ endfunction()
 
 add_check(proto)
 add_check(kernel client_copy m)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_sources(kernel_test PRIVATE c/avx512_stand_in.c)
+  set_source_files_properties(c/avx512_stand_in.c PROPERTIES
+                              COMPILE_OPTIONS "-mavx2;-mf16c;-Wno-psabi;-O1")
+endif()
 add_check(copy client_copy)
 add_check(host daemon_common)
 add_check(map daemon_base)

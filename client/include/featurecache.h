@@ -128,7 +128,7 @@ struct fc_batch {
     int64_t length; /* rows in each window */
     int axis;       /* the time axis, which comes first in `out` */
     unsigned threads;
-    const char *dtype; /* "<f2", "bfloat16" or "<f4" converts from another of those three */
+    const char *dtype; /* converts to this, such as "<f4" or "bfloat16"; see docs/c-api.md */
     enum fc_pad pad;
     const void *pad_value; /* one element of the output's type */
     void *out;             /* [count][length][row], in C order */

@@ -1,7 +1,5 @@
 /* The vector kernel on AVX2 and F16C. */
-#include <immintrin.h>
-
-#include "client/kernels/kernel.h"
+#include "client/kernels/x86.h"
 
 typedef uint32_t singles __attribute__((vector_size(32)));
 typedef uint16_t halves __attribute__((vector_size(16)));
@@ -16,6 +14,11 @@ KERNEL_INLINE halves narrow_to_float16(singles value)
     return (halves)_mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT);
 }
 
+KERNEL_INLINE singles load_bytes(const char *from)
+{
+    return (singles)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
 KERNEL_INLINE singles widen_integers(halves value)
 {
     return (singles)_mm256_cvtepu16_epi32((__m128i)value);
@@ -25,6 +28,12 @@ KERNEL_INLINE halves narrow_integers(singles value)
 {
     return (halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)value),
                                     _mm256_extracti128_si256((__m256i)value, 1));
+}
+
+KERNEL_INLINE singles widen_to_int64(halves value, bool is_signed)
+{
+    return is_signed ? (singles)_mm256_cvtepi32_epi64((__m128i)value)
+                     : (singles)_mm256_cvtepu32_epi64((__m128i)value);
 }
 
 KERNEL_INLINE void stream_singles(void *to, singles value)

@@ -1,7 +1,5 @@
 /* The vector kernel on AVX-512F, where one store fills a cache line. */
-#include <immintrin.h>
-
-#include "client/kernels/kernel.h"
+#include "client/kernels/x86.h"
 
 typedef uint32_t singles __attribute__((vector_size(64)));
 typedef uint16_t halves __attribute__((vector_size(32)));
@@ -16,6 +14,11 @@ KERNEL_INLINE halves narrow_to_float16(singles value)
     return (halves)_mm512_cvtps_ph((__m512)value, _MM_FROUND_TO_NEAREST_INT);
 }
 
+KERNEL_INLINE singles load_bytes(const char *from)
+{
+    return (singles)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+}
+
 KERNEL_INLINE singles widen_integers(halves value)
 {
     return (singles)_mm512_cvtepu16_epi32((__m256i)value);
@@ -24,6 +27,12 @@ KERNEL_INLINE singles widen_integers(halves value)
 KERNEL_INLINE halves narrow_integers(singles value)
 {
     return (halves)_mm512_cvtepi32_epi16((__m512i)value);
+}
+
+KERNEL_INLINE singles widen_to_int64(halves value, bool is_signed)
+{
+    return is_signed ? (singles)_mm512_cvtepi32_epi64((__m256i)value)
+                     : (singles)_mm512_cvtepu32_epi64((__m256i)value);
 }
 
 KERNEL_INLINE void stream_singles(void *to, singles value)

@@ -6,19 +6,51 @@
 #include "client/kernels/copy.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "client/kernels/copy_pool.h"
+#include "client/kernels/lanes.h"
 #include "client/kernels/rows.h"
 #include "proto/cpus.h"
 
 /* Sizes are bytes of output. */
 enum {
     /* a smaller output may still be in the CPU cache when it is read */
-    LEAST_STREAMED_PLAN = 4 << 20,
+    LEAST_STREAMED_PLAN = 2 << 20,
     PIECE_SIZE = 256 << 10,
     SIZE_PER_CHOSEN_THREAD = 4 << 20,
     MOST_CHOSEN_THREADS = 4, /* kept low, because every rank on the host starts this many */
 };
+
+enum { MOST_PREFETCHED = 256 }; /* bytes; more would wait for memory */
+
+enum copy_type copy_type_of(const char *dtype)
+{
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "'<' is the host's order");
+    static const char names[COPY_TYPES][4] = {
+        [COPY_FLOAT16] = "<f2", [COPY_FLOAT32] = "<f4", [COPY_FLOAT64] = "<f8",
+        [COPY_INT8] = "|i1",    [COPY_UINT8] = "|u1",   [COPY_INT16] = "<i2",
+        [COPY_UINT16] = "<u2",  [COPY_INT32] = "<i4",   [COPY_UINT32] = "<u4",
+        [COPY_INT64] = "<i8",
+    };
+
+    /* Each window is checked, and comparing four bytes takes one instruction. */
+    if (dtype[0] && dtype[1] && dtype[2])
+        for (enum copy_type type = 0; type < COPY_TYPES; type++)
+            if (memcmp(dtype, names[type], sizeof names[type]) == 0)
+                return type;
+    return strcmp(dtype, "bfloat16") == 0 ? COPY_BFLOAT16 : COPY_RAW;
+}
+
+size_t copy_converted_size(enum copy_type from, enum copy_type to)
+{
+    return from != COPY_RAW && kernel_portable.spans[from][to] ? kernel_type_size(to) : 0;
+}
+
+void copy_prefetch(const char *from, int64_t size)
+{
+    kernel_prefetch(from, MIN(size, MOST_PREFETCHED));
+}
 
 struct cursor {
     const struct copy_run *run;
@@ -45,7 +77,7 @@ static struct cursor piece_end(const struct plan *plan, struct cursor at)
             int64_t rows = (PIECE_SIZE + row_size - 1) / row_size;
 
             if (row_size < PIECE_SIZE)
-                rows = (rows + ROWS_PER_TILE - 1) / ROWS_PER_TILE * ROWS_PER_TILE;
+                rows = (rows + ROWS_PER_BAND - 1) / ROWS_PER_BAND * ROWS_PER_BAND;
             if (rows < left)
                 return (struct cursor){at.run, at.row + rows};
         }
@@ -56,16 +88,17 @@ static struct cursor piece_end(const struct plan *plan, struct cursor at)
 
 static void move_piece(const struct plan *plan, struct cursor at, struct cursor end)
 {
+    struct lanes lanes = {.kernel = plan->kernel, .stream = plan->stream};
+
     for (; at.run < end.run || (at.run == end.run && end.row); at.run++, at.row = 0) {
         struct copy_run part = *at.run;
 
         part.to += at.row * part.to_stride;
         part.from += at.row * part.from_stride;
         part.rows = (at.run == end.run ? end.row : part.rows) - at.row;
-        rows_move(&part, plan->kernel, plan->stream);
+        lanes_add(&lanes, &part);
     }
-    if (plan->stream)
-        plan->kernel->drain();
+    lanes_finish(&lanes);
 }
 
 static void take_pieces(void *argument)

@@ -17,7 +17,25 @@ enum copy_type {
     COPY_FLOAT16,
     COPY_BFLOAT16,
     COPY_FLOAT32,
+    COPY_FLOAT64,
+    COPY_INT8,
+    COPY_UINT8,
+    COPY_INT16,
+    COPY_UINT16,
+    COPY_INT32,
+    COPY_UINT32,
+    COPY_INT64,
+    COPY_TYPES,
 };
+
+/* The type that a table names. */
+enum copy_type copy_type_of(const char *dtype);
+
+/* The size of a converted element, or 0 if the kernels have no such conversion. */
+size_t copy_converted_size(enum copy_type from, enum copy_type to);
+
+/* Starts to load the first of `size` bytes that will be copied soon. The address may be invalid. */
+void copy_prefetch(const char *from, int64_t size);
 
 /*
  * Copies `rows` rows with any strides. Each output row is contiguous. No address needs to be
@@ -25,15 +43,14 @@ enum copy_type {
  */
 struct copy_run {
     char *to;
-    const char *from; /* copied unchanged if `from_type` is `to_type` or COPY_RAW */
+    const char *from;
     int64_t rows;
     int64_t to_stride;
     int64_t from_stride;                 /* 0 repeats one row */
     const struct table_dimension *shape; /* of one row at `from`; strides of 0 repeat an element */
     uint32_t ndim;
-    uint32_t item_size; /* at `from` */
-    enum copy_type from_type;
-    enum copy_type to_type;
+    uint32_t item_size;                /* at `from` */
+    enum copy_type from_type, to_type; /* a conversion that the kernels have, or both COPY_RAW */
 };
 
 /*

@@ -26,7 +26,11 @@ bool kernel_is_usable(const struct kernel *kernel)
 
 const struct kernel *kernel_best(void)
 {
+#ifdef __aarch64__
+    return &kernel_neon;
+#else
     return &kernel_portable;
+#endif
 }
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * The kernel in plain C, and the reference for the others. It rounds in integers, so the state of
- * the floating-point unit cannot change a result. Each conversion goes through float32, which holds
- * both narrow types exactly.
+ * the floating-point unit cannot change a result. Each conversion to a float goes through
+ * float32, which holds every narrower type exactly.
  */
 #include <string.h>
 
@@ -66,17 +66,48 @@ KERNEL_INLINE uint32_t narrow_to_bfloat16(uint32_t single)
     return (single & 0x7fffffff) > FLOAT32_INFINITY ? BFLOAT16_NAN : shift_and_round(single, 16);
 }
 
+KERNEL_INLINE int64_t load_integer(const char *from, enum copy_type type)
+{
+    union {
+        int8_t i8;
+        uint8_t u8;
+        int16_t i16;
+        uint16_t u16;
+        int32_t i32;
+        uint32_t u32;
+    } value;
+    size_t size = kernel_type_size(type);
+
+    memcpy(&value, from, size);
+    if (kernel_type_is_signed(type))
+        return size == 1 ? value.i8 : size == 2 ? value.i16 : value.i32;
+    return size == 1 ? value.u8 : size == 2 ? value.u16 : value.u32;
+}
+
+KERNEL_INLINE uint32_t bits_of(float value)
+{
+    uint32_t bits;
+
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* As the bits of a float32. */
 KERNEL_INLINE uint32_t load(const char *from, enum copy_type type)
 {
-    uint32_t single;
-    uint16_t half;
+    double wide;
 
-    if (type == COPY_FLOAT32) {
-        memcpy(&single, from, sizeof single);
-        return single;
+    if (kernel_type_is_integer(type))
+        return bits_of((float)(int32_t)load_integer(from, type));
+    if (type == COPY_FLOAT64) {
+        memcpy(&wide, from, sizeof wide);
+        return bits_of((float)wide);
     }
-    memcpy(&half, from, sizeof half);
-    return type == COPY_FLOAT16 ? widen_float16(half) : (uint32_t)half << 16;
+    if (type == COPY_FLOAT32)
+        return (uint32_t)load_integer(from, COPY_UINT32);
+
+    uint32_t half = (uint32_t)load_integer(from, COPY_UINT16);
+    return type == COPY_FLOAT16 ? widen_float16(half) : half << 16;
 }
 
 KERNEL_INLINE void store(char *to, uint32_t single, enum copy_type type)
@@ -97,9 +128,15 @@ KERNEL_INLINE void move_span(char *restrict to, const char *restrict from, size_
         memcpy(to, from, count);
         return;
     }
+
+    size_t in = kernel_type_size(source), out = kernel_type_size(output);
     for (size_t i = 0; i < count; i++)
-        store(to + i * kernel_type_size(output), load(from + i * kernel_type_size(source), source),
-              output);
+        if (output == COPY_INT32)
+            memcpy(to + i * out, &(int32_t){(int32_t)load_integer(from + i * in, source)}, out);
+        else if (output == COPY_INT64)
+            memcpy(to + i * out, &(int64_t){load_integer(from + i * in, source)}, out);
+        else
+            store(to + i * out, load(from + i * in, source), output);
 }
 
 static void drain(void)

@@ -7,7 +7,7 @@ enum {
     /*
      * Neighbouring rows of a transposed array share cache lines, so this many are copied together.
      */
-    ROWS_PER_TILE = 32
+    ROWS_PER_BAND = 32
 };
 
 /* The bytes that each row takes in the output. */

@@ -82,20 +82,27 @@ bool mapping_table_index_is_live(void)
     return mapped.index && index_page_is_current(mapped.index);
 }
 
-struct place mapping_table_find(struct path_hash hash, bool even_if_old)
+void mapping_table_find(const struct path_hash *hashes, struct place *places, size_t count,
+                        bool even_if_old)
 {
-    struct place place = {0};
-
     pthread_rwlock_rdlock(&mapped.lock);
-    if (is_current() || (even_if_old && mapped.index)) {
-        place.instance = mapped.instance;
-        place.location = index_page_find(mapped.index, hash);
-        if (!place.location)
-            place.location = index_page_find(mapped.index, index_standalone_hash(hash));
-        hold(&place);
+    bool is_usable = is_current() || (even_if_old && mapped.index);
+
+    for (size_t i = 0; i < count && is_usable; i++)
+        __builtin_prefetch(&mapped.index->slots[hashes[i].high & mapped.index->slot_mask]);
+    for (size_t i = 0; i < count; i++) {
+        struct place *place = &places[i];
+
+        *place = (struct place){0};
+        if (!is_usable)
+            continue;
+        place->instance = mapped.instance;
+        place->location = index_page_find(mapped.index, hashes[i]);
+        if (!place->location)
+            place->location = index_page_find(mapped.index, index_standalone_hash(hashes[i]));
+        hold(place);
     }
     pthread_rwlock_unlock(&mapped.lock);
-    return place;
 }
 
 void mapping_table_hold(struct place *place)

@@ -35,8 +35,9 @@ bool mapping_table_is_current(void);
  */
 bool mapping_table_index_is_live(void);
 
-/* Looks up a path. An index that is no longer current is used only if `even_if_old` is set. */
-struct place mapping_table_find(struct path_hash hash, bool even_if_old);
+/* Looks up paths. An index that is no longer current is used only if `even_if_old` is set. */
+void mapping_table_find(const struct path_hash *hashes, struct place *places, size_t count,
+                        bool even_if_old);
 
 /* Fills place->mapping if the segment is mapped. */
 void mapping_table_hold(struct place *place);

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/read/clip_cache.h"
+
 enum { PEEK_BATCH = 4096 };
 
 /* The windows of one batch, and the files that they are in. */
@@ -79,7 +81,6 @@ static int batch_init(struct batch *batch, const struct clips *clips,
 {
     const int64_t *index = choice->index;
     size_t count = choice->count;
-    int64_t total = (int64_t)clips->count;
     size_t slot_count = 2;
 
     while (slot_count < 2 * count)
@@ -95,14 +96,14 @@ static int batch_init(struct batch *batch, const struct clips *clips,
 
     int status = 0;
     for (size_t i = 0; i < count; i++) {
-        if (index[i] < -total || index[i] >= total) {
-            status = error_set(&call->error, -ERANGE,
-                               "index %" PRId64 " is out of range for %" PRId64 " clips", index[i],
-                               total);
+        const struct clip *clip = clips_at(clips, index[i]);
+
+        if (!clip) {
+            status =
+                error_set(&call->error, -ERANGE, "index %" PRId64 " is out of range for %zu clips",
+                          index[i], clips->count);
             break;
         }
-
-        const struct clip *clip = &clips->entries[index[i] < 0 ? index[i] + total : index[i]];
         if (clip->rows != 0)
             batch->windows[i] = (struct gather_window){
                 .file = batch_add_file(batch, slots, slot_count - 1, clips, clip->file),
@@ -230,6 +231,9 @@ int clips_gather(const struct clips *clips, const struct clip_choice *choice, co
                  struct gather *gather, struct call *call)
 {
     struct batch batch;
+
+    if (clip_cache_gather(clips, choice, start, gather, call))
+        return 0;
 
     int status = batch_init(&batch, clips, choice, call);
     for (size_t i = 0; i < choice->count && status == 0; i++)

@@ -20,7 +20,16 @@ struct clips {
     size_t name_count;
     struct array_spec *arrays;
     size_t array_count;
+    struct clip_cache *cache;
 };
+
+/* A negative index counts from the end. NULL if it is out of range. */
+static inline const struct clip *clips_at(const struct clips *clips, int64_t index)
+{
+    size_t number = index < 0 ? clips->count + (size_t)index : (size_t)index;
+
+    return number < clips->count ? &clips->entries[number] : NULL;
+}
 
 /* An open file that a call uses in place of opening one of the clips' names. */
 struct held_file {
@@ -28,7 +37,7 @@ struct held_file {
     const struct file *file;
 };
 
-/* The clips that one call is about. A negative index counts from the end. */
+/* The clips that one call is about. */
 struct clip_choice {
     const int64_t *index;
     size_t count;

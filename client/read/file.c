@@ -13,11 +13,15 @@ enum {
     MAP_BATCH = WIRE_MAX_FDS / 2, /* a standalone segment comes as two fds */
 };
 
-static void attach_mapping(struct file *file)
+const struct record *file_record_at(const struct place *place)
+{
+    return (const struct record *)(place->mapping->base + location_offset(place->location));
+}
+
+void file_attach_mapping(struct file *file)
 {
     struct mapping *mapping = file->place.mapping;
-    const struct record *record =
-        (const struct record *)(mapping->base + location_offset(file->place.location));
+    const struct record *record = file_record_at(&file->place);
 
     file->version = &record->version;
     file->bytes = mapping->bytes ? mapping->bytes : mapping->base + record->bytes_offset;
@@ -57,9 +61,9 @@ static int attach_unparsed(struct file *file, const struct file_version *version
 
 static bool find(struct file *file, bool even_if_old)
 {
-    file->place = mapping_table_find(file->name->hash, even_if_old);
+    mapping_table_find(&file->name->hash, &file->place, 1, even_if_old);
     if (file->place.mapping)
-        attach_mapping(file);
+        file_attach_mapping(file);
     return file->place.mapping;
 }
 
@@ -82,11 +86,9 @@ bool file_find_after_renewal(struct file *file, struct call *call)
 
 const struct file_attributes *file_attributes(const struct file *file)
 {
-    uint64_t offset = location_offset(file->place.location);
-
     if (!file->place.mapping)
         return NULL;
-    return record_attributes((const struct record *)(file->place.mapping->base + offset), offset);
+    return record_attributes(file_record_at(&file->place), location_offset(file->place.location));
 }
 
 void file_close(struct file *file)
@@ -241,7 +243,7 @@ static bool lacks_segment(struct file *file)
         return false;
     mapping_table_hold(&file->place);
     if (file->place.mapping)
-        attach_mapping(file);
+        file_attach_mapping(file);
     return !file->place.mapping;
 }
 

@@ -66,6 +66,12 @@ int file_open(struct file *file, unsigned flags, struct call *call);
  */
 int file_recheck(struct file *file, int failure, struct call *call);
 
+/* The place must have a mapping. */
+const struct record *file_record_at(const struct place *place);
+
+/* Opens a closed file whose `place` has a mapping. */
+void file_attach_mapping(struct file *file);
+
 /* Opens a closed file on a description, and takes over that reference. */
 void file_attach_description(struct file *file, struct description *description);
 

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "client/kernels/copy.h"
 #include "client/memory/report.h"
 #include "client/read/fetch.h"
 #include "proto/buffer.h"
@@ -31,23 +30,9 @@ struct plan {
     struct fetch fetch;
 };
 
-static enum copy_type type_of(const char *dtype)
+uint32_t gather_converted_size(const char *from, const char *to)
 {
-    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "'<' is the host's order");
-    if (strcmp(dtype, "<f2") == 0)
-        return COPY_FLOAT16;
-    if (strcmp(dtype, "<f4") == 0)
-        return COPY_FLOAT32;
-    return strcmp(dtype, "bfloat16") == 0 ? COPY_BFLOAT16 : COPY_RAW;
-}
-
-uint32_t gather_converts_to(const char *dtype)
-{
-    enum copy_type type = type_of(dtype);
-
-    if (type == COPY_RAW)
-        return 0;
-    return type == COPY_FLOAT32 ? 4 : 2;
+    return (uint32_t)copy_converted_size(copy_type_of(from), copy_type_of(to));
 }
 
 /* The piece of a window that begins at its row `at`, in a clip of `rows` rows. */
@@ -59,8 +44,10 @@ static struct piece piece_at(const struct gather *gather, int64_t start, int64_t
 
     if (rows == 0)
         return piece;
-    if (gather->pad == FC_PAD_WRAP || (row >= 0 && row < rows)) {
-        piece.from = (row % rows + rows) % rows;
+
+    bool is_inside = row >= 0 && row < rows;
+    if (is_inside || gather->pad == FC_PAD_WRAP) {
+        piece.from = is_inside ? row : (row % rows + rows) % rows;
         available = rows - piece.from;
     } else {
         if (row < 0)
@@ -90,6 +77,14 @@ static int reserve(struct plan *plan, size_t capacity)
     return 0;
 }
 
+/* Makes room for one more run. Returns where its shape goes, or NULL. */
+static struct table_dimension *next_shape(struct plan *plan)
+{
+    if (plan->count == plan->capacity && reserve(plan, 2 * plan->capacity) < 0)
+        return NULL;
+    return &plan->shapes[plan->count * plan->shape_room];
+}
+
 /*
  * Adds the runs that copy one piece. `run` has its addresses and types. `from` has its dimensions
  * in the source, time first. A run has one outer dimension and writes the rest contiguously, so if
@@ -110,10 +105,11 @@ static int add_runs(struct plan *plan, const struct gather_column *column, struc
     run.ndim = column->ndim - outer + (outer > 0);
 
     for (int64_t i = 0; i < count; i++, run.to += run.rows * run.to_stride) {
-        if (plan->count == plan->capacity && reserve(plan, 2 * plan->capacity) < 0)
+        struct table_dimension *shape = next_shape(plan);
+
+        if (!shape)
             return -ENOMEM;
 
-        struct table_dimension *shape = &plan->shapes[plan->count * plan->shape_room];
         int64_t offset = 0;
         for (int64_t axis = (int64_t)outer - 1, rest = i; axis > 0; rest /= from[axis--].length)
             offset += rest % from[axis].length * from[axis].stride;
@@ -153,9 +149,68 @@ static int add_piece(struct plan *plan, const struct gather_column *column, char
     if (piece.repeats)
         part.dimensions[0] = (struct table_dimension){.length = piece.rows};
     run.item_size = part.item_size;
-    run.from_type = type_of(part.dtype);
-    run.to_type = type_of(column->dtype);
+    if (strcmp(part.dtype, column->dtype) != 0) {
+        run.from_type = copy_type_of(part.dtype);
+        run.to_type = column->type;
+    }
     return add_runs(plan, column, run, run.from ? -1 : (int64_t)part.offset, part.dimensions);
+}
+
+/* What add_piece() does, in the one run that a flat array needs. */
+static int add_flat_piece(struct plan *plan, const struct gather_column *column, char *window,
+                          const struct flat_array *array, struct piece piece)
+{
+    struct table_dimension time = {piece.rows, piece.repeats ? 0 : array->row_stride};
+    struct table_dimension outer = column->time_axis ? array->row : time;
+    struct table_dimension *shape = next_shape(plan);
+    bool converts = array->type != column->type;
+
+    if (!shape)
+        return -ENOMEM;
+    *shape = column->time_axis ? time : array->row;
+    plan->runs[plan->count] = (struct copy_run){
+        .to = window + piece.at * column->time_stride,
+        .from = (const char *)array->data + piece.from * array->row_stride,
+        .rows = outer.length,
+        .to_stride = column->time_stride * (column->time_axis ? plan->gather->length : 1),
+        .from_stride = outer.stride,
+        .ndim = 1,
+        .item_size = array->item_size,
+        .from_type = converts ? array->type : COPY_RAW,
+        .to_type = converts ? column->type : COPY_RAW,
+    };
+    copy_prefetch(plan->runs[plan->count].from, time.length * time.stride);
+    plan->staged[plan->count++] = -1;
+    return 0;
+}
+
+bool gather_flatten(const struct view *view, struct flat_array *array)
+{
+    struct table_dimension row = {1, view->item_size};
+
+    for (uint32_t i = view->ndim - 1; i > 0; i--) {
+        struct table_dimension outer = view->dimensions[i];
+
+        if (row.length == 1 && outer.length != 1)
+            row.stride = outer.stride;
+        else if (outer.length != 1 && outer.stride != row.length * row.stride)
+            return false;
+        row.length *= outer.length;
+    }
+    *array = (struct flat_array){.rows = view->dimensions[0].length,
+                                 .row_stride = view->dimensions[0].stride,
+                                 .row = row,
+                                 .item_size = view->item_size,
+                                 .type = copy_type_of(view->dtype)};
+    return true;
+}
+
+bool gather_takes_flat_arrays(const struct gather *gather)
+{
+    for (size_t i = 0; i < gather->column_count; i++)
+        if (gather->columns[i].time_axis && gather->columns[i].time_axis != gather->columns[i].ndim)
+            return false;
+    return true;
 }
 
 int gather_view(const struct file *file, const struct array_spec *array, size_t column,
@@ -171,12 +226,17 @@ int gather_view(const struct file *file, const struct array_spec *array, size_t 
                      array->axis);
 }
 
-static int check_rows(const struct gather_column *column, const struct view *view,
+static bool accepts(const struct gather_column *column, const char *dtype)
+{
+    if (column->stored)
+        return strcmp(dtype, column->stored) == 0;
+    return strcmp(dtype, column->dtype) == 0 || gather_converted_size(dtype, column->dtype);
+}
+
+int gather_check_rows(const struct gather_column *column, const struct view *view,
                       struct error *error)
 {
-    if (strcmp(view->dtype, column->dtype) != 0 &&
-        (!column->converts || type_of(view->dtype) == COPY_RAW ||
-         type_of(column->dtype) == COPY_RAW))
+    if (!accepts(column, view->dtype))
         return error_set(error, -EBADMSG, "its dtype is %s, which cannot join a batch of %s",
                          view->dtype, column->dtype);
     if (view->ndim != column->ndim + 1)
@@ -198,7 +258,7 @@ static int find_clip(const struct plan *plan, size_t column, const struct gather
 
     int status = gather_view(window->file, window->array, column, view, plan->call);
     if (status == 0)
-        status = check_rows(&plan->gather->columns[column], view, error);
+        status = gather_check_rows(&plan->gather->columns[column], view, error);
     if (status < 0)
         return status;
 
@@ -220,9 +280,11 @@ static void write_mask(bool *mask, int64_t length, int64_t start, int64_t rows)
     int64_t first = MIN(MAX(-start, 0), length);
     int64_t end = MAX(MIN(rows - start, length), first);
 
-    memset(mask, false, (size_t)first);
+    if (first)
+        memset(mask, false, (size_t)first);
     memset(mask + first, true, (size_t)(end - first));
-    memset(mask + end, false, (size_t)(length - end));
+    if (end < length)
+        memset(mask + end, false, (size_t)(length - end));
 }
 
 static int add_window(struct plan *plan, const struct gather_window *window, size_t index)
@@ -230,7 +292,7 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
     const struct gather *gather = plan->gather;
     int64_t first_row = (int64_t)index * gather->length;
     uint64_t fetched = plan->fetch.size;
-    int64_t rows = window->file ? -1 : 0;
+    int64_t rows = window->flat ? window->flat->rows : window->file ? -1 : 0;
 
     if (window->start < -INT64_MAX / 2 || window->start > INT64_MAX / 2)
         return error_set(&plan->call->error, -ERANGE, "a window cannot start at row %" PRId64,
@@ -238,6 +300,7 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
 
     for (size_t i = 0; i < gather->column_count; i++) {
         const struct gather_column *column = &gather->columns[i];
+        char *to = column->to + first_row * column->row_stride;
         struct view view;
 
         if (window->file) {
@@ -249,10 +312,12 @@ static int add_window(struct plan *plan, const struct gather_window *window, siz
         }
         for (int64_t at = 0; at < gather->length;) {
             struct piece piece = piece_at(gather, window->start, rows, at);
+            int status = window->flat && piece.from >= 0
+                             ? add_flat_piece(plan, column, to, &window->flat[i], piece)
+                             : add_piece(plan, column, to, window->file, &view, piece);
 
-            if (add_piece(plan, column, column->to + first_row * column->row_stride, window->file,
-                          &view, piece) < 0)
-                return -ENOMEM;
+            if (status < 0)
+                return status;
             at += piece.rows;
         }
     }
@@ -308,7 +373,7 @@ int gather_run(struct gather *gather, const struct gather_window *windows, size_
             gather->culprit = file;
             call->subject = file->name->path;
         }
-        gather->hits += file && file_is_hit(file);
+        gather->hits += windows[i].flat || (file && file_is_hit(file));
     }
     if (status == 0)
         status = execute(&plan);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "client/kernels/copy.h"
 #include "client/read/view.h"
 
 /* Where a clip's arrays are in its file. */
@@ -16,8 +17,9 @@ struct array_spec {
 
 /* One array of each clip, and its place in the output. */
 struct gather_column {
-    const char *dtype; /* of the output */
-    bool converts;     /* from another of the kernels' types, if a file has one */
+    const char *dtype;   /* of the output */
+    enum copy_type type; /* copy_type_of(dtype) */
+    const char *stored;  /* the dtype that files must have, or NULL for any that can be converted */
     uint32_t item_size;
     uint32_t ndim; /* of one row */
     int64_t shape[TABLE_MAX_DIMENSIONS];
@@ -28,8 +30,20 @@ struct gather_column {
     const void *pad;     /* one element */
 };
 
+/* A clip's array in memory, in which the elements of a row are evenly spaced. */
+struct flat_array {
+    uintptr_t data;
+    int64_t rows;
+    int64_t row_stride;
+    struct table_dimension row;
+    uint32_t item_size;
+    enum copy_type type;
+};
+
+/* It has either `flat` or `file`, or neither for a clip with no rows. */
 struct gather_window {
-    struct file *file; /* NULL for a clip with no rows */
+    const struct flat_array *flat; /* one for each column, already checked */
+    struct file *file;
     const struct array_spec *array;
     int64_t first; /* the rows of the array that are the clip */
     int64_t rows;  /* -1 for all of them */
@@ -55,5 +69,15 @@ int gather_run(struct gather *gather, const struct gather_window *windows, size_
 int gather_view(const struct file *file, const struct array_spec *array, size_t column,
                 struct view *view, struct call *call);
 
-/* The size of an element that the gather can convert to, or 0. */
-uint32_t gather_converts_to(const char *dtype);
+/* Fails unless the rows of a view, which has time first, can join the column. */
+int gather_check_rows(const struct gather_column *column, const struct view *view,
+                      struct error *error);
+
+/* Sets everything but `data`. False if the view is not flat. */
+bool gather_flatten(const struct view *view, struct flat_array *array);
+
+/* Whether time is first or last in the output. */
+bool gather_takes_flat_arrays(const struct gather *gather);
+
+/* The size of an element of dtype `to`, or 0 if the gather cannot make it from dtype `from`. */
+uint32_t gather_converted_size(const char *from, const char *to);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/kernels/rows.h"
+#include "tests/c/guarded.h"
 #include "tests/c/suite.h"
 
 enum {
@@ -30,15 +31,10 @@ static void fill_source(void)
 {
     unsigned seed = 1;
 
-    source = malloc(SOURCE_SIZE);
+    source = guarded_map(SOURCE_SIZE);
     /* No NaN, at any offset. */
     for (size_t i = 0; i < SOURCE_SIZE; i += 2)
         memcpy(source + i, &(uint16_t){rand_r(&seed) & 0xdfdf}, 2);
-}
-
-static void free_source(void)
-{
-    free(source);
 }
 
 static int64_t below(struct plan *plan, int64_t limit)
@@ -50,8 +46,12 @@ static void choose_types(struct plan *plan, struct copy_run *run)
 {
     static const uint32_t raw_sizes[] = {1, 2, 3, 4, 8, 16, 24, 512, 513, 5000};
 
-    run->from_type = below(plan, KERNEL_TYPES);
-    run->to_type = run->from_type ? 1 + below(plan, 3) : below(plan, KERNEL_TYPES);
+    run->from_type = run->to_type = COPY_RAW;
+    for (bool converts = below(plan, 2);
+         converts && !copy_converted_size(run->from_type, run->to_type);) {
+        run->from_type = below(plan, COPY_TYPES);
+        run->to_type = below(plan, COPY_TYPES);
+    }
     run->item_size = run->from_type ? kernel_type_size(run->from_type) : raw_sizes[below(plan, 10)];
 }
 
@@ -77,7 +77,7 @@ static void choose_layout(struct plan *plan, struct table_dimension *axes, uint3
 
 static void copy_slowly(const struct copy_run *run, char *to)
 {
-    bool converts = run->from_type && run->from_type != run->to_type;
+    bool converts = run->from_type != COPY_RAW;
     size_t size = converts ? kernel_type_size(run->to_type) : run->item_size;
     int64_t count = (int64_t)(rows_output_size(run) / size);
 
@@ -158,6 +158,40 @@ START_TEST(any_layout_is_copied)
 }
 END_TEST
 
+/* The source's last element ends where its memory does. */
+static void assert_transposes(uint32_t size, int64_t rows, int64_t columns, int64_t gap)
+{
+    struct table_dimension shape = {columns, (rows + gap) * size};
+    struct plan plan = {.count = 1, .size = rows * columns * size + GAP};
+
+    plan.expected = memset(malloc(plan.size), 0x55, plan.size);
+    plan.actual = malloc(plan.size);
+    plan.runs[0] = (struct copy_run){
+        .to = plan.actual,
+        .from = source + SOURCE_SIZE - (columns * shape.stride - gap * size),
+        .rows = rows,
+        .to_stride = columns * size,
+        .from_stride = size,
+        .shape = &shape,
+        .ndim = 1,
+        .item_size = size,
+    };
+    copy_slowly(plan.runs, plan.expected);
+    ck_assert_msg(plan_executes(&plan, 1), "%ld x %ld of size %u", rows, columns, size);
+    plan_free(&plan);
+}
+
+START_TEST(matrices_are_transposed_at_the_edges_of_blocks_and_tiles)
+{
+    static const int64_t sides[] = {1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 128, 129, 300};
+    enum { SIDES = sizeof sides / sizeof *sides };
+
+    for (uint32_t size = 1; size <= 16; size *= 2)
+        for (size_t i = 0; i < (size_t)SIDES * SIDES; i++)
+            assert_transposes(size, sides[i / SIDES], sides[i % SIDES], (int64_t)i % 3);
+}
+END_TEST
+
 START_TEST(large_plans_are_copied_on_any_number_of_threads)
 {
     static const unsigned threads[] = {1, 0, 2, 7, 1000};
@@ -219,8 +253,9 @@ Suite *test_suite(void)
     Suite *suite = suite_create("copy");
     TCase *tests = tcase_create("copy");
 
-    tcase_add_unchecked_fixture(tests, fill_source, free_source);
+    tcase_add_unchecked_fixture(tests, fill_source, NULL);
     tcase_add_test(tests, any_layout_is_copied);
+    tcase_add_test(tests, matrices_are_transposed_at_the_edges_of_blocks_and_tiles);
     tcase_add_test(tests, large_plans_are_copied_on_any_number_of_threads);
     tcase_add_test(tests, callers_share_helpers_while_another_forks);
     suite_add_tcase(suite, tests);

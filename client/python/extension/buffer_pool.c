@@ -4,7 +4,7 @@
  * every view and tensor made from that array. It returns to the pool only when Python destroys it.
  * The GIL protects the pool.
  */
-#include "client/python/extension/extension.h"
+#include "client/python/extension/buffer_pool.h"
 
 #include "proto/buffer.h"
 
@@ -74,19 +74,8 @@ static void destroy_buffer(PyObject *object)
     PyObject_Free(self);
 }
 
-static PyObject *take(PyObject *pool, PyObject *arguments)
+PyObject *buffer_pool_take(PyObject *pool, PyArray_Descr *dtype, int ndim, const int64_t *shape)
 {
-    int64_t shape[TABLE_MAX_DIMENSIONS];
-    PyObject *tuple;
-    PyArray_Descr *dtype;
-
-    if (!PyArg_ParseTuple(arguments, "OO!", &tuple, &PyArrayDescr_Type, &dtype))
-        return NULL;
-
-    int ndim = shape_from_python(tuple, shape);
-    if (ndim < 0)
-        return NULL;
-
     /* Make an ndarray without memory first, so that NumPy checks the size for overflow. */
     PyObject *unbacked = array_over(dtype, ndim, shape, NULL, shape, false, Py_NewRef(Py_None));
     if (!unbacked)
@@ -98,11 +87,24 @@ static PyObject *take(PyObject *pool, PyObject *arguments)
     struct buffer *buffer = memory.data ? PyObject_New(struct buffer, &buffer_type) : NULL;
     if (!buffer) {
         free(memory.data);
-        return PyErr_Format(PyExc_MemoryError, "no memory for a batch of shape %R", tuple);
+        return PyErr_Format(PyExc_MemoryError, "no memory for a batch of %zu bytes", size);
     }
     buffer->memory = memory;
     buffer->pool = (struct buffer_pool *)Py_NewRef(pool);
     return array_over(dtype, ndim, shape, NULL, memory.data, true, (PyObject *)buffer);
+}
+
+static PyObject *take(PyObject *pool, PyObject *arguments)
+{
+    int64_t shape[TABLE_MAX_DIMENSIONS];
+    PyObject *tuple;
+    PyArray_Descr *dtype;
+
+    if (!PyArg_ParseTuple(arguments, "OO!", &tuple, &PyArrayDescr_Type, &dtype))
+        return NULL;
+
+    int ndim = shape_from_python(tuple, shape);
+    return ndim < 0 ? NULL : buffer_pool_take(pool, dtype, ndim, shape);
 }
 
 static void destroy_pool(PyObject *object)

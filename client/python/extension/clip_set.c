@@ -1,7 +1,8 @@
 /* _core.ClipSet: client/read/clips.h for Python. _batch.py has checked and sized every argument. */
-#include "client/python/extension/file_object.h"
+#include "client/python/extension/clip_set.h"
 
-#include "client/read/clips.h"
+#include "client/python/extension/file_object.h"
+#include "client/read/clip_cache.h"
 
 struct clip_set {
     PyObject_HEAD
@@ -9,17 +10,24 @@ struct clip_set {
     PyObject *arguments; /* `clips` borrows its entries, keys and dtypes from these */
 };
 
-static struct clips *clips_of(PyObject *self)
+struct clips *clips_of(PyObject *set)
 {
-    return &((struct clip_set *)self)->clips;
+    return &((struct clip_set *)set)->clips;
+}
+
+bool is_int64_array(PyObject *object)
+{
+    PyArrayObject *array = (PyArrayObject *)object;
+
+    return PyArray_Check(object) && PyArray_EquivTypenums(PyArray_TYPE(array), NPY_INT64) &&
+           PyArray_ISCARRAY_RO(array);
 }
 
 /* For "O&": a borrowed, C-contiguous ndarray of int64. */
 static int integers(PyObject *object, PyArrayObject **array)
 {
     *array = (PyArrayObject *)object;
-    if (PyArray_Check(object) && PyArray_EquivTypenums(PyArray_TYPE(*array), NPY_INT64) &&
-        PyArray_ISCARRAY_RO(*array))
+    if (is_int64_array(object))
         return 1;
     PyErr_SetString(PyExc_TypeError, "expected a contiguous array of int64");
     return 0;
@@ -75,7 +83,8 @@ static int parse_clips(PyObject *arguments, struct clips *clips)
     clips->count = (size_t)PyArray_NBYTES(entries) / sizeof *clips->entries;
     clips->names = calloc(path_count + 1, sizeof *clips->names);
     clips->arrays = calloc(array_count + 1, sizeof *clips->arrays);
-    if (!clips->names || !clips->arrays) {
+    clips->cache = clip_cache_new();
+    if (!clips->names || !clips->arrays || !clips->cache) {
         PyErr_NoMemory();
         return -1;
     }
@@ -114,6 +123,7 @@ static void destroy(PyObject *object)
     }
     free(clips->names);
     free(clips->arrays);
+    clip_cache_free(clips->cache);
     Py_DECREF(self->arguments);
     Py_TYPE(self)->tp_free(self);
 }
@@ -281,24 +291,20 @@ static PyObject *open_some(PyObject *self, PyObject *arguments)
     return list;
 }
 
-/* The column borrows from `tuple`. */
-static int parse_column(PyObject *tuple, PyArrayObject *out, struct gather_column *column)
+int column_from_python(PyObject *tuple, struct gather_column *column, Py_ssize_t *offset)
 {
     PyObject *shape;
-    int converts;
-    Py_ssize_t offset;
     Py_ssize_t item_size;
 
-    if (!PyArg_ParseTuple(tuple, "spO(nlIl)y#", &column->dtype, &converts, &shape, &offset,
+    if (!PyArg_ParseTuple(tuple, "szO(nlIl)y#", &column->dtype, &column->stored, &shape, offset,
                           &column->row_stride, &column->time_axis, &column->time_stride,
                           &column->pad, &item_size))
         return -1;
 
     int ndim = shape_from_python(shape, column->shape);
-    column->converts = converts;
+    column->type = copy_type_of(column->dtype);
     column->item_size = (uint32_t)item_size;
     column->ndim = (uint32_t)ndim;
-    column->to = PyArray_BYTES(out) + offset;
     return ndim;
 }
 
@@ -334,10 +340,11 @@ static int parse_job(PyObject *tuple, struct job *job)
         PyErr_NoMemory();
         return -1;
     }
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (parse_column(PyTuple_GET_ITEM(described, i),
-                         (PyArrayObject *)PyTuple_GET_ITEM(outputs, i), &job->columns[i]) < 0)
+    for (Py_ssize_t i = 0, offset; i < count; i++) {
+        if (column_from_python(PyTuple_GET_ITEM(described, i), &job->columns[i], &offset) < 0)
             return -1;
+        job->columns[i].to = PyArray_BYTES((PyArrayObject *)PyTuple_GET_ITEM(outputs, i)) + offset;
+    }
     return 0;
 }
 
@@ -385,7 +392,18 @@ static PyObject *gather(PyObject *unused, PyObject *arguments)
     return hits;
 }
 
+static PyObject *converts(PyObject *unused, PyObject *arguments)
+{
+    const char *from;
+    const char *to;
+
+    if (!PyArg_ParseTuple(arguments, "ss", &from, &to))
+        return NULL;
+    return PyBool_FromLong(gather_converted_size(from, to));
+}
+
 static PyMethodDef methods[] = {
+    {"converts", converts, METH_VARARGS | METH_STATIC, NULL},
     {"gather", gather, METH_VARARGS | METH_STATIC, NULL},
     {"map_cached", map_cached, METH_NOARGS, NULL},
     {"measure", measure, METH_VARARGS, NULL},

@@ -19,6 +19,7 @@
 /* PyVarObject_HEAD_INIT, in a form that can be written after `.ob_base =`. */
 #define STATIC_TYPE {PyObject_HEAD_INIT(NULL) 0}
 
+extern PyTypeObject batcher_type;
 extern PyTypeObject buffer_type;
 extern PyTypeObject buffer_pool_type;
 extern PyTypeObject claim_type;

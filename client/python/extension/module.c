@@ -179,7 +179,7 @@ static PyMethodDef functions[] = {
 };
 
 static PyTypeObject *const types[] = {
-    &buffer_type,     &buffer_pool_type, &claim_type,       &clip_set_type,
+    &buffer_type,     &batcher_type,     &buffer_pool_type, &claim_type,  &clip_set_type,
     &connection_type, &file_object_type, &retry_timer_type, &reader_type,
 };
 

@@ -21,7 +21,6 @@ from featurecache._dtypes import Element
 if TYPE_CHECKING:
     from featurecache._core import _Column, _Job
 
-_KERNEL_TYPES = ("<f2", "<f4", "bfloat16")
 _PAD_MODES = {"edge": _core.PAD_EDGE, "wrap": _core.PAD_WRAP}
 _BOOL = np.dtype(bool)
 _arguments_of = operator.attrgetter("arguments")
@@ -197,18 +196,17 @@ def _direct_columns(
     time_stride = size * math.prod(row.shape[row.time_axis :])
     offset = 0
     for part in row.parts:
-        same = _is_same(element, part.element)
-        text = part.element.text if same else element.text
+        text = part.element.text if _is_same(element, part.element) else element.text
         time_axis = len(part.shape) * row.time_axis if row.joined else row.time_axis
         place = (offset * spacing, row_size, time_axis, time_stride)
-        yield text, converts or not same, part.shape, place, padding
+        yield text, None if converts else part.element.text, part.shape, place, padding
         offset += size * math.prod(part.shape)
 
 
 def _staged_column(part: Part, staged: Element) -> _Column:
     size = staged.numpy.itemsize
     row_size = size * math.prod(part.shape)
-    return staged.text, staged != part.element, part.shape, (0, row_size, 0, row_size), bytes(size)
+    return staged.text, part.element.text, part.shape, (0, row_size, 0, row_size), bytes(size)
 
 
 def _is_same(a: Element, b: Element) -> bool:
@@ -216,7 +214,7 @@ def _is_same(a: Element, b: Element) -> bool:
 
 
 def _kernels_make(made: Element, source: Element) -> bool:
-    return _is_same(made, source) or (made.text in _KERNEL_TYPES and source.text in _KERNEL_TYPES)
+    return _is_same(made, source) or _core.ClipSet.converts(source.text, made.text)
 
 
 def _stage_for(source: Element) -> Element:

@@ -144,6 +144,16 @@ class ClipReader:
         """Allocates a batch. _batch.run() fills it, and raises FormatError if `row` is wrong."""
         return _batch.job(self.files.native, self._pool, options, row, index, start, out, None)
 
+    def batcher(self, options: GatherOptions) -> tuple[_core.Batcher, Element] | None:
+        """For more batches like the last one, of any length, if C can make them by itself."""
+        if not (row := self._last_row) or self._rows_vary or (row.joined and row.time_axis):
+            return None
+        output = options.output_for(row)
+        if output.staged:
+            return None
+        layout = (output.element.numpy, row.shape, row.time_axis, output.columns, output.pad_mode)
+        return _core.Batcher(self.files.native, self._pool, *layout), output.element
+
     def gather(
         self, options: GatherOptions, index: Integers, start: Integers, out: Any = None
     ) -> Gathered:

@@ -7,7 +7,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex, TypeAlias, overload
 
 import numpy as np
@@ -20,7 +20,7 @@ from featurecache._batch import GatherOptions
 from featurecache._caller import FOREGROUND, Caller
 from featurecache._clip_reader import ClipReader
 from featurecache._clip_table import ALL_ROWS, ArraySpec, Clip, ClipTable
-from featurecache._core import FormatError
+from featurecache._core import FormatError, NotDecoded
 from featurecache._decoding.decoder import Decoder, as_decoder, for_one_file
 from featurecache._files import Key, Path, shown_key, stored_key
 from featurecache._layout import Layout
@@ -30,6 +30,17 @@ from featurecache._sampling.ranks import own_cpus
 _Keys: TypeAlias = "Key | list[Key] | list[str]"
 
 _BOOL = _dtypes.element(bool)
+
+
+@dataclass(slots=True)
+class _LastGather:
+    """The options of the last call, and what makes further batches with them."""
+
+    dtype: Any
+    pad: Any
+    framework: str
+    batcher: _core.Batcher
+    element: _dtypes.Element
 
 
 class Clips:
@@ -44,6 +55,7 @@ class Clips:
     """
 
     _reader: ClipReader
+    _last: _LastGather | None = None
 
     def __init__(
         self,
@@ -200,6 +212,21 @@ class Clips:
         Rows before 0 or past a clip's end are `pad`: a number, "edge" or "wrap". Without `out`, the
         batch's memory is reused, but never while anything refers to it.
         """
+        # Identity, because 0.0 and -0.0 are equal, and so are None and NumPy's float64.
+        last = self._last
+        if (
+            last
+            and out is None
+            and dtype is last.dtype
+            and pad is last.pad
+            and framework is last.framework
+        ):
+            try:
+                if made := last.batcher.gather(index, start, length, threads):
+                    return _as_tensors(*made, last.element) if framework == "torch" else made
+            except (FormatError, NotDecoded):
+                pass  # the reader handles these
+
         as_torch = _dtypes.wants_torch(framework)
         clips, starts = integers(index, "index"), integers(start, "start")
         if len(starts) != len(clips):
@@ -214,10 +241,11 @@ class Clips:
         for_torch = as_torch or (out is not None and _dtypes.is_tensor(out))
         options = GatherOptions(length, dtype, pad, for_torch, threads or 0, FOREGROUND)
         element, batch, mask, _ = self._reader.gather(options, clips, starts, out)
-        if as_torch:
-            tensor = _dtypes.to_torch(batch, element) if out is None else out
-            return tensor, _dtypes.to_torch(mask, _BOOL)
-        return batch if out is None else out, mask
+        if out is not None:
+            return out, _dtypes.to_torch(mask, _BOOL) if as_torch else mask
+        batcher = self._reader.batcher(options)
+        self._last = batcher and _LastGather(dtype, pad, framework, *batcher)
+        return _as_tensors(batch, mask, element) if as_torch else (batch, mask)
 
     def _selected(self, index: NDArray[Any]) -> Integers:
         if index.dtype == bool:
@@ -244,6 +272,12 @@ class Clips:
         array = _GatheredArray(clip.path, None)
         array.__setstate__({"_clips": self, "_clip": number})
         return array
+
+
+def _as_tensors(
+    batch: NDArray[Any], mask: NDArray[Any], element: _dtypes.Element
+) -> tuple[Any, Any]:
+    return _dtypes.to_torch(batch, element), _dtypes.to_torch(mask, _BOOL)
 
 
 def reader_of(clips: Clips) -> ClipReader:

@@ -113,7 +113,7 @@ class Reader:
 # The output dtype's text, whether to convert to it, the row's shape, its place in the output, and
 # one element of padding. The place is an offset, and `row_stride`, `time_axis` and `time_stride` of
 # the C library's `struct gather_column`.
-_Column: TypeAlias = tuple[str, bool, _Shape, tuple[int, int, int, int], bytes]
+_Column: TypeAlias = tuple[str, str | None, _Shape, tuple[int, int, int, int], bytes]
 
 # The clips, index, start, length, columns, their outputs, pad mode, mask and held files.
 _Job: TypeAlias = tuple[
@@ -150,6 +150,9 @@ class ClipSet:
     def measure(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> NDArray[np.int64]:
         """The number of rows in each clip's array, or -1 if something is wrong with it."""
     @staticmethod
+    def converts(source: str, made: str, /) -> bool:
+        """Whether gather() can convert between these dtypes, spelled as in a table."""
+    @staticmethod
     def gather(jobs: tuple[_Job, ...], threads: int, cancelled: _Cancelled, /) -> int:
         """Gives up the GIL once for them all. Returns how many windows were hits."""
     def prefetch(self, index: NDArray[np.int64], cancelled: _Cancelled, /) -> bool:
@@ -158,6 +161,23 @@ class ClipSet:
 PAD_VALUE: int
 PAD_EDGE: int
 PAD_WRAP: int
+
+class Batcher:
+    def __new__(
+        cls,
+        clips: ClipSet,
+        pool: BufferPool,
+        dtype: np.dtype[Any],
+        row: _Shape,
+        time_axis: int,
+        columns: tuple[_Column, ...],
+        pad_mode: int,
+        /,
+    ) -> Batcher: ...
+    def gather(
+        self, index: object, start: object, length: object, threads: object, /
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]] | None:
+        """The batch and its mask, or None if an argument needs converting or is wrong."""
 
 class BufferPool:
     """Aligned memory that comes back for reuse once nothing refers to it."""

@@ -22,7 +22,7 @@ def clip_set(paths):
 
 def gather(clips, index, held=None):
     out, mask = np.zeros((len(index), 4, 64), "f4"), np.zeros((len(index), 4), bool)
-    column = "<f4", False, (64,), (0, 256, 0, 256), bytes(4)
+    column = "<f4", "<f4", (64,), (0, 256, 0, 256), bytes(4)
     start = np.full(len(index), 3)
     job = clips, np.array(index), start, 4, (column,), (out,), _core.PAD_VALUE, mask, held
     _core.ClipSet.gather((job,), 1, None)
