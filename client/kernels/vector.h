@@ -32,6 +32,7 @@ typedef double doubles __attribute__((vector_size(2 * sizeof(singles))));
 
 KERNEL_INLINE halves narrow_to_bfloat16(singles value)
 {
+    /* NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself */
     singles is_nan = (singles)((floats)value != (floats)value);
     singles rounded = (value + 0x7fff + (value >> 16 & 1)) >> 16;
 

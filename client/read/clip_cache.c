@@ -5,6 +5,7 @@
  */
 #include "client/read/clip_cache.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -92,6 +93,7 @@ static bool prepare(struct clip_cache *cache, const struct lookup *lookup)
     const struct gather *gather = lookup->gather;
     bool fits = cache->column_count == gather->column_count;
 
+    assert(gather->column_count > 0);
     for (size_t i = 0; i < gather->column_count && fits; i++)
         fits = !cache->kinds[i].dtype ||
                gather_check_rows(&gather->columns[i], &cache->kinds[i], &lookup->call->error) == 0;
