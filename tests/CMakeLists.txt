@@ -25,6 +25,7 @@ add_check(arena daemon_arena)
 add_check(fd_store daemon_arena)
 add_check(index daemon_arena)
 add_check(disk daemon_disk)
+add_check(read_stream daemon_source)
 add_check(source daemon_source)
 add_check(source_names daemon_source)
 

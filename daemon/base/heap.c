@@ -8,8 +8,8 @@ static const double AFTER_WORK_SECONDS = 0.5;
 static const double WHILE_IDLE_SECONDS = 5;
 
 /*
- * libnfs allocates a buffer for each 1 MiB reply. These thresholds keep such buffers on the heap,
- * so that they do not cost new page faults each time.
+ * Many reads and replies allocate a buffer of a few MiB. These thresholds keep such buffers on the
+ * heap, so that they do not cost new page faults each time.
  *
  * There is only one malloc arena, because glibc can trim only its first arena in full. The heap
  * grows in large steps, because brk() waits for threads that are faulting pages in, and holds the

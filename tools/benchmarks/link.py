@@ -4,6 +4,8 @@ The group moves into a network namespace of its own, and shapes the loopback the
 bucket. Calls and replies share it, and their headers count against it. nfs-ganesha runs on the same
 CPUs as the daemon. The time is that of the whole `warm`, from its request until the last file is
 parsed and published.
+
+The kernel charges the daemon for some of the shaping, so its CPU time is also measured without it.
 """
 
 from __future__ import annotations
@@ -50,11 +52,17 @@ def run(bench: Bench) -> Iterator[Row]:
         before = cpu_seconds([daemon.process.pid])
         return timed(lambda: fc.warm(folder)), cpu_seconds([daemon.process.pid]) - before
 
-    rounds = [warm() for _ in range(bench.rounds(7))]
-    seconds, cpu = map(statistics.median, zip(*rounds, strict=True))
-    figures = {
-        "warm": Figure(size / seconds / 1e6, "MB/s"),
-        "the daemon's CPU time a GB": Figure(cpu / size * 1e9, "s"),
-    }
-    share = 100 * size / seconds / LINK_BYTES_A_SECOND
+    def measure() -> tuple[float, float]:
+        """Bytes a second, and CPU seconds a GB."""
+        rounds = [warm() for _ in range(bench.rounds(7))]
+        seconds, cpu = map(statistics.median, zip(*rounds, strict=True))
+        return size / seconds, cpu / size * 1e9
+
+    rate, cpu = measure()
+    share = 100 * rate / LINK_BYTES_A_SECOND
+    figures = {"warm": Figure(rate / 1e6, "MB/s")}
     yield Row("warm, as a share of the link", share, figures, "%", at_least=90)
+
+    subprocess.run(["tc", "qdisc", "del", "dev", "lo", "root"], check=True)
+    figures = {"with no shaping": Figure(measure()[1], "s")}
+    yield Row("the daemon's CPU time for a GB", cpu, figures, " s", at_most=0.3)

@@ -10,14 +10,9 @@
 
 enum { LISTING_BYTES = 128 << 10 };
 
-/*
- * If the requester has more than 16 groups, the group that owns the object is always among those
- * sent.
- */
-static void set_credentials(const struct call *call, struct rpc_context *rpc)
+uint32_t call_choose_groups(const struct call *call, uint32_t groups[CALL_MAX_GROUPS])
 {
     const struct identity *as = call->as;
-    uint32_t groups[CALL_MAX_GROUPS];
     uint32_t count = 0;
 
     for (size_t i = 0; i < as->group_count; i++) {
@@ -26,8 +21,17 @@ static void set_credentials(const struct call *call, struct rpc_context *rpc)
         else if (as->groups[i] == call->object.group)
             groups[count - 1] = as->groups[i];
     }
-    rpc_set_auth(
-        rpc, alloc_check(libnfs_authunix_create("featurecache", as->uid, as->gid, count, groups)));
+    return count;
+}
+
+static void set_credentials(const struct call *call, struct rpc_context *rpc)
+{
+    const struct identity *as = call->as;
+    uint32_t groups[CALL_MAX_GROUPS];
+    uint32_t count = call_choose_groups(call, groups);
+
+    rpc_set_auth(rpc, alloc_check(libnfs_authunix_create(CALL_MACHINE_NAME, as->uid, as->gid, count,
+                                                         groups)));
 }
 
 bool call_queue(struct call *call, struct rpc_context *rpc,
@@ -39,7 +43,6 @@ bool call_queue(struct call *call, struct rpc_context *rpc,
     READDIR3args plain = {handle, call->offset, {0}, LISTING_BYTES};
     LOOKUP3args lookup = {{handle, (char *)call->name}};
     ACCESS3args access = {handle, call->count};
-    READ3args read = {handle, call->offset, call->count};
 
     set_credentials(call, rpc);
     switch (call->procedure) {
@@ -67,7 +70,7 @@ bool call_queue(struct call *call, struct rpc_context *rpc,
         memcpy(plain.cookieverf, call->verifier, sizeof call->verifier);
         return COMPAT_SEND(nfs3_readdir, rpc, callback, &plain, owner);
     case CALL_READ:
-        return COMPAT_SEND_READ(rpc, callback, call->buffer, &read, owner);
+        break;
     }
     return false;
 }
@@ -188,11 +191,8 @@ static int decode_lookup(struct call *call, const LOOKUP3resok *reply)
 
 static int decode_read(struct call *call, const READ3resok *reply)
 {
-    if (reply->count > call->count ||
-        (!COMPAT_READ_IS_IN_PLACE && reply->data.data_len != reply->count))
+    if (reply->count > call->count || reply->data.data_len != reply->count)
         return -EIO;
-    if (!COMPAT_READ_IS_IN_PLACE && reply->count)
-        memcpy(call->buffer, reply->data.data_val, reply->count);
     call->value = reply->count;
     describe_if_sent(call, &reply->file_attributes, &call->node);
     return 0;

@@ -8,15 +8,17 @@
 
 enum {
     CALL_MAX_GROUPS = 16,    /* the limit of AUTH_SYS */
-    CALL_MAX_READ = 1 << 20, /* a longer reply makes libnfs 4 drop the connection */
+    CALL_MAX_READ = 1 << 20, /* the most that common servers allow */
     CALL_ADDRESS_SIZE = 64,
 };
+
+#define CALL_MACHINE_NAME "featurecache" /* in AUTH_SYS */
 
 enum procedure {
     CALL_FIND_MOUNT_PORT,
     CALL_FIND_NFS_PORT,
     CALL_MOUNT,
-    CALL_FSINFO, /* only a handshake makes the calls up to here */
+    CALL_FSINFO,
     CALL_GETATTR,
     CALL_LOOKUP,
     CALL_ACCESS,
@@ -82,7 +84,13 @@ enum {
 
 struct rpc_context;
 
-/* Returns false if libnfs refused to queue the call. */
+/*
+ * The groups to send, and their number. If the requester has more than 16, the group that owns the
+ * object is always among them.
+ */
+uint32_t call_choose_groups(const struct call *call, uint32_t groups[CALL_MAX_GROUPS]);
+
+/* Returns false if libnfs refused to queue the call. A READ goes to read_stream.h instead. */
 bool call_queue(struct call *call, struct rpc_context *rpc,
                 void (*callback)(struct rpc_context *rpc, int status, void *reply, void *owner),
                 void *owner);

@@ -10,6 +10,7 @@
 
 #include "daemon/common/alloc.h"
 #include "daemon/source/nfs/compat.h"
+#include "daemon/source/nfs/read_stream.h"
 #include "proto/clock.h"
 
 /* A NetApp server takes no more calls at once from one connection. The others wait here. */
@@ -35,6 +36,8 @@ struct connection {
 
     /* Only the network thread uses the rest. */
     struct rpc_context *rpc; /* NULL while closed */
+    struct read_stream *reads;
+    bool is_reading; /* the socket is with `reads`, and not with libnfs */
     struct endpoint peer;
     bool connected;
     bool broken;
@@ -55,6 +58,7 @@ struct pending_call {
     struct list link;
     struct connection *connection;
     struct call *call; /* NULL once the call has timed out */
+    struct sent_read read;
     bool is_sent;
     double sent_at;
     double silence_limit;
@@ -96,7 +100,6 @@ static void pending_call_free(struct pending_call *pending)
 /* Closes the connection, and returns all its calls. Never call this inside a libnfs callback. */
 static void drop(struct connection *connection, enum outcome outcome, const char *cause)
 {
-
     struct event **events[] = {&connection->readable, &connection->writable, &connection->watch};
 
     for (size_t i = 0; i < sizeof events / sizeof *events; i++) {
@@ -108,7 +111,9 @@ static void drop(struct connection *connection, enum outcome outcome, const char
     if (connection->rpc)
         rpc_destroy_context(connection->rpc);
     connection->rpc = NULL;
-    connection->connected = connection->broken = false;
+    read_stream_free(connection->reads);
+    connection->reads = NULL;
+    connection->connected = connection->broken = connection->is_reading = false;
     connection->rejected = 0;
 
     list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
@@ -147,6 +152,14 @@ static void on_reply(struct rpc_context *rpc, int status, void *reply, void *own
     }
 }
 
+static void on_read_reply(struct sent_read *read)
+{
+    struct pending_call *pending = container_of(read, struct pending_call, read);
+
+    hand_back(pending);
+    pending_call_free(pending);
+}
+
 static void on_connect(struct rpc_context *rpc, int status, void *reply, void *owner)
 {
     struct connection *connection = owner;
@@ -157,13 +170,11 @@ static void on_connect(struct rpc_context *rpc, int status, void *reply, void *o
 
 static void send_call(struct connection *connection, struct pending_call *pending)
 {
-    if (!pending->call) {
-        pending_call_free(pending);
-        return;
-    }
     pending->is_sent = true;
     connection->sent++;
-    if (!connection->broken && !call_queue(pending->call, connection->rpc, on_reply, pending))
+    if (connection->is_reading)
+        read_stream_queue(connection->reads, &pending->read, pending->call);
+    else if (!connection->broken && !call_queue(pending->call, connection->rpc, on_reply, pending))
         connection->broken = true;
     /*
      * The write happens after the other tasks in the inbox, so that their calls are sent together.
@@ -171,14 +182,32 @@ static void send_call(struct connection *connection, struct pending_call *pendin
     event_active(connection->writable, EV_WRITE, 0);
 }
 
+/*
+ * If reads and other calls share the connection, they take turns. A turn begins with all the calls
+ * of its kind that are waiting. Later calls join it only while none of the other kind is waiting.
+ */
 static void send_waiting_calls(struct connection *connection)
 {
+    bool begins_turn = !connection->sent;
+
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a call leaves the list before it is freed */
     list_for_each (pending, &connection->pending_calls, struct pending_call, link) {
         if (!connection->connected || connection->sent == MAX_SENT_CALLS)
             break;
-        if (!pending->is_sent)
+        if (pending->is_sent)
+            continue;
+        if (!pending->call) {
+            pending_call_free(pending);
+            continue;
+        }
+
+        bool is_read = pending->call->procedure == CALL_READ;
+        if (!connection->sent)
+            connection->is_reading = is_read;
+        if (is_read == connection->is_reading)
             send_call(connection, pending);
+        else if (!begins_turn)
+            break;
     }
 }
 
@@ -212,6 +241,22 @@ static void hand_back_rejected(struct connection *connection)
     connection->rejected = 0;
 }
 
+/* Receives or sends. Returns false if the connection has failed. */
+static bool serve(struct connection *connection, bool receives)
+{
+    if (connection->is_reading) {
+        ssize_t moved = (receives ? read_stream_receive : read_stream_send)(connection->reads);
+
+        if (receives && moved > 0)
+            connection->last_received_at = clock_now();
+        return moved >= 0;
+    }
+    if (receives)
+        connection->last_received_at = clock_now();
+    return !connection->broken && rpc_service(connection->rpc, receives ? POLLIN : POLLOUT) >= 0 &&
+           !connection->broken;
+}
+
 static void on_socket(evutil_socket_t fd, short events, void *owner)
 {
     struct connection *connection = owner;
@@ -222,11 +267,7 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
         drop(connection, CALL_LOST, strerror(cause));
         return;
     }
-    if (events & EV_READ)
-        connection->last_received_at = clock_now();
-    if (connection->broken ||
-        rpc_service(connection->rpc, events & EV_READ ? POLLIN : POLLOUT) < 0 ||
-        connection->broken) {
+    if (!serve(connection, events & EV_READ)) {
         fail(connection);
         return;
     }
@@ -236,7 +277,7 @@ static void on_socket(evutil_socket_t fd, short events, void *owner)
     if (connection->rejected)
         hand_back_rejected(connection);
     send_waiting_calls(connection);
-    if (rpc_which_events(connection->rpc) & POLLOUT)
+    if (read_stream_has_output(connection->reads) || rpc_which_events(connection->rpc) & POLLOUT)
         event_add(connection->writable, NULL);
 }
 
@@ -250,8 +291,8 @@ static bool has_timed_out(const struct pending_call *pending, double now)
 
 /*
  * Checks the deadlines. A call that has timed out is returned by itself, because the other calls
- * may still be answered. But if libnfs can write to that call's buffer, the whole connection is
- * closed.
+ * may still be answered. But a READ's reply would still be written to its buffer, so then the whole
+ * connection is closed.
  */
 static void on_watch(evutil_socket_t fd, short events, void *owner)
 {
@@ -266,16 +307,19 @@ static void on_watch(evutil_socket_t fd, short events, void *owner)
         late |= overdue > 0 && (silence > pending->silence_limit || overdue > OVERDUE_SECONDS);
         if (!has_timed_out(pending, now))
             continue;
-        if (COMPAT_READ_IS_IN_PLACE && pending->call->procedure == CALL_READ)
+        if (pending->is_sent && connection->is_reading)
             late = true;
         else
             hand_back_unanswered(pending, CALL_TIMED_OUT, "no answer");
     }
     if (late)
         drop(connection, CALL_LOST, "no answer");
+    /* A reply that comes slowly is not silence, but would not wake us until much of it has come. */
+    else if (connection->is_reading && connection->sent)
+        event_active(connection->readable, EV_READ, 0);
 }
 
-static void open_socket(struct connection *connection, bool may_read)
+static void open_socket(struct connection *connection)
 {
     /* libnfs keeps its next xid and reserved port in static variables that have no lock. */
     static pthread_mutex_t statics = PTHREAD_MUTEX_INITIALIZER;
@@ -286,7 +330,7 @@ static void open_socket(struct connection *connection, bool may_read)
     struct rpc_context *rpc = connection->rpc = alloc_check(rpc_init_context());
     /* We keep our own deadlines. By default, libnfs 6 fails any call after one second. */
     rpc_set_timeout(rpc, 0);
-    int status = compat_connect(rpc, peer->address, peer->port, may_read, on_connect, connection);
+    int status = rpc_connect_async(rpc, peer->address, peer->port, on_connect, connection);
     int cause = errno;
     pthread_mutex_unlock(&statics);
     if (status) {
@@ -296,6 +340,7 @@ static void open_socket(struct connection *connection, bool may_read)
 
     int fd = rpc_get_fd(rpc);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    connection->reads = read_stream_new(fd, on_read_reply);
     connection->readable =
         alloc_check(event_new(loop, fd, EV_READ | EV_PERSIST, on_socket, connection));
     connection->writable = alloc_check(event_new(loop, fd, EV_WRITE, on_socket, connection));
@@ -322,9 +367,9 @@ static void on_send(struct task *task)
                                      .silence_limit = call->silence_limit};
     list_append(&connection->pending_calls, &pending->link);
     if (!connection->rpc)
-        open_socket(connection, call->procedure > CALL_FSINFO);
-    else if (connection->connected && connection->sent < MAX_SENT_CALLS)
-        send_call(connection, pending);
+        open_socket(connection);
+    else
+        send_waiting_calls(connection);
 }
 
 void connection_send(struct connection *connection, struct call *call,

@@ -5,6 +5,9 @@
  * We never let libnfs reconnect, because it can then report a truncated reply as a complete one. It
  * also sometimes fails to call its callback, so this file keeps its own list of calls and their
  * deadlines.
+ *
+ * libnfs connects, and makes every call but READ. For those, read_stream.h borrows its socket while
+ * it has no call in flight.
  */
 #pragma once
 

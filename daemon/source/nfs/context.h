@@ -1,4 +1,4 @@
-/* What all NFS back ends share: the network threads, which run libnfs and copy the replies. */
+/* What all NFS back ends share: the network threads, which send calls and receive replies. */
 #pragma once
 
 #include "daemon/base/loop_thread.h"

@@ -226,6 +226,15 @@ def test_reads_are_spread_over_the_connections(proxy, start_daemon, data, connec
     assert connections / 2 <= proxy.connections - 1 <= connections
 
 
+def test_reads_and_lookups_take_turns_on_one_connection(proxy, start_daemon, data):
+    daemon = start_daemon("--source", f"{data}={proxy.url}", "--connections", 1)
+    paths = [write(data / str(number), number * 9999) for number in range(64)]
+    proxy.delay(2)
+    with ThreadPoolExecutor(8) as readers:
+        assert all(readers.map(reads_right, paths))
+    assert source(daemon)["errors"] == 0
+
+
 def test_two_prefixes_for_one_export_share_a_copy(proxy, start_daemon, data):
     daemon = start_daemon("--source", f"/one={proxy.url}", "--source", f"/one/two={proxy.url}")
     path = write(data / "file")
