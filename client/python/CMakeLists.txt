@@ -5,7 +5,8 @@ set(package ${PROJECT_BINARY_DIR}/python/featurecache)
 Python_add_library(python_core MODULE WITH_SOABI
   extension/buffer_pool.c extension/clip_set.c extension/connection.c extension/convert.c
   extension/errors.c extension/file_object.c extension/load.c extension/module.c
-  extension/batcher.c extension/claim_object.c extension/reader.c extension/retry_timer.c)
+  extension/batcher.c extension/claim_object.c extension/reader.c extension/retry_timer.c
+  extension/hashing.c)
 target_link_libraries(python_core PRIVATE featurecache_static Python::NumPy)
 target_link_options(python_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -3,6 +3,7 @@
 #include "client/python/extension/file_object.h"
 
 #include "client/connection/autostart.h"
+#include "client/python/extension/hashing.h"
 #include "client/python/extension/load.h"
 #include "client/read/descriptor.h"
 #include "client/read/listing.h"
@@ -175,6 +176,7 @@ static PyMethodDef functions[] = {
     {"parse_time", parse_time, METH_O, NULL},
     {"path_shard", shard_of, METH_VARARGS, NULL},
     {"set_program", set_program, METH_O, NULL},
+    {"uniform", hashing_uniform, METH_VARARGS, NULL},
     {0},
 };
 

@@ -220,6 +220,9 @@ def make_error(code: int, text: str, path: str, /) -> Exception: ...
 def set_program(path: _Path, /) -> None:
     """Names the featurecached to start as the user's own daemon."""
 
+def uniform(keys: NDArray[np.int64], stream: int, /) -> NDArray[np.float64]:
+    """A number in [0, 1) for each key, by SplitMix64."""
+
 def build(file: File, makers: object, keep_read_only: bool, child: int = -1, /) -> Any:
     """The file's whole object, or that child of it. `makers` is a _load.Makers."""
 

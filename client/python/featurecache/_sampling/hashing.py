@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from featurecache import _core
 from featurecache._arguments import Integers
 
 _FEISTEL_ROUNDS = 8
@@ -22,11 +23,7 @@ class RandomStream(NamedTuple):
         """A number in [0, 1) for each key, by SplitMix64."""
         name = f"{self.seed} {self.epoch} {purpose}".encode(errors="backslashreplace")
         stream = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest(), "little")
-        bits = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(stream)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> np.uint64(31)
-        return np.asarray((bits >> np.uint64(11)) * 2.0**-53, np.float64)
+        return _core.uniform(keys, stream)
 
     def below(self, purpose: str, keys: Integers, limit: Integers | int) -> Integers:
         """An integer in [0, limit) for each key."""

@@ -1,0 +1,6 @@
+#pragma once
+
+#include <Python.h>
+
+/* _core.uniform() */
+PyObject *hashing_uniform(PyObject *module, PyObject *arguments);
