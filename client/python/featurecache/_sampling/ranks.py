@@ -6,6 +6,7 @@ looked up again for each pass.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from typing import NamedTuple
@@ -68,8 +69,15 @@ def has_process_group() -> bool:
 
 
 def own_cpus() -> int:
-    """This rank's share of the host's."""
-    return max(1, len(os.sched_getaffinity(0)) // (_variable("LOCAL_WORLD_SIZE", 1) or 1))
+    """This rank's share of the job's.
+
+    `torchrun --numa-binding` has already confined each rank to some of the launcher's CPUs. So it
+    is the launcher's that are divided.
+    """
+    own = of_job = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):  # the parent has just ended, or is hidden
+        of_job = own | os.sched_getaffinity(os.getppid())
+    return max(1, min(len(own), len(of_job) // (_variable("LOCAL_WORLD_SIZE", 1) or 1)))
 
 
 def default_threads() -> int:
