@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -32,7 +31,7 @@ class Caller:
         # While one thread stores a result or opens a file, another has the turn.
         pool = ThreadPool(min(2 * self.workers, len(items)))
         try:
-            tasks = [pool.submit(functools.partial(work, item)) for item in items]
+            tasks = [pool.submit(work, item) for item in items]
             return [task.result() for task in tasks]
         finally:
             pool.close()
@@ -40,9 +39,12 @@ class Caller:
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         with self._turns:
-            if self.cancelled and self.cancelled():
-                raise InterruptedError("the loader was closed")
+            self.check_cancelled()
             yield
+
+    def check_cancelled(self) -> None:
+        if self.cancelled and self.cancelled():
+            raise InterruptedError("the loader was closed")
 
 
 FOREGROUND = Caller()

@@ -15,9 +15,8 @@ from typing import Any, Literal
 import numpy as np
 
 from featurecache._caller import FOREGROUND
-from featurecache._feeding import per_sample
+from featurecache._feeding.batch_maker import BatchMaker
 from featurecache._feeding.delivery import AsTensors
-from featurecache._feeding.feed import call_user
 from featurecache._feeding.fields import Fields
 from featurecache._sampling.hashing import RandomStream
 from featurecache._sampling.ranks import default_threads
@@ -81,16 +80,10 @@ class Dataset:
         else:
             raise ValueError('with start="all", an index names a window, and takes no start')
 
-        fields, delivery = self._fields, AsTensors()
-        plan = fields.plan(draw, _RANDOM, ahead=False, cold=False, caller=FOREGROUND)
-        items, _ = fields.gather(
-            plan, delivery, 1 if get_worker_info() else default_threads(), FOREGROUND
-        )
-        batch = delivery.on_host(items)
-        for name, field in fields.per_sample.items():
-            pairs = zip(plan.index.tolist(), plan.start.tolist(), strict=True)
-            batch[name] = per_sample.stack(name, [call_user(field.fn, *at) for at in pairs], True)
-        return batch
+        plan = self._fields.plan(draw, _RANDOM, ahead=False, cold=False, caller=FOREGROUND)
+        threads = 1 if get_worker_info() else default_threads()
+        maker = BatchMaker(self._fields, AsTensors(), threads, FOREGROUND)
+        return maker.with_entries(maker.gather(plan).batch, [maker.entries(plan)])
 
 
 class Sample(Mapping[str, Any]):

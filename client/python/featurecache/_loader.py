@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from featurecache import _frameworks
 from featurecache._arguments import check_callable, check_choice, whole_number
-from featurecache._feeding.delivery import Delivery, DeliveryOptions
-from featurecache._feeding.feed import Built, Feed, FeedOptions, call_user
+from featurecache._feeding.batch_maker import call_user
+from featurecache._feeding.delivery import Delivery
+from featurecache._feeding.destination import Destination
+from featurecache._feeding.feed import Built, Feed, FeedOptions
 from featurecache._feeding.fields import Fields
 from featurecache._frameworks import AccelerateHook
 from featurecache._sampling.options import SeededSampling, UserSampling, refuse_beside
@@ -51,6 +53,7 @@ class Loader:
 
     _feed: Feed | None = None
     _schedule: Schedule | None = None
+    _delivery: Delivery | None = None
     _latest_pass: weakref.ref[Pass] | None = None
 
     def __init__(
@@ -92,10 +95,11 @@ class Loader:
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         self._threads = None if threads is None else whole_number("threads", threads, 1)
         self._workers = 1 if workers is None else whole_number("workers", workers, 1)
-        self._prefetch = whole_number("prefetch", prefetch, 0)
+        prefetch = whole_number("prefetch", prefetch, 0)
+        self._depth = prefetch and max(prefetch, self._workers)  # each worker needs a batch
         self._prepare, self._transform = prepare, transform
         self._ranks = RankOptions(rank, world_size, by_node=shard == "node")
-        self._delivery = DeliveryOptions(framework, device, may_widen=prepare is None)
+        self._destination = Destination(framework, device, prepare is not None, self._depth)
         self._fields = Fields(fields, start, stride, short, self._workers)
 
         self._sampling: SeededSampling | UserSampling
@@ -159,7 +163,7 @@ class Loader:
 
     def peek(self) -> Any:
         """A copy of the next batch. The loader stays where it is."""
-        schedule, delivery = self._find_schedule(), self._delivery.find()
+        schedule, delivery = self._find_schedule(), self._find_delivery()
         under_way = self._latest_pass and self._latest_pass()
         position = under_way.upcoming(schedule) if under_way else None
         position = position or self._progress.next_start(schedule)
@@ -167,11 +171,12 @@ class Loader:
             self._progress.prepare_sampler(candidate)
             feed = self._feed_at(candidate, schedule, delivery)
             if built := feed.peek(candidate):
-                return self._transformed(copy.deepcopy(feed.delivery.receive(built.sent)))
+                batch = copy.deepcopy(built.batch)
+                return call_user(self._transform, batch) if self._transform else batch
         raise ValueError("this Loader has no batch to look at: its epochs are empty")
 
     def stats(self) -> dict[str, float]:
-        """Totals over the batches consumed. `wait_seconds` is the time spent inside next()."""
+        """Totals over the batches consumed. `wait_seconds` is how long the loop waited for them."""
         return {
             "batches": self._batches,
             "wait_seconds": self._wait_seconds,
@@ -193,12 +198,12 @@ class Loader:
         """Ends the background threads and frees their batches now. A later pass starts again."""
         if self._feed:
             self._feed.close()
-            self._feed = None
+        self._feed = self._delivery = None
 
     __del__ = close
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_feed": None, "_schedule": None, "_latest_pass": None}
+        return self.__dict__ | dict.fromkeys(("_feed", "_schedule", "_delivery", "_latest_pass"))
 
     # What frameworks expect of a DataLoader. _frameworks.py says who uses which.
 
@@ -244,47 +249,22 @@ class Loader:
             self._schedule = self._sampling.schedule(ranks)
         return self._schedule
 
+    def _find_delivery(self) -> Delivery:
+        self._delivery = self._destination.find(self._delivery)
+        return self._delivery
+
     def _feed_at(self, position: Position, schedule: Schedule, delivery: Delivery) -> Feed:
-        feed = self._feed
-        if feed and feed.schedule is schedule and feed.delivery == delivery:
-            if self._progress.is_repeating_look(position):
-                feed.put_back(position)
-            if feed.is_at(position):
-                return feed
-        self.close()
-        # Each worker needs a batch to work on.
-        depth = self._prefetch and max(self._prefetch, self._workers)
+        if feed := self._feed:
+            if feed.schedule is schedule and feed.delivery is delivery:
+                if self._progress.is_repeating_look(position):
+                    feed.put_back(position)
+                if feed.is_at(position):
+                    return feed
+            feed.close()
         threads = self._threads or default_threads()
-        options = FeedOptions(threads, depth, self._workers, self._prepare)
+        options = FeedOptions(threads, self._depth, self._workers, self._prepare)
         self._feed = Feed(schedule, position, self._fields, delivery, options)
         return self._feed
-
-    def _transformed(self, batch: Any) -> Any:
-        return call_user(self._transform, batch) if self._transform else batch
-
-    def _take(
-        self, position: Position, schedule: Schedule, delivery: Delivery
-    ) -> tuple[Any, Built] | None:
-        """The batch at `position`, or None at the epoch's end."""
-        began = time.perf_counter()
-        feed = self._feed_at(position, schedule, delivery)
-        try:
-            if (built := feed.take(position)) is None:
-                return None
-            try:
-                batch = self._transformed(feed.delivery.receive(built.sent))
-            except BaseException:
-                feed.put_back(position)
-                raise
-        except KeyboardInterrupt:
-            self.close()  # which ends the threads' waits too
-            raise
-        finally:
-            self._wait_seconds += time.perf_counter() - began
-        self._batches += 1
-        self._windows += built.windows
-        self._hits += built.hits
-        return batch, built
 
 
 class Pass:
@@ -299,29 +279,49 @@ class Pass:
         self._position = self._progress.begin_pass(self._schedule)
         self._generation = self._progress.generation
         self._number = 0  # of the next batch
-        self._is_exhausted = self._has_ended = False
+        self._has_given = self._is_exhausted = self._has_ended = False
         loader._latest_pass = weakref.ref(self)
 
     def __iter__(self) -> Pass:
         return self
 
     def __next__(self) -> Any:
-        if not self._had_group and has_process_group():
+        began = time.perf_counter()
+        loader = self._loader
+        if self._may_get_group and has_process_group():
             self._find_ranks()
             self._position = self._position.on(self._schedule.ranks.shards)
-        position = self._position
-        taken = None
-        if not self._is_exhausted:
-            taken = self._loader._take(position, self._schedule, self._delivery)
-        if taken is None:
+        position, built = self._position, None
+        try:
+            if not self._is_exhausted:
+                built = (loader._feed and loader._feed.take_if_ready(position)) or self._wait()
+            if built:
+                transform = loader._transform
+                batch = call_user(transform, built.batch) if transform else built.batch
+        except KeyboardInterrupt:
+            loader.close()  # which ends the threads' waits too
+            raise
+        except BaseException:
+            if built and loader._feed:
+                loader._feed.put_back(position)
+            raise
+        finally:
+            loader._wait_seconds += time.perf_counter() - began
+        if not built:
             self.finish()
             raise StopIteration
-        batch, built = taken
+
+        loader._batches += 1
+        loader._windows += built.windows
+        loader._hits += built.hits
+        loader._wait_seconds += built.device_wait
         self._position, self._is_exhausted = built.step.after, built.step.ends_epoch
         self._number += 1
-        if self._is_current():
+        if self._generation == self._progress.generation:
             self._progress.record_batch(position, self._position, self._schedule)
-        self._tell_accelerate()
+        if self._is_exhausted or not self._has_given:
+            self._has_given = True
+            self._tell_accelerate()
         return batch
 
     def batches_left(self) -> int | None:
@@ -352,13 +352,18 @@ class Pass:
         self._is_exhausted = self._has_ended = True
         self._leave_accelerate()
 
+    def _wait(self) -> Built | None:
+        feed = self._loader._feed_at(self._position, self._schedule, self._delivery)
+        return feed.take(self._position)
+
     def _is_current(self) -> bool:
         return self._generation == self._progress.generation
 
     def _find_ranks(self) -> None:
-        self._had_group = has_process_group()
+        given = self._loader._ranks
+        self._may_get_group = None in (given.rank, given.world_size) and not has_process_group()
         self._schedule = self._loader._find_schedule(needs_rank=True)
-        self._delivery = self._loader._delivery.find()
+        self._delivery = self._loader._find_delivery()
 
     def _tell_accelerate(self) -> None:
         if not self._hook and (state := AccelerateHook.accelerator_state()):

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -19,40 +19,45 @@ _running: dict[threading.Thread, ThreadPool] = {}
 
 
 class Task(Generic[T]):
-    """A future with one lock. The standard one costs the training loop several times as much."""
+    """A future that any thread may run. The standard one costs the training loop far more."""
 
-    def __init__(self, work: Callable[[], T]) -> None:
-        self._work = work
+    __slots__ = ("_arguments", "_claim", "_done_lock", "_error", "_work", "finished", "value")
+
+    def __init__(self, work: Callable[..., T], *arguments: Any) -> None:
+        self.finished = False
+        self.value: T | None = None  # once it has succeeded
+        self._work, self._arguments = work, arguments
         self._error: BaseException | None = None
-        self._finished = False
-        self._done_lock = threading.Lock()
+        self._claim, self._done_lock = threading.Lock(), threading.Lock()
         self._done_lock.acquire()
 
-    def run(self, abandoned: bool) -> None:
+    def run(self, abandoned: bool = False) -> bool:
+        """Returns False, at once, if another thread has begun it."""
+        if not self._claim.acquire(False):
+            return False
         try:
             if abandoned:
                 raise InterruptedError("the loader was closed")
-            self._value = self._work()
+            self.value = self._work(*self._arguments)
         except BaseException as error:
             self._error = error
-        self._finished = True
+        self.finished = True
         self._done_lock.release()
+        return True
 
     def succeeded(self) -> bool:
-        self._wait()
+        # A lock sleeps through a Ctrl-C that lands just before it blocks, or on another thread.
+        while not self.finished:
+            if self._done_lock.acquire(timeout=_TICK_SECONDS):
+                self._done_lock.release()
         return self._error is None
 
     def result(self) -> T:
-        self._wait()
+        if not self.finished:
+            self.succeeded()
         if self._error:
             raise self._error
-        return self._value
-
-    def _wait(self) -> None:
-        # A lock sleeps through a Ctrl-C that lands just before it blocks, or on another thread.
-        while not self._finished:
-            if self._done_lock.acquire(timeout=_TICK_SECONDS):
-                self._done_lock.release()
+        return cast("T", self.value)
 
 
 class ThreadPool:
@@ -60,15 +65,17 @@ class ThreadPool:
 
     def __init__(self, count: int = 1) -> None:
         self.closed = False
-        self._tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._tasks: SimpleQueue[Callable[[bool], object] | None] = SimpleQueue()
+        # Queues a function that has no result and never raises. It is told if the pool is closed.
+        self.post: Callable[[Callable[[bool], object]], None] = self._tasks.put
         for _ in range(count):
             thread = threading.Thread(target=self._work, name="fc-loader", daemon=True)
             thread.start()
             _running[thread] = self
 
-    def submit(self, work: Callable[[], T]) -> Task[T]:
-        task = Task(work)
-        self._tasks.put(task)
+    def submit(self, work: Callable[..., T], *arguments: Any) -> Task[T]:
+        task = Task(work, *arguments)
+        self.post(task.run)
         return task
 
     def close(self) -> None:
@@ -81,10 +88,20 @@ class ThreadPool:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while task := self._tasks.get():
-            task.run(abandoned=self.closed)
+            task(self.closed)
             del task  # or it would keep a batch's buffers from being reused
         self._tasks.put(None)  # for the next thread
         _running.pop(threading.current_thread(), None)
+
+
+def _close_in_child() -> None:
+    """fork() copies no thread but its caller."""
+    for pool in _running.values():
+        pool.closed = True
+    _running.clear()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
 
 
 @atexit.register

@@ -1,16 +1,21 @@
 """The loader's threads, through faults, exits and real launchers."""
 
+import itertools
 import json
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import weakref
 
 import pytest
 from loading import assert_cut_from, loader_threads, samples_of, save_clips
 
 import featurecache as fc
+from featurecache._feeding import disposal, feed
+from featurecache._sampling.ranks import own_cpus
+from featurecache._sampling.schedule import SeededSchedule
 from rig.build import PROJECT
 from rig.daemon import eventually
 from rig.nfs import free_port
@@ -225,3 +230,63 @@ def test_the_example_trains(daemon, data, launch, launcher):
     assert f"{2 if launcher == 'torchrun' else 4} steps" in lines[0]
     losses = [float(line.split("loss ")[1].split(",")[0]) for line in lines]
     assert max(losses[-4:]) < min(losses[:4])
+
+
+@pytest.mark.parametrize(
+    ("own", "launcher", "share"),
+    [(224, 224, 28), (112, 224, 28), (28, 224, 28), (16, 224, 16), (16, 16, 2), (4, 4, 1)],
+)
+def test_a_ranks_cpus_are_divided_once(monkeypatch, own, launcher, share):
+    """Unbound; bound to a node, to its own cores and to a core complex; and under taskset."""
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    counts = {0: own, os.getppid(): launcher}
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(counts[pid])))
+    assert own_cpus() == share
+
+
+def test_a_quick_loop_that_slows_down_has_its_batches_made_ahead_again(daemon, data, monkeypatch):
+    monkeypatch.setattr(feed, "_QUICK_SECONDS", 1)  # on any machine
+    clips, arrays = save_clips(data / "a", [9] * 20)
+    daemon.ctl("warm", data)
+    loader, plain = (
+        fc.Loader({"a": fc.Window(clips, 3)}, 2, epoch_size=2000, prefetch=depth)
+        for depth in (3, 0)
+    )
+    batches, taken = iter(loader), []
+    for _ in range(2):
+        taken += itertools.islice(batches, 300)
+        eventually(lambda: [task.finished for _, task in loader._feed._coming.copy()] == [True] * 3)
+    taken += batches
+
+    assert samples_of(taken) == samples_of(plain)
+    for batch in taken[::7]:
+        assert_cut_from(batch, "a", arrays)
+
+
+def test_an_error_in_drawing_an_epoch_does_not_pass_for_its_end(daemon, data, monkeypatch):
+    clips, _ = save_clips(data / "a", [9] * 40)
+    daemon.ctl("warm", data)
+    span = SeededSchedule._span
+
+    def failing(schedule, position, count):
+        if position.done > 20:
+            raise MemoryError
+        return span(schedule, position, count)
+
+    batches, taken = iter(fc.Loader({"a": clips}, 1, shuffle=False)), []
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(SeededSchedule, "_span", failing)
+        for batch in batches:
+            taken.append(batch)
+    assert [index for index, _ in samples_of([*taken, *batches])] == list(range(40))
+
+
+def test_old_batches_are_freed_while_the_threads_have_no_time(daemon, data, monkeypatch):
+    monkeypatch.setattr(disposal, "_BUDGET_SECONDS", 0)
+    monkeypatch.setattr(feed, "_QUICK_SECONDS", 0)
+    clips, _ = save_clips(data / "a", [9] * 4)
+    loader = fc.Loader({"a": clips}, 1, epoch_size=300)
+    tensors = [weakref.ref(one) for batch in loader for one in batch.values()]
+    assert sum(one() is not None for one in tensors) < 2 * disposal.MOST_SMALL
+    loader.close()
+    eventually(lambda: all(one() is None for one in tensors))

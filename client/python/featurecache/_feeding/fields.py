@@ -1,4 +1,4 @@
-"""The fields of a Loader or a Dataset: where each sample's windows lie, and gathering them."""
+"""The fields of a Loader or a Dataset: where each sample's windows lie."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from featurecache import _batch, _core
+from featurecache import _core
 from featurecache._arguments import Integers, check_choice, whole_number
-from featurecache._batch import GatherJob, GatherOptions
 from featurecache._caller import Caller
 from featurecache._clip_reader import ClipReader
 from featurecache._clips import Clips, reader_of
 from featurecache._feeding import per_sample
-from featurecache._feeding.delivery import Delivery, Item
 from featurecache._feeding.pairing import warn_if_unpaired
 from featurecache._feeding.per_sample import PerSample
 from featurecache._feeding.positions import first_position, last_position, row_at
@@ -26,7 +24,7 @@ from featurecache._sampling.samples import NO_START, Draw
 from featurecache._window import Window
 
 
-@dataclass
+@dataclass(slots=True)
 class Plan:
     index: Integers
     start: Integers
@@ -35,16 +33,6 @@ class Plan:
     def part(self, samples: slice) -> Plan:
         rows = {name: values[samples] for name, values in self.rows.items()}
         return Plan(self.index[samples], self.start[samples], rows)
-
-
-class _Request(NamedTuple):
-    """One field of one batch."""
-
-    options: GatherOptions
-    start: Integers
-    out: Any
-    widen: bool
-    job: GatherJob
 
 
 class Fields:
@@ -61,28 +49,27 @@ class Fields:
             raise ValueError('stride needs start="all"')
 
         self._workers = workers
-        self._names = list(fields)
-        self._windows: dict[str, Window] = {}
-        self._readers: dict[str, ClipReader] = {}
-        self._in_memory: dict[str, Any] = {}
+        self.names = list(fields)
+        self.windows: dict[str, Window] = {}
+        self.readers: dict[str, ClipReader] = {}
+        self.in_memory: dict[str, Any] = {}
         self.per_sample: dict[str, PerSample] = {}
         sizes = {name: self._add(name, field) for name, field in fields.items()}
-        if not self._readers:
+        if not self.readers:
             raise ValueError("there must be at least one Window or Clips among the fields")
-        for name in ("index", "start", *(f"{name}_mask" for name in self._readers)):
+        for name in ("index", "start", *(f"{name}_mask" for name in self.readers)):
             if name in fields:
                 raise ValueError(f"a field cannot be called {name!r}: batches have that already")
 
-        first, self._leader = next(iter(self._readers.items()))
+        first, self._leader = next(iter(self.readers.items()))
         self.clip_count = len(self._leader)
-        self.windows_per_sample = len(self._readers)
         for name, size in sizes.items():
             if size not in (None, self.clip_count):
                 raise ValueError(
                     f"field {name!r} has {size} entries, but {first!r} has {self.clip_count}"
                 )
-        self._distinct = list(dict.fromkeys(self._readers.values()))
-        self._tied = [window for window in self._windows.values() if not window.independent]
+        self._distinct = list(dict.fromkeys(self.readers.values()))
+        self._tied = [window for window in self.windows.values() if not window.independent]
         if start == "all" and not self._tied:
             raise ValueError('start="all" needs a Window that is not independent')
         tables = [reader.table for reader in self._distinct if reader.table.has_file_per_clip]
@@ -91,16 +78,16 @@ class Fields:
     def _add(self, name: str, field: Any) -> int | None:
         """Returns its number of entries, if it has one."""
         if isinstance(field, Window):
-            self._windows[name], field = field, field.clips
+            self.windows[name], field = field, field.clips
         if isinstance(field, Clips):
-            self._readers[name] = reader_of(field)
+            self.readers[name] = reader_of(field)
         elif isinstance(field, PerSample):
             self.per_sample[name] = field
             return None
         elif made := per_sample.of_dataset(field):
             self.per_sample[name] = made
         else:
-            field = self._in_memory[name] = per_sample.in_memory(name, field)
+            field = self.in_memory[name] = per_sample.in_memory(name, field)
         return len(field)
 
     @functools.cached_property
@@ -124,7 +111,7 @@ class Fields:
 
     def _fit(self, clips: Integers) -> Any:
         fit = self._stride_positions(clips)[1] > 0 if self._tied else np.ones(len(clips), bool)
-        for window in self._windows.values():
+        for window in self.windows.values():
             if window.independent:
                 first, last = _fitting([window], lambda reader: self._lengths(reader, clips))
                 fit &= last >= first
@@ -158,7 +145,7 @@ class Fields:
 
     def lengths_within(self, max_rows: int) -> Integers:
         """Each clip's length in the first Clips, or 0 if it is never drawn."""
-        whole = [reader for name, reader in self._readers.items() if name not in self._windows]
+        whole = [reader for name, reader in self.readers.items() if name not in self.windows]
         if not whole:
             raise ValueError("max_rows needs a field that is a Clips: windows all have one length")
         clips, lengths = self.usable_clips(), np.zeros(self.clip_count, np.int64)
@@ -198,8 +185,8 @@ class Fields:
             start = np.where(missing, choose(self.start, "start", self._tied), start)
 
         rows = {}
-        for name, reader in self._readers.items():
-            if (window := self._windows.get(name)) is None:
+        for name, reader in self.readers.items():
+            if (window := self.windows.get(name)) is None:
                 rows[name] = lengths(reader)
                 continue
             position = choose("random", f"field {name}", [window]) if window.independent else start
@@ -208,58 +195,6 @@ class Fields:
             if cold or reader.files.is_decoding:
                 reader.prefetch_ahead(draw.index, caller)
         return Plan(draw.index, start, rows)
-
-    def gather(
-        self, plan: Plan, delivery: Delivery, threads: int, caller: Caller
-    ) -> tuple[dict[str, Item], int]:
-        """The batch, with None for each PerSample, and how many of its windows were hits."""
-        requests = {
-            name: self._request(name, plan, delivery, threads, caller) for name in self._readers
-        }
-        made: dict[str, tuple[Item, Item]] = {}
-        try:
-            hits = _batch.run([one.job for one in requests.values()], threads, caller)
-            for name, one in requests.items():
-                values = one.job.batch if one.out is None else one.out
-                made[name] = Item(values, one.job.output.element, one.widen), Item(one.job.mask)
-        except (_core.FormatError, _core.NotDecoded):
-            # The reader handles files that differ in dtype or in shape, and missing results.
-            hits = 0
-            for name, one in requests.items():
-                options = one.options._replace(dtype="float32") if one.widen else one.options
-                field = self._readers[name].gather(options, plan.index, one.start)
-                made[name] = Item(field.batch, field.element), Item(field.mask)
-                hits += field.hits
-
-        batch = {}
-        for name in self._names:
-            if name in made:
-                batch[name], batch[f"{name}_mask"] = made[name]
-            else:
-                entries = self._in_memory.get(name)
-                batch[name] = Item(None if entries is None else entries[plan.index])
-        # Copies, because the plan may be used again after the caller has changed the batch.
-        return {**batch, "index": Item(plan.index.copy()), "start": Item(plan.start.copy())}, hits
-
-    def _request(
-        self, name: str, plan: Plan, delivery: Delivery, threads: int, caller: Caller
-    ) -> _Request:
-        reader, start = self._readers[name], plan.rows[name]
-        if window := self._windows.get(name):
-            length = window.before + window.length + window.after
-            dtype, pad = window.dtype, window.pad
-        else:
-            length, start = int(start.max()), np.zeros(len(start), np.int64)
-            dtype, pad = None, 0
-        row = reader.expected_row(plan.index, caller)
-        widen = delivery.widens(row.dtype, dtype, pad)
-        options = GatherOptions(
-            length, None if widen else dtype, pad, delivery.for_torch, threads, caller
-        )
-        out = delivery.buffer(len(start), options, row)
-        return _Request(
-            options, start, out, widen, reader.job(options, row, plan.index, start, out)
-        )
 
 
 def _fitting(

@@ -13,7 +13,7 @@ from featurecache._window import Window
 def row_at(window: Window, positions: Integers) -> Integers:
     rate = window.rate
     if isinstance(rate, int):
-        return positions * rate
+        return positions if rate == 1 else positions * rate
     if isinstance(rate, Fraction):
         # In Python's integers: Fraction(0.1) has a numerator of 52 bits.
         return np.asarray(positions.astype(object) * rate.numerator // rate.denominator, np.int64)

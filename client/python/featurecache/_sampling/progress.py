@@ -73,12 +73,12 @@ class Progress:
 
     def record_batch(self, before: Position, after: Position, schedule: Schedule) -> None:
         self._repeated = None
-        is_first = self._awaits_first_pass
-        self._position, self._has_begun, self._awaits_first_pass = after, True, False
-        self._look = before if is_first else None
-        self._look_is_repeated = bool(self._loaded) or schedule.ranks.world_size > 1
-        if not is_first:
-            self._loaded = None
+        self._position, self._has_begun = after, True
+        if self._awaits_first_pass:
+            self._awaits_first_pass, self._look = False, before
+            self._look_is_repeated = bool(self._loaded) or schedule.ranks.world_size > 1
+        else:
+            self._look = self._loaded = None
 
     def record_skip(self, after: Position) -> None:
         self._move_to(after)

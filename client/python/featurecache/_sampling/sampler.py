@@ -63,6 +63,8 @@ class SamplerSchedule:
     use a global generator or be told its epoch between passes.
     """
 
+    is_thread_safe = False
+
     def __init__(
         self,
         sampler: Iterable[Any],

@@ -32,6 +32,7 @@ class Span(NamedTuple):
 
 class Schedule(Protocol):
     ranks: Ranks
+    is_thread_safe: bool  # spans() may be read in the background
 
     def batch_count(self, position: Position) -> int | None:
         """How many are left in the epoch for this rank, if that is known."""
@@ -74,6 +75,8 @@ class _Epoch(NamedTuple):
 
 class SeededSchedule:
     """Epochs that follow from the seed, one after another."""
+
+    is_thread_safe = True
 
     def __init__(
         self,
@@ -157,10 +160,11 @@ class SeededSchedule:
 
     def _epoch(self, position: Position) -> _Epoch:
         start = position.at(0)
-        if start not in self._epochs:
+        if not (epoch := self._epochs.get(start)):
+            epoch = self._arrange(start)
             # The epoch under way is kept while the next one is prefetched.
-            self._epochs = {**dict(list(self._epochs.items())[-1:]), start: self._arrange(start)}
-        return self._epochs[start]
+            self._epochs = {**dict(list(self._epochs.items())[-1:]), start: epoch}
+        return epoch
 
     def _arrange(self, position: Position) -> _Epoch:
         units_of = functools.partial(self._units_of, position.random)
