@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -71,19 +72,51 @@ class CachedFiles(MappedFiles):
         }
 
 
-def _data_loader(dataset: MappedFiles, files: Workload, workers: int) -> Batches:
-    context = "fork" if workers else None
+class NpyFiles(Dataset[dict[str, torch.Tensor]]):
+    """The same samples with nothing to unpickle: the motion is first saved under `directory`.
+
+    A sample is views of maps, so the collation is the only copy. Keeping the maps open is faster,
+    but takes an fd and a mapping for each file.
+    """
+
+    def __init__(self, files: Workload, directory: Path, keeps_open: bool) -> None:
+        motion = [directory / f"{path.stem}.npy" for path in files.motion]
+        for source, path in zip(files.motion, motion, strict=True):
+            if not path.exists():
+                np.save(path, unpickle_motion(source, slice(None)))
+        self.paths = {"audio": files.audio, "motion": motion, "emotion": files.emotion}
+        self.open = functools.cache(_mapped) if keeps_open else _mapped
+
+    def __getitem__(self, sample: tuple[int, int]) -> dict[str, torch.Tensor]:
+        clip, start = sample
+        return {
+            name: self.open(paths[clip])[start : start + WINDOW]
+            for name, paths in self.paths.items()
+        }
+
+
+def _mapped(path: Path) -> torch.Tensor:
+    return torch.from_numpy(np.load(path, mmap_mode="c"))
+
+
+def data_loader(
+    dataset: Dataset[Any], files: Workload, workers: int, pin_memory: bool = False
+) -> Batches:
     yield from DataLoader(
-        dataset, batch_sampler=draws(files), num_workers=workers, multiprocessing_context=context
+        dataset,
+        batch_sampler=draws(files),
+        num_workers=workers,
+        pin_memory=pin_memory,
+        multiprocessing_context="fork" if workers else None,
     )
 
 
 def mmap_data_loader(files: Workload, workers: int) -> Batches:
-    return _data_loader(MappedFiles(files), files, workers)
+    return data_loader(MappedFiles(files), files, workers)
 
 
 def cached_data_loader(files: Workload, workers: int) -> Batches:
-    return _data_loader(CachedFiles(files), files, workers)
+    return data_loader(CachedFiles(files), files, workers)
 
 
 def _load_everything(

@@ -1,21 +1,31 @@
-"""Batches of audio, motion pickles and emotion for one rank, all in RAM"""
+"""Batches of audio, motion pickles and emotion for one rank, all in RAM
+
+The like-for-like DataLoader reads the same samples with the motion saved as .npy. The other one
+unpickles the motion for each sample, which is most of its time. A small batch is 32 windows of the
+emotion alone, 15 kB, and its time includes the gather.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
+from torch.utils.data import Dataset
 
+import featurecache as fc
 from benchmarks import feeds
 from benchmarks.harness import Bench, Figure, Row, speedup, timed
-from rig.workload import BATCH_SIZE
+from rig.workload import BATCH_SIZE, Workload
 
 STEP_SECONDS = 0.030
 EPOCH_STEPS = feeds.JOB_CLIPS // feeds.JOB_RANKS // BATCH_SIZE
 MOST_WORKERS = 48
+SMALL_BATCH_SIZE = 32
 
 
 def hold_the_gil(seconds: float) -> None:
@@ -36,7 +46,16 @@ def waiting(measure: str, batches: feeds.Batches, step: Callable[[float], None],
         stepping += timed(lambda: step(STEP_SECONDS))
         waited += timed(fetch)
     figures = {"wait": Figure(waited / steps, "s"), "step": Figure(stepping / steps, "s")}
-    return Row(measure, 100 * waited / (waited + stepping), figures, unit="%", at_most=1)
+    return Row(measure, 100 * waited / (waited + stepping), figures, unit="%", at_most=0.3)
+
+
+def small_batch(bench: Bench, files: Workload) -> Row:
+    """Whole epochs with no step, so that nothing is hidden in the background."""
+    loader = fc.Loader({"emotion": feeds.job_fields(files)["emotion"]}, SMALL_BATCH_SIZE)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    paces = [feeds.pace(batches, 0.1, len(loader)) for _ in range(bench.rounds(7))]
+    wall, cpu = map(statistics.median, zip(*paces, strict=True))
+    return Row("time for a small batch", wall * 1e6, {"CPU": Figure(cpu, "s")}, " us", at_most=60)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -46,16 +65,27 @@ def run(bench: Bench) -> Iterator[Row]:
 
     cpus = len(os.sched_getaffinity(0))
     counts = {min(count, MOST_WORKERS) for count in (0, cpus // 2, cpus, 2 * cpus)}
-    mapped = {
-        f"mmap, {count} workers": feeds.pace(
-            feeds.mmap_data_loader(files, count), seconds, burst=max(count, 1)
-        )
-        for count in sorted({cpus} if bench.quick else counts)
+    counts = sorted({cpus} if bench.quick else counts)
+    npy = bench.directory()
+
+    def data_loaders(name: str, dataset: Dataset[Any], seconds: float) -> dict[str, feeds.Pace]:
+        return {
+            f"{name}, {count} workers": feeds.pace(
+                feeds.data_loader(dataset, files, count), seconds, burst=max(count, 1)
+            )
+            for count in counts
+        }
+
+    alike = {
+        **data_loaders("open maps", feeds.NpyFiles(files, npy, keeps_open=True), seconds / 3),
+        **data_loaders("new maps", feeds.NpyFiles(files, npy, keeps_open=False), seconds / 3),
     }
+    pickled = data_loaders("pickles", feeds.MappedFiles(files), seconds)
     paces = {
         "preload": feeds.pace(feeds.preload(files), seconds),
         "big tensor": feeds.pace(feeds.big_tensor(files), seconds),
-        **mapped,
+        **alike,
+        **pickled,
     }
     close = {"Loader": feeds.loader(files), "bare gather": feeds.bare_gather(files)}
     turns: dict[str, list[feeds.Pace]] = {name: [] for name in close}
@@ -70,11 +100,14 @@ def run(bench: Bench) -> Iterator[Row]:
 
     wall = {name: pace.wall for name, pace in paces.items()}
     cpu = {name: pace.cpu for name, pace in paces.items()}
-    yield speedup("batches a second, over a mmap DataLoader", wall, "Loader", *mapped, at_least=15)
+    yield speedup("batches a second, over a DataLoader of .npy", wall, "Loader", *alike)
+    yield speedup("over a DataLoader that unpickles", wall, "Loader", *pickled, at_least=15)
     yield speedup("over bare gather", wall, "Loader", "bare gather", at_least=0.8)
     yield speedup("over preload", wall, "Loader", "preload")
     yield speedup("over one big tensor", wall, "Loader", "big tensor")
-    yield speedup("less CPU time than a mmap DataLoader", cpu, "Loader", *mapped, at_least=15)
+    yield speedup("less CPU time than a DataLoader of .npy", cpu, "Loader", *alike)
+    yield speedup("than a DataLoader that unpickles", cpu, "Loader", *pickled, at_least=15)
+    yield small_batch(bench, files)
 
     steps = (1 if bench.quick else 5) * EPOCH_STEPS + 1
     yield waiting("waiting, beside a 30 ms step", feeds.loader(files), time.sleep, steps)
