@@ -1,0 +1,1 @@
+"""Checks and measures the Loader on a GPU. `tools/gpu-test` runs it."""
