@@ -51,7 +51,6 @@ def test_an_unknown_client_is_served_only_by_its_own_daemon(start_daemon, data, 
     with pytest.raises(PermissionError, match=cause):
         MEMBER.run(read, path)
 
-    start(start_daemon, peer, "--user", "--source", data)
+    own = start(start_daemon, peer, "--user", "--source", data)
     assert User(0).run(read, path) == b"content"
-    with pytest.raises(PermissionError):
-        MEMBER.run(read, path)
+    assert own.socket.stat().st_mode & 0o777 == 0o600
