@@ -56,8 +56,8 @@ char *mount_view_client_path(struct mount_view *view, const char *daemon_path);
 void mount_view_add_client_paths(struct mount_view *view, const char *daemon_path,
                                  struct string_list *paths);
 
-/* Adds the client path of each part of that directory which the client has mounted. */
-void mount_view_add_mounted_parts(struct mount_view *view, const char *daemon_path,
+/* Adds the client path of each part of the daemon's directory that the client has mounted. */
+void mount_view_add_mounted_parts(struct mount_view *view, const char *directory,
                                   struct string_list *paths);
 
 /* A match that is waiting for the client's stat(). */

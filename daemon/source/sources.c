@@ -10,8 +10,8 @@
 #include "daemon/base/ring.h"
 #include "daemon/common/alloc.h"
 #include "daemon/source/nfs/context.h"
+#include "daemon/source/resolve/mount_view_state.h"
 #include "daemon/source/resolve/resolution.h"
-#include "daemon/source/resolve/translation.h"
 #include "daemon/source/source.h"
 #include "proto/cpus.h"
 

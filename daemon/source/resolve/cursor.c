@@ -121,7 +121,9 @@ static void finish(struct cursor *cursor, int status, const char *reason, const 
     struct source_entry *entry = cursor->entry;
     struct cursor_group *group = cursor->group;
 
-    if (cursor->source && is_hidden(cursor, status)) {
+    if (!cursor->source) {
+        reason = cursor->translation.reason;
+    } else if (is_hidden(cursor, status)) {
         status = -EXDEV;
         reason = NULL;
     } else if (node) {
@@ -339,7 +341,7 @@ static void advance(struct cursor *cursor, const struct node *known)
     for (;; known = NULL) {
         int status = check_cursor(cursor);
         if (status) {
-            finish(cursor, status, cursor->translation.reason, NULL);
+            finish(cursor, status, NULL, NULL);
             return;
         }
 

@@ -1,8 +1,7 @@
-/* The part of a mount view that a cursor uses, on the sources' thread. */
+/* Turns a client's paths into the daemon's, and back. These are the calls that a cursor needs. */
 #pragma once
 
-#include "daemon/source/mount_view.h"
-#include "daemon/source/resolve/router.h"
+#include "daemon/source/resolve/mount_view_state.h"
 
 struct translation {
     int status;
@@ -13,12 +12,6 @@ struct translation {
     size_t top;        /* the length of its part that names the confirmed directory */
     uint64_t inode;    /* of that directory */
 };
-
-struct mount_view *mount_view_new(struct router *router);
-struct mount_view *mount_view_watch(struct router *router, pid_t pid);
-
-/* Reads the client's mounts again if they have changed. That costs one system call if not. */
-void mount_view_refresh(struct mount_view *view);
 
 struct translation mount_view_translate(struct mount_view *view, const char *client_path);
 

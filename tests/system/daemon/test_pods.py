@@ -405,6 +405,40 @@ def test_a_mount_that_is_made_after_connecting_is_served(daemon, scratch, data, 
         assert_reads(process, late / NAMES[1], theirs / NAMES[1])
 
 
+def test_a_mount_over_a_cached_file_is_noticed_like_a_change(start_daemon, data, ours, theirs):
+    start_daemon("--source", data, "--revalidate", "0.2")
+    with Session(ROOT) as process:
+        process.run(enter_mount_namespace)
+        assert_reads(process, ours / NAMES[0], ours / NAMES[0])
+        process.run(mount, theirs, ours)
+        expected = np.load(theirs / NAMES[0]).tobytes()
+        eventually(lambda: process.run(outcome, read, ours / NAMES[0]) == expected)
+
+
+def read_as_if_over_nfs(scratch, url, volume, export):
+    """This host may have no NFS client, so the daemon is shown a mount table that has one."""
+    enter_mount_namespace()
+    with Daemon(scratch / "own", "--source", f"/named={url}") as daemon:
+        os.environ["FEATURECACHE_SOCKET"] = str(daemon.socket)
+        with Pod({"/data": volume}) as pod:
+            (table := scratch / "mountinfo").write_text(
+                "1 0 0:1 / / rw - overlay overlay rw\n"
+                f"2 1 0:2 / /data rw - nfs another-address:{export} rw,vers=3,addr=192.0.2.2\n"
+            )
+            mount(table, f"/proc/{pod.run(os.getpid)}/mountinfo")
+            return pod.run(read, f"/data/{NAMES[0]}"), pod.run(read, f"/named/{SECRET}/{NAMES[0]}")
+
+
+def test_an_nfs_volume_is_served_if_it_is_the_export_and_not_only_named_so(
+    scratch, nfs, ours, theirs
+):
+    own, by_url = ROOT.run(read_as_if_over_nfs, scratch, nfs.url, ours, ours)
+    assert_same(own, np.load(ours / NAMES[0]))
+    assert_same(by_url, np.load(theirs / NAMES[0]))
+    with pytest.raises(fc.NotServed, match="is another directory"):
+        ROOT.run(read_as_if_over_nfs, scratch, nfs.url, theirs, ours)
+
+
 def read_through_a_later_mount(directory):
     enter_mount_namespace()
     (late := directory / "data/late").mkdir()
