@@ -51,6 +51,7 @@ static pthread_t start_systemd(void)
     setenv("NOTIFY_SOCKET", address.sun_path, 1);
     address.sun_path[0] = '\0';
     notify_socket = socket(AF_UNIX, SOCK_DGRAM, 0);
+    ck_assert_int_ge(notify_socket, 0);
     ck_assert_int_eq(bind(notify_socket, (struct sockaddr *)&address,
                           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + (size_t)length)),
                      0);
