@@ -287,6 +287,6 @@ def test_old_batches_are_freed_while_the_threads_have_no_time(daemon, data, monk
     clips, _ = save_clips(data / "a", [9] * 4)
     loader = fc.Loader({"a": clips}, 1, epoch_size=300)
     tensors = [weakref.ref(one) for batch in loader for one in batch.values()]
-    assert sum(one() is not None for one in tensors) < 2 * disposal.MOST_SMALL
+    assert sum(one() is not None for one in tensors) < 2 * disposal._MOST_SMALL
     loader.close()
     eventually(lambda: all(one() is None for one in tensors))

@@ -14,25 +14,31 @@ from featurecache import _dtypes
 
 _SMALL_ELEMENTS = 1 << 18
 _BUDGET_SECONDS = 0.001
-MOST_SMALL = 128
+_MOST_SMALL = 128
 
 
 class Disposal:
     def __init__(self) -> None:
         self.given: list[tuple[Any, ...]] = []  # the loop adds each batch's entries
-        self.small: list[Any] = []  # and clears this if it has more than MOST_SMALL
+        self.is_behind = False  # the loop should call free_small()
+        self._small: list[Any] = []
 
     def free_old(self) -> None:
         """Any thread may call it. The loop still has the last batch, and would free that."""
         deadline = time.perf_counter() + _BUDGET_SECONDS
-        self.small.extend([one for entries in self.given[:-1] for one in entries if _is_small(one)])
+        self._small += [one for entries in self.given[:-1] for one in entries if _is_small(one)]
         del self.given[:-1]
-        while self.small and time.perf_counter() < deadline:
-            del self.small[-1:]
+        while self._small and time.perf_counter() < deadline:
+            del self._small[-1:]
+        self.is_behind = len(self._small) > _MOST_SMALL
+
+    def free_small(self) -> None:
+        self._small.clear()
+        self.is_behind = False
 
     def clear(self) -> None:
         self.given.clear()
-        self.small.clear()
+        self.free_small()
 
 
 def _is_small(value: Any) -> bool:

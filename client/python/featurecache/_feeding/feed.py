@@ -35,7 +35,7 @@ from featurecache._caller import Caller
 from featurecache._feeding.batch_maker import BatchMaker, Entries, Gathered, call_user
 from featurecache._feeding.cuda import ToCuda
 from featurecache._feeding.delivery import Delivery
-from featurecache._feeding.disposal import MOST_SMALL, Disposal
+from featurecache._feeding.disposal import Disposal
 from featurecache._feeding.fields import Fields, Plan
 from featurecache._sampling.position import Position
 from featurecache._sampling.schedule import Schedule, Span
@@ -102,6 +102,7 @@ class Feed:
             self._workers = ThreadPool(options.workers)
         self._turns = itertools.cycle(range(max(options.depth, 1)))
         self._missing = True
+        self._may_fill_in_background = schedule.is_thread_safe
         self._steps: Iterator[Step] = itertools.chain.from_iterable(
             self._cut(schedule.spans(position))
         )
@@ -122,7 +123,7 @@ class Feed:
         self._fill(self._options.depth)
         return self._comes_next(position)
 
-    def take_if_ready(self, position: Position) -> Built | None:
+    def take_if_ready(self, position: Position, has_waited: bool = False) -> Built | None:
         """Takes the batch only if it is built, and `position` is one that this feed gave out."""
         coming = self._coming
         task = coming[0][1] if coming else None
@@ -136,11 +137,13 @@ class Feed:
         task.value = None  # a task that the loop ran may still be in the gatherer's queue
         self._taken, self._position = step, step.after
         self._missing = built.hits < built.windows
-        if not self._is_standing_by:
+        if has_waited:  # so the loop has more time to spare than the gatherer
+            self._disposal.clear()
+        else:
             self._disposal.given.append(built.on_host)
-            if len(self._disposal.small) > MOST_SMALL:
-                self._disposal.small.clear()
-        if self._missing or self._is_standing_by or not self.schedule.is_thread_safe:
+            if self._disposal.is_behind:
+                self._disposal.free_small()
+        if has_waited or self._missing or not self._may_fill_in_background:
             self._fill(self._options.depth)
         else:
             self._gatherers[0].post(self._fill_in_background)
@@ -148,8 +151,10 @@ class Feed:
 
     def take(self, position: Position) -> Built | None:
         """The batch at `position`, or None if the epoch ends there."""
+        task = self._coming[0][1] if self._coming else None
+        has_waited = not (task and task.finished)
         built = self._wait_for(position)
-        if not (taken := built and self.take_if_ready(built.step.position)):
+        if not (taken := built and self.take_if_ready(built.step.position, has_waited)):
             self._caller.check_cancelled()  # which must not pass for the end of the epoch
         return taken
 
@@ -306,7 +311,7 @@ class Feed:
         return self._send(step, gathered, gathered.batch)
 
     def _gather(self, step: Step) -> Gathered:
-        if not self._is_standing_by:
+        if self._disposal.given:
             self._disposal.free_old()
         if step.plan.succeeded():
             return self._maker.gather(step.plan.result().part(step.part))
