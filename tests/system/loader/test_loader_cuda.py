@@ -185,6 +185,21 @@ def test_prepare_may_return_any_tensor(gpu, make):
     assert found[-1]["channels_last"].raw.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32, torch.int16])
+@pytest.mark.parametrize("wanted", [torch.bfloat16, torch.float32])
+def test_types_that_numpy_lacks_reach_the_gpu(gpu, daemon, data, stored, wanted):
+    torch.save(torch.arange(60).view(20, 3).to(stored), data / "a.pt")
+    fields = {"a": fc.Window(fc.Clips(data), 3, dtype=wanted)}
+    compare(*(fc.Loader(fields, 2, start="all", device=one) for one in ("cuda", "cpu")))
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_batches_that_were_taken_in_inference_mode_can_be_trained_on(gpu, make, device):
+    with torch.inference_mode():
+        batches = list(make(device=device, prefetch=0))
+    assert not any(getattr(one["audio"], "raw", one["audio"]).is_inference() for one in batches)
+
+
 def test_files_that_differ_in_dtype_reach_the_gpu(gpu, daemon, data):
     _, arrays = save_clips(data / "a", [9] * 24, dtype="float16")
     np.save(data / "a" / "0015.npy", arrays[15].astype(np.float32))

@@ -106,6 +106,7 @@ class BatchMaker:
         if gathered.packing and not self._delivery.is_prepared:
             element = request.options.output_for(row).element
             out = gathered.packing.array((len(index), *row.window_shape(length)), element.numpy)
+            out = self._delivery.wrap(out, element) if element.foreign else out
         return reader.job(request.options, row, index, start, out)
 
     def _rows_of(self, name: str, plan: Plan) -> tuple[Integers, int]:

@@ -37,10 +37,8 @@ class ToCuda(ToDevice):
     """What send() returns is for receive(), on the loop's thread."""
 
     def __init__(self, device: Any, is_prepared: bool, depth: int) -> None:
-        import torch
-
         super().__init__(device, is_prepared)
-        self._cuda: Any = torch.cuda
+        self._cuda = self._torch.cuda
         self._depth = depth
         self._lead = max(depth, 1)  # how many batches the loop may be ahead of the GPU
         # PyTorch hands out 32 streams of each priority in turn, and captures on an ordinary one.
@@ -91,7 +89,8 @@ class ToCuda(ToDevice):
             # made ahead, and until the GPU has them.
             self._ring = Ring(self._depth + self._lead + 1, transfer.size, self._stream)
         try:
-            with self._cuda.stream(self._stream):
+            # The loop may have left inference mode by the time it trains on this batch.
+            with self._cuda.stream(self._stream), self._torch.inference_mode(False):
                 moved = self._move(transfer.on_host, transfer.narrow, non_blocking=True)
         finally:  # after an error too, some of its tensors may be on their way
             copied = self._stream.record_event()

@@ -23,6 +23,10 @@ class Delivery:
     for_torch = False
     is_prepared = False  # the user's function gets each batch before send() does
 
+    def is_as_on_any_thread(self) -> bool:
+        """Whether the calling thread would make the same batch as a background one."""
+        return True
+
     def widens(self, stored: Element, dtype: Any, pad: Any) -> bool:
         """Whether to gather a field as it is stored, and convert it on the device."""
         return False
@@ -46,13 +50,16 @@ class AsTensors(Delivery):
         import torch
 
         self.device = device
-        self._from_numpy = torch.from_numpy
+        self._torch: Any = torch
+
+    def is_as_on_any_thread(self) -> bool:
+        return not self._torch.is_inference_mode_enabled()
 
     def wrap(self, values: Any, element: Element | None = None) -> Any:
         if not isinstance(values, np.ndarray) or (dtype := values.dtype).kind not in "biufc":
             return values
         if dtype.isnative and not (element and element.foreign):
-            return self._from_numpy(values)
+            return self._torch.from_numpy(values)
         return _dtypes.to_torch(values, element or _dtypes.element(dtype))
 
 

@@ -70,7 +70,7 @@ class Built:
     batch: Any  # as the delivery sent it
     windows: int
     hits: int
-    on_host: tuple[Any, ...]  # its entries, unless `prepare` has had them
+    entries: tuple[Any, ...]  # for the disposal, unless they are `prepare`'s or in a pinned buffer
     device_wait: float = 0.0
 
 
@@ -102,7 +102,9 @@ class Feed:
             self._workers = ThreadPool(options.workers)
         self._turns = itertools.cycle(range(max(options.depth, 1)))
         self._missing = True
-        self._may_fill_in_background = schedule.is_thread_safe
+        # The user's functions must not see the loop's own settings, such as autocast.
+        has_decoders = any(reader.table.decoders for reader in fields.readers.values())
+        self._may_build_here = not (self._workers or has_decoders)
         self._steps: Iterator[Step] = itertools.chain.from_iterable(
             self._cut(schedule.spans(position))
         )
@@ -140,10 +142,10 @@ class Feed:
         if has_waited:  # so the loop has more time to spare than the gatherer
             self._disposal.clear()
         else:
-            self._disposal.given.append(built.on_host)
+            self._disposal.given.append(built.entries)
             if self._disposal.is_behind:
                 self._disposal.free_small()
-        if has_waited or self._missing or not self._may_fill_in_background:
+        if has_waited or self._missing or not self.schedule.is_thread_safe:
             self._fill(self._options.depth)
         else:
             self._gatherers[0].post(self._fill_in_background)
@@ -195,7 +197,7 @@ class Feed:
             return None
         task = coming[0][1]
         assert task
-        if not task.finished and not self._workers:
+        if not task.finished and self._may_build_here and self.delivery.is_as_on_any_thread():
             self._build_here(task)
         if not task.succeeded():
             # Later batches may have failed too, for a cause that is gone by the next attempt.
@@ -331,7 +333,7 @@ class Feed:
         return self._send(step, gathered, call_user(prepare, batch) if prepare else batch)
 
     def _send(self, step: Step, gathered: Gathered, batch: Any) -> Built:
-        on_host = () if self._options.prepare else tuple(batch.values())
+        entries = () if self._options.prepare or self._gpu else tuple(batch.values())
         sent = self.delivery.send(batch, gathered.narrow, gathered.packing)
         windows = len(gathered.plan.index) * len(self._fields.readers)
-        return Built(step, sent, windows, gathered.hits, on_host)
+        return Built(step, sent, windows, gathered.hits, entries)
