@@ -22,7 +22,8 @@ enum {
     MOST_CHOSEN_THREADS = 4, /* kept low, because every rank on the host starts this many */
 };
 
-enum { MOST_PREFETCHED = 256 }; /* bytes; more would wait for memory */
+/* A run starts on a new page, whose address takes longer to translate than a lane looks ahead. */
+enum { RUNS_AHEAD = 6, RUN_START = 128 };
 
 enum copy_type copy_type_of(const char *dtype)
 {
@@ -45,11 +46,6 @@ enum copy_type copy_type_of(const char *dtype)
 size_t copy_converted_size(enum copy_type from, enum copy_type to)
 {
     return from != COPY_RAW && kernel_portable.spans[from][to] ? kernel_type_size(to) : 0;
-}
-
-void copy_prefetch(const char *from, int64_t size)
-{
-    kernel_prefetch(from, MIN(size, MOST_PREFETCHED));
 }
 
 struct cursor {
@@ -86,18 +82,28 @@ static struct cursor piece_end(const struct plan *plan, struct cursor at)
     return at;
 }
 
+static void add_rows(struct lanes *lanes, struct copy_run run, int64_t first, int64_t end)
+{
+    run.to += first * run.to_stride;
+    run.from += first * run.from_stride;
+    run.rows = end - first;
+    lanes_add(lanes, &run);
+}
+
 static void move_piece(const struct plan *plan, struct cursor at, struct cursor end)
 {
     struct lanes lanes = {.kernel = plan->kernel, .stream = plan->stream};
 
-    for (; at.run < end.run || (at.run == end.run && end.row); at.run++, at.row = 0) {
-        struct copy_run part = *at.run;
-
-        part.to += at.row * part.to_stride;
-        part.from += at.row * part.from_stride;
-        part.rows = (at.run == end.run ? end.row : part.rows) - at.row;
-        lanes_add(&lanes, &part);
+    for (; at.run < end.run; at.run++, at.row = 0) {
+        if (end.run - at.run > RUNS_AHEAD)
+            kernel_prefetch(at.run[RUNS_AHEAD].from, RUN_START);
+        if (at.row)
+            add_rows(&lanes, *at.run, at.row, at.run->rows);
+        else
+            lanes_add(&lanes, at.run);
     }
+    if (end.row)
+        add_rows(&lanes, *at.run, at.row, end.row);
     lanes_finish(&lanes);
 }
 

@@ -34,9 +34,6 @@ enum copy_type copy_type_of(const char *dtype);
 /* The size of a converted element, or 0 if the kernels have no such conversion. */
 size_t copy_converted_size(enum copy_type from, enum copy_type to);
 
-/* Starts to load the first of `size` bytes that will be copied soon. The address may be invalid. */
-void copy_prefetch(const char *from, int64_t size);
-
 /*
  * Copies `rows` rows with any strides. Each output row is contiguous. No address needs to be
  * aligned.

@@ -26,11 +26,23 @@ KERNEL_INLINE void prefetch_chunk(const struct lane *lane)
     }
 }
 
-KERNEL_INLINE void next_row(struct lane *lane)
+KERNEL_INLINE void skip_rows(struct lane *lane, int64_t rows)
 {
-    lane->to += lane->strips.to_stride;
-    lane->from += lane->strips.from_stride;
-    lane->strips.rows--;
+    lane->to += rows * lane->strips.to_stride;
+    lane->from += rows * lane->strips.from_stride;
+    lane->strips.rows -= rows;
+}
+
+/* It works on a copy, which stays in registers whatever the rows' stores might overwrite. */
+KERNEL_INLINE void move_whole_rows(struct lane *lane)
+{
+    const struct lane at = *lane;
+    int64_t rows = MIN(at.rows_per_chunk, at.strips.rows);
+
+    for (int64_t row = 0; row < rows; row++)
+        strips_move(&at.strips, at.to + row * at.strips.to_stride,
+                    at.from + row * at.strips.from_stride, at.strips.strip.length);
+    skip_rows(lane, rows);
 }
 
 /* The sizes of elements are powers of two, and a shift is much faster than a division. */
@@ -49,7 +61,7 @@ KERNEL_INLINE void move_part_of_row(struct lane *lane)
     lane->done = end;
     if (end == strips->strip.length) {
         lane->done = 0;
-        next_row(lane);
+        skip_rows(lane, 1);
     }
 }
 
@@ -60,12 +72,10 @@ KERNEL_INLINE bool take_turn(struct lane *lane)
 
     if (!strips->rows)
         return false;
-    if (!lane->rows_per_chunk)
+    if (lane->rows_per_chunk)
+        move_whole_rows(lane);
+    else
         move_part_of_row(lane);
-    for (int64_t left = MIN(lane->rows_per_chunk, strips->rows); left; left--) {
-        strips_move(strips, lane->to, lane->from, strips->strip.length);
-        next_row(lane);
-    }
     if (strips->rows)
         prefetch_chunk(lane);
     return strips->rows;
@@ -111,7 +121,8 @@ KERNEL_INLINE bool describe(struct strips *strips, const struct copy_run *run)
         length *= strips->in;
         strips->in = strips->out = 1;
     }
-    strips->strip = (struct table_dimension){length, strips->in};
+    strips->strip.length = length;
+    strips->strip.stride = strips->in;
     return length * strips->in < LONG_ROW;
 }
 
@@ -119,7 +130,7 @@ void lanes_add(struct lanes *lanes, const struct copy_run *run)
 {
     struct lane *lane = await_free_lane(lanes);
 
-    lane->strips = strips_of(run, lanes->kernel, lanes->stream);
+    strips_init(&lane->strips, run, lanes->kernel, lanes->stream);
     if (!describe(&lane->strips, run)) {
         lane->strips.rows = 0;
         rows_move(run, lanes->kernel, lanes->stream);

@@ -3,7 +3,7 @@
  * dimension is called a strip: evenly spaced elements that go to consecutive output addresses. For
  * each index in the other dimensions, the strips of all rows are copied in one of three ways:
  * directly if they are contiguous, from a repeated pattern if they are padding, and otherwise
- * through a small buffer (a tile) that makes them contiguous.
+ * a tile at a time. A tile passes through a buffer if it is to be converted or streamed.
  */
 #include "client/kernels/rows.h"
 
@@ -116,20 +116,24 @@ static void move_scattered(const struct strips *strips, char *to, const char *fr
     int64_t whole_rows = MIN(TILE_SIZE / (length * in), MOST_TILE_ROWS);
     int64_t height = even_part(strips->rows, MAX(whole_rows, ROWS_PER_BAND));
     int64_t width = even_part(length, TILE_SIZE / height / in);
+    bool is_buffered = strips->converts || strips->stream;
 
     for (int64_t top = 0; top < strips->rows; top += height)
         for (int64_t left = 0; left < length; left += width) {
+            char *corner = to + top * strips->to_stride + left * strips->out;
+            int64_t columns = MIN(width, length - left);
             struct transpose tile = {
-                .to = buffer,
+                .to = is_buffered ? buffer : corner,
+                .to_stride = is_buffered ? columns * in : strips->to_stride,
                 .from = from + top * strips->from_stride + left * strips->strip.stride,
                 .rows = MIN(height, strips->rows - top),
-                .columns = MIN(width, length - left),
+                .columns = columns,
                 .from_stride = strips->strip.stride,
             };
 
-            tile.to_stride = tile.columns * in;
-            fill_tile(strips->in, &tile, strips->from_stride);
-            empty_tile(strips, to + top * strips->to_stride + left * strips->out, &tile);
+            fill_tile(in, &tile, strips->from_stride);
+            if (is_buffered)
+                empty_tile(strips, corner, &tile);
         }
 }
 
@@ -192,8 +196,9 @@ void rows_move(const struct copy_run *run, const struct kernel *kernel, bool str
     if (!row_size || !run->rows)
         return;
     uint32_t outer = merge_dimensions(run, shape) - 1;
-    struct strips strips = strips_of(run, kernel, stream);
+    struct strips strips;
 
+    strips_init(&strips, run, kernel, stream);
     strips.strip = shape[outer];
     if (outer) {
         /*

@@ -15,22 +15,21 @@ struct strips {
     bool stream;
 };
 
-/* The caller sets `strip`. */
-KERNEL_INLINE struct strips strips_of(const struct copy_run *run, const struct kernel *kernel,
-                                      bool stream)
+/*
+ * The caller sets `strip`. Assigning a whole struct would build it on the stack, and reading that
+ * back stalls the CPU for longer than a small copy takes.
+ */
+KERNEL_INLINE void strips_init(struct strips *strips, const struct copy_run *run,
+                               const struct kernel *kernel, bool stream)
 {
-    bool converts = run->from_type != COPY_RAW;
-
-    return (struct strips){
-        .rows = run->rows,
-        .to_stride = run->to_stride,
-        .from_stride = run->from_stride,
-        .in = run->item_size,
-        .out = converts ? (int64_t)kernel_type_size(run->to_type) : run->item_size,
-        .span = kernel->spans[run->from_type][run->to_type],
-        .converts = converts,
-        .stream = stream,
-    };
+    strips->rows = run->rows;
+    strips->to_stride = run->to_stride;
+    strips->from_stride = run->from_stride;
+    strips->converts = run->from_type != COPY_RAW;
+    strips->in = run->item_size;
+    strips->out = strips->converts ? (int64_t)kernel_type_size(run->to_type) : run->item_size;
+    strips->span = kernel->spans[run->from_type][run->to_type];
+    strips->stream = stream;
 }
 
 /* Copies between `width` and 2 * `width` bytes, as two fixed-size copies that may overlap. */
@@ -49,8 +48,10 @@ KERNEL_INLINE void strips_move(const struct strips *strips, char *to, const char
 
     if (strips->converts)
         strips->span(to, from, count, strips->stream);
+    else if (size > TINY && strips->stream)
+        strips->span(to, from, size, true);
     else if (size > TINY)
-        strips->span(to, from, size, strips->stream);
+        memcpy(to, from, size);
     else if (size >= 16)
         strips_copy_ends(to, from, size, 16);
     else if (size >= 8)

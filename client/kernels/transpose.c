@@ -68,12 +68,12 @@ KERNEL_INLINE bool move_blocks(struct transpose matrix, int size)
 
     if (matrix.rows < side || matrix.columns < side)
         return false;
-    for (int64_t column = 0; column < matrix.columns; column += side) {
+    for (int64_t column = 0, fetched = 0; column < matrix.columns; column += side) {
         int64_t left = MIN(column, matrix.columns - side);
         const char *from = matrix.from + left * matrix.from_stride;
 
-        for (int i = 0; i < side; i++)
-            kernel_prefetch(from + (TRANSPOSE_AHEAD + i) * matrix.from_stride, matrix.rows * size);
+        for (; fetched < MIN(column + TRANSPOSE_AHEAD, matrix.columns); fetched++)
+            kernel_prefetch(matrix.from + fetched * matrix.from_stride, matrix.rows * size);
         for (int64_t row = 0; row < matrix.rows; row += side) {
             int64_t top = MIN(row, matrix.rows - side);
 

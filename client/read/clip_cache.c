@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "client/kernels/copy.h"
+#include "client/kernels/kernel.h"
 #include "proto/segment.h"
 
 enum {
@@ -185,8 +185,8 @@ static void prefetch_tables(const struct place **places, size_t count)
     for (size_t i = 0; i < count; i++)
         __builtin_prefetch(&file_record_at(places[i])->table_offset);
     for (size_t i = 0; i < count; i++)
-        copy_prefetch(places[i]->mapping->base + file_record_at(places[i])->table_offset,
-                      TABLE_START);
+        kernel_prefetch(places[i]->mapping->base + file_record_at(places[i])->table_offset,
+                        TABLE_START);
 }
 
 /* A group of windows whose clips have rows. */
@@ -207,8 +207,8 @@ static bool find_group(struct lookup *lookup, const struct group *group)
     if (!group->count)
         return true;
     for (size_t i = 0; i < group->count; i++) {
-        copy_prefetch((const char *)entry_of(cache, group->clips[i]),
-                      (int64_t)entry_size(cache->column_count));
+        kernel_prefetch((const char *)entry_of(cache, group->clips[i]),
+                        (int64_t)entry_size(cache->column_count));
         hashes[i] = lookup->clips->names[group->clips[i]->file].hash;
     }
     mapping_table_find(hashes, places, group->count, false);

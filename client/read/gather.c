@@ -179,7 +179,6 @@ static int add_flat_piece(struct plan *plan, const struct gather_column *column,
         .from_type = converts ? array->type : COPY_RAW,
         .to_type = converts ? column->type : COPY_RAW,
     };
-    copy_prefetch(plan->runs[plan->count].from, time.length * time.stride);
     plan->staged[plan->count++] = -1;
     return 0;
 }
