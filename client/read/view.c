@@ -94,6 +94,19 @@ int view_find(const struct file *file, const char *key, struct view *view, struc
     return view_lookup(file, key, view) ? 0 : explain_absence(file, key, call);
 }
 
+static int explain_misfit(const struct file *file, const struct raw_layout *raw, struct call *call)
+{
+    char shape[TABLE_MAX_DIMENSIONS * sizeof ", 9223372036854775807"] = "";
+    char *end = shape;
+
+    for (int i = 0; i < (int)raw->ndim; i++)
+        end += sprintf(end, "%s%" PRId64, i ? ", " : "", i == raw->open_axis ? -1 : raw->shape[i]);
+    call->subject = file->name->path;
+    return error_set(&call->error, -EBADMSG,
+                     "its %" PRIu64 " bytes do not hold %s of shape (%s) from offset %" PRIu64,
+                     file->version->size, raw->dtype, shape, raw->offset);
+}
+
 int view_of_bytes(const struct file *file, const struct raw_layout *raw, struct view *view,
                   struct call *call)
 {
@@ -106,12 +119,8 @@ int view_of_bytes(const struct file *file, const struct raw_layout *raw, struct 
             fits = false;
 
     uint64_t room = size - raw->offset;
-    if (!fits || (raw->open_axis < 0 ? needed > room : !needed || room % needed)) {
-        call->subject = file->name->path;
-        return error_set(&call->error, -EBADMSG,
-                         "its %" PRIu64 " bytes do not hold %s of that shape from offset %" PRIu64,
-                         size, raw->dtype, raw->offset);
-    }
+    if (!fits || (raw->open_axis < 0 ? needed > room : !needed || room % needed))
+        return explain_misfit(file, raw, call);
 
     *view = (struct view){
         .dtype = raw->dtype, .offset = raw->offset, .item_size = raw->item_size, .ndim = raw->ndim};

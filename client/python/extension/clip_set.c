@@ -33,19 +33,6 @@ static int integers(PyObject *object, PyArrayObject **array)
     return 0;
 }
 
-static int parse_raw_layout(PyObject *tuple, struct raw_layout *raw)
-{
-    PyObject *shape;
-
-    if (!PyArg_ParseTuple(tuple, "sIOiK", &raw->dtype, &raw->item_size, &shape, &raw->open_axis,
-                          &raw->offset))
-        return -1;
-
-    int ndim = shape_from_python(shape, raw->shape);
-    raw->ndim = (uint32_t)ndim;
-    return ndim;
-}
-
 static int parse_array_spec(PyObject *tuple, struct array_spec *array)
 {
     PyObject *keys;
@@ -64,7 +51,7 @@ static int parse_array_spec(PyObject *tuple, struct array_spec *array)
     }
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keys); i++)
         texts[i] = key_text(PyTuple_GET_ITEM(keys, i));
-    return raw ? parse_raw_layout(layout, raw) : 0;
+    return raw ? raw_layout_from_python(layout, raw) : 0;
 }
 
 static int parse_clips(PyObject *arguments, struct clips *clips)

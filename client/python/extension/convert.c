@@ -55,6 +55,19 @@ int shape_from_python(PyObject *tuple, int64_t *numbers)
     return (int)PyTuple_GET_SIZE(tuple);
 }
 
+int raw_layout_from_python(PyObject *tuple, struct raw_layout *raw)
+{
+    PyObject *shape;
+
+    if (!PyArg_ParseTuple(tuple, "sIOiL", &raw->dtype, &raw->item_size, &shape, &raw->open_axis,
+                          &raw->offset))
+        return -1;
+
+    int ndim = shape_from_python(shape, raw->shape);
+    raw->ndim = (uint32_t)ndim;
+    return ndim;
+}
+
 static PyObject *parse_dtype(const char *text)
 {
     PyObject *module = PyImport_ImportModule("featurecache._dtypes");

@@ -18,6 +18,9 @@ static inline const char *key_text(PyObject *encoded)
 /* Reads a tuple of at most TABLE_MAX_DIMENSIONS non-negative integers. Returns their count. */
 int shape_from_python(PyObject *tuple, int64_t *numbers);
 
+/* Reads what _layout.raw_for_c() makes, from which `raw` then borrows. */
+int raw_layout_from_python(PyObject *tuple, struct raw_layout *raw);
+
 /*
  * Returns a borrowed reference. For a type that only PyTorch has, it returns NULL without raising.
  */

@@ -207,6 +207,13 @@ static PyObject *tuple_of(const struct view *view, bool strides)
     return PyArray_IntTupleFromIntp((int)view->ndim, numbers);
 }
 
+static PyObject *layout_of(const struct view *view)
+{
+    return Py_BuildValue("sINNKO", view->dtype, view->item_size, tuple_of(view, false),
+                         tuple_of(view, true), (unsigned long long)view->offset,
+                         view->in_table ? Py_True : Py_False);
+}
+
 static PyObject *layout(PyObject *self, PyObject *key)
 {
     struct call call;
@@ -218,11 +225,20 @@ static PyObject *layout(PyObject *self, PyObject *key)
     call_init(&call, 0);
     int status = view_find(file_of(self), key_text(encoded), &view, &call);
     Py_DECREF(encoded);
-    if (status < 0)
-        return errors_raise(&call, status);
-    return Py_BuildValue("sINNKO", view.dtype, view.item_size, tuple_of(&view, false),
-                         tuple_of(&view, true), (unsigned long long)view.offset,
-                         view.in_table ? Py_True : Py_False);
+    return status < 0 ? errors_raise(&call, status) : layout_of(&view);
+}
+
+static PyObject *raw_layout(PyObject *self, PyObject *tuple)
+{
+    struct raw_layout raw;
+    struct call call;
+    struct view view;
+
+    if (raw_layout_from_python(tuple, &raw) < 0)
+        return NULL;
+    call_init(&call, 0);
+    int status = view_of_bytes(file_of(self), &raw, &view, &call);
+    return status < 0 ? errors_raise(&call, status) : layout_of(&view);
 }
 
 static PyObject *stored_keys(PyObject *self, PyObject *unused)
@@ -397,9 +413,13 @@ static PyObject *get_refusal(PyObject *self, void *unused)
 }
 
 static PyMethodDef methods[] = {
-    {"apply", apply, METH_VARARGS, NULL}, {"buffer", buffer, METH_VARARGS, NULL},
-    {"fetch", fetch, METH_VARARGS, NULL}, {"stored_keys", stored_keys, METH_NOARGS, NULL},
-    {"layout", layout, METH_O, NULL},     {0},
+    {"apply", apply, METH_VARARGS, NULL},
+    {"buffer", buffer, METH_VARARGS, NULL},
+    {"fetch", fetch, METH_VARARGS, NULL},
+    {"stored_keys", stored_keys, METH_NOARGS, NULL},
+    {"layout", layout, METH_O, NULL},
+    {"raw_layout", raw_layout, METH_O, NULL},
+    {0},
 };
 
 static PyGetSetDef properties[] = {

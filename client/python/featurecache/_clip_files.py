@@ -15,6 +15,7 @@ from featurecache._clip_table import ALL_ROWS, FILE, ROWS, ArraySpec, ClipTable
 from featurecache._core import File, NotDecoded, Unavailable
 from featurecache._decoding import results
 from featurecache._decoding.results import Source
+from featurecache._layout import raw_for_c
 
 # How many files are open at once. A result that the cache has no room for is in this process's own
 # memory while it is open, so fewer of those are.
@@ -118,8 +119,4 @@ def _for_c(array: ArraySpec) -> _core._ArraySpec:
     keys = tuple(
         None if key is None else key.encode(errors="surrogateescape") for key in array.keys
     )
-    if array.raw is None:
-        return keys, array.axis, None
-    element, shape, offset = array.raw
-    lengths, open_axis = tuple(max(n, 0) for n in shape), shape.index(-1) if -1 in shape else -1
-    return keys, array.axis, (element.text, element.numpy.itemsize, lengths, open_axis, offset)
+    return keys, array.axis, array.raw and raw_for_c(array.raw)

@@ -70,6 +70,8 @@ class File:
         """With KEY_SEPARATOR between their parts."""
     def layout(self, key: str | None, /) -> tuple[str, int, _Shape, _Shape, int, bool]:
         """The dtype's text, item size, shape, strides, offset, and whether it is in the table."""
+    def raw_layout(self, raw: _RawLayout, /) -> tuple[str, int, _Shape, _Shape, int, bool]:
+        """The same, for a file with no header."""
     def buffer(
         self, in_table: bool = False, writable: bool = False, offset: int = 0, length: int = -1, /
     ) -> NDArray[np.uint8]:
@@ -128,10 +130,10 @@ _Job: TypeAlias = tuple[
     _Held,
 ]
 
-# A key for each column, the time axis, and for a file with no header the C `struct raw_layout`.
-_ArraySpec: TypeAlias = tuple[
-    tuple[bytes | None, ...], int, tuple[str, int, _Shape, int, int] | None
-]
+# The C `struct raw_layout`.
+_RawLayout: TypeAlias = tuple[str, int, _Shape, int, int]
+# A key for each column, the time axis, and the layout of a file with no header.
+_ArraySpec: TypeAlias = tuple[tuple[bytes | None, ...], int, _RawLayout | None]
 
 class ClipSet:
     """The C half of a ClipReader. The arguments are those of a ClipTable."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,18 @@ from numpy.typing import NDArray
 from featurecache import _dtypes
 from featurecache._core import File, FormatError
 
-# What a file with no header holds: its element, its shape and its offset.
+if TYPE_CHECKING:
+    from featurecache._core import _RawLayout
+
+# What a file with no header holds: its element, its shape and its offset. One dimension may be -1,
+# for as many as the file holds.
 RawLayout = tuple[_dtypes.Element, tuple[int, ...], int]
+
+
+def raw_for_c(raw: RawLayout) -> _RawLayout:
+    element, shape, offset = raw
+    lengths, open_axis = tuple(max(n, 0) for n in shape), shape.index(-1) if -1 in shape else -1
+    return element.text, element.numpy.itemsize, lengths, open_axis, offset
 
 
 class Layout(NamedTuple):
@@ -25,7 +35,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of_array(cls, file: File, key: str | None, raw: RawLayout | None) -> Layout:
-        return cls.of_bytes(file, *raw) if raw else cls.of_key(file, key)
+        return cls.of_bytes(file, raw) if raw else cls.of_key(file, key)
 
     @classmethod
     def of_key(cls, file: File, key: str | None) -> Layout:
@@ -36,21 +46,9 @@ class Layout(NamedTuple):
             raise FormatError(f"{file.path}: {error}") from None
 
     @classmethod
-    def of_bytes(
-        cls, file: File, element: _dtypes.Element, shape: tuple[int, ...], offset: int
-    ) -> Layout:
-        """As np.memmap reads a file. One dimension may be -1, for as many as the file holds."""
-        room = file.size - offset
-        needed = abs(math.prod(shape)) * element.numpy.itemsize
-        if -1 in shape and needed and room >= 0 and room % needed == 0:
-            shape = tuple(room // needed if length == -1 else length for length in shape)
-        elif -1 in shape or needed > room:
-            raise FormatError(
-                f"{file.path}: its {file.size} bytes do not hold {element} of shape {shape} "
-                f"from offset {offset}"
-            )
-        strides = (element.numpy.itemsize * math.prod(shape[i + 1 :]) for i in range(len(shape)))
-        return cls(element, shape, tuple(strides), offset, False)
+    def of_bytes(cls, file: File, raw: RawLayout) -> Layout:
+        """As np.memmap reads a file."""
+        return cls._make((raw[0], *file.raw_layout(raw_for_c(raw))[2:]))
 
     def time_first(self, file: File, axis: int) -> Layout:
         ndim = len(self.shape)
