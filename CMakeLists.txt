@@ -5,6 +5,7 @@ project(featurecache VERSION 0.2.0 LANGUAGES C
 option(FEATURECACHE_TESTS "Build the C tests and the test rig" OFF)
 option(FEATURECACHE_WERROR "Treat warnings as errors" OFF)
 set(FEATURECACHE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+set(FEATURECACHE_TEST_RUNNER "" CACHE STRING "A command, such as an emulator, that runs each C test")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)

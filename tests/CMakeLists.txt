@@ -5,7 +5,7 @@ function(add_check name)
   add_executable(${name}_test c/${name}_test.c c/main.c)
   target_link_libraries(${name}_test PRIVATE ${ARGN} proto PkgConfig::check)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  add_test(NAME ${name} COMMAND ${name}_test)
+  add_test(NAME ${name} COMMAND ${FEATURECACHE_TEST_RUNNER} $<TARGET_FILE:${name}_test>)
 endfunction()
 
 add_check(proto)

@@ -252,12 +252,17 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("copy");
     TCase *tests = tcase_create("copy");
+    TCase *forking = tcase_create("forking");
 
     tcase_add_unchecked_fixture(tests, fill_source, NULL);
     tcase_add_test(tests, any_layout_is_copied);
     tcase_add_test(tests, matrices_are_transposed_at_the_edges_of_blocks_and_tiles);
     tcase_add_test(tests, large_plans_are_copied_on_any_number_of_threads);
-    tcase_add_test(tests, callers_share_helpers_while_another_forks);
     suite_add_tcase(suite, tests);
+
+    tcase_add_unchecked_fixture(forking, fill_source, NULL);
+    tcase_add_test(forking, callers_share_helpers_while_another_forks);
+    tcase_set_tags(forking, "threads-after-fork");
+    suite_add_tcase(suite, forking);
     return suite;
 }
