@@ -20,10 +20,8 @@ static inline void block_io_uring(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
 
-    if (!ring_is_available()) /* as under qemu-user, which has no seccomp either */
-        return;
     ck_assert_int_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    ck_assert_int_eq(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter}),
-                     0);
+    /* This fails under qemu-user, which has no io_uring to block. */
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter});
     ck_assert(!ring_is_available());
 }
