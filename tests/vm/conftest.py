@@ -28,17 +28,23 @@ def _machine():
     MOUNT.mkdir()
     run("mount", "-t", "nfs", "-o", "vers=3", f"127.0.0.1:{EXPORT}", MOUNT)
     install()
+    run("systemctl", "enable", "featurecache")
 
 
 @pytest.fixture
-def service():
-    """The service as it was installed, with an empty cache."""
+def stopped_service():
+    """For a test that starts the service itself."""
     config = CONFIG.read_text()
-    run("systemctl", "enable", "--now", "featurecache")
     yield
     run("systemctl", "stop", "featurecache.socket", "featurecache.service")
     run("systemctl", "reset-failed")
     CONFIG.write_text(config)
+
+
+@pytest.fixture
+def service(stopped_service):
+    """The service as it was installed, with an empty cache."""
+    run("systemctl", "start", "featurecache")
 
 
 @pytest.fixture

@@ -239,6 +239,13 @@ def test_a_users_own_daemon_reads_a_secure_export():
     assert "port" in through["note"]
 
 
+def test_a_users_own_daemon_has_no_socket_on_nfs():
+    launcher = "env", f"TMPDIR={MOUNT}"
+    run(*as_user("alice", *launcher, "featurectl", "warm", MOUNT / "clips/0.npy"))
+    assert [path.owner() for path in Path("/tmp").glob("featurecache-*/daemon.sock")] == ["alice"]
+    run(*as_user("alice", *launcher, "featurectl", "stop"))
+
+
 def test_the_unit_is_hardened():
     verdict = run("systemd-analyze", "security", "featurecache.service").stdout.splitlines()[-1]
     print(verdict)
