@@ -8,5 +8,5 @@ GROUPS = [
     *("gather", "shapes"),
     *("reads", "slices", "patched", "descriptors", "any_reader", "loader", "sampling"),
     *("memory", "heap", "warm", "link", "small", "calls", "cold", "disk", "restart"),
-    *("decoding", "decoded_memory", "latency", "peers", "scale", "stalls"),
+    *("decoding", "decoded_memory", "latency", "peers", "dlio", "scale", "stalls"),
 ]
