@@ -176,9 +176,11 @@ def loader(files: Workload, rank: int = 0) -> Batches:
         yield from epochs
 
 
-def bare_gather(files: Workload) -> Batches:
-    fields = job_clips(files, files.count)
-    samples = [np.array(batch).T.copy() for batch in itertools.islice(draws(files), 256)]
+def bare_gather(files: Workload, count: int) -> Batches:
+    """Of `count` clips. With few, a batch has few files to look up, and the CPU has them cached."""
+    fields = job_clips(files, count)
+    limits = [[count], [FRAMES - WINDOW + 1]]
+    samples = list(np.random.default_rng(0).integers(limits, size=(256, 2, BATCH_SIZE)))
     for index, start in itertools.cycle(samples):
         yield {
             name: clips.gather(index, start, WINDOW, framework="torch", threads=1)[0]

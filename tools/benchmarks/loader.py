@@ -61,14 +61,14 @@ def small_batch(bench: Bench, files: Workload) -> Row:
 def run(bench: Bench) -> Iterator[Row]:
     torch.set_num_threads(1)
     files, daemon = bench.hot_workload()
-    seconds = 0.3 if bench.quick else 3
+    seconds = 0.3 if bench.quick else 1
 
     cpus = len(os.sched_getaffinity(0))
     counts = {min(count, MOST_WORKERS) for count in (0, cpus // 2, cpus, 2 * cpus)}
     counts = sorted({cpus} if bench.quick else counts)
     npy = bench.directory()
 
-    def data_loaders(name: str, dataset: Dataset[Any], seconds: float) -> dict[str, feeds.Pace]:
+    def data_loaders(name: str, dataset: Dataset[Any]) -> dict[str, feeds.Pace]:
         return {
             f"{name}, {count} workers": feeds.pace(
                 feeds.data_loader(dataset, files, count), seconds, burst=max(count, 1)
@@ -77,23 +77,27 @@ def run(bench: Bench) -> Iterator[Row]:
         }
 
     alike = {
-        **data_loaders("open maps", feeds.NpyFiles(files, npy, keeps_open=True), seconds / 3),
-        **data_loaders("new maps", feeds.NpyFiles(files, npy, keeps_open=False), seconds / 3),
+        **data_loaders("open maps", feeds.NpyFiles(files, npy, keeps_open=True)),
+        **data_loaders("new maps", feeds.NpyFiles(files, npy, keeps_open=False)),
     }
-    pickled = data_loaders("pickles", feeds.MappedFiles(files), seconds)
+    pickled = data_loaders("pickles", feeds.MappedFiles(files))
     paces = {
         "preload": feeds.pace(feeds.preload(files), seconds),
         "big tensor": feeds.pace(feeds.big_tensor(files), seconds),
         **alike,
         **pickled,
     }
-    close = {"Loader": feeds.loader(files), "bare gather": feeds.bare_gather(files)}
+    close = {
+        "Loader": feeds.loader(files),
+        "bare gather": feeds.bare_gather(files, files.count),
+        "the same clips": feeds.bare_gather(files, feeds.JOB_CLIPS),
+    }
     turns: dict[str, list[feeds.Pace]] = {name: [] for name in close}
     for _ in range(bench.rounds(7)):
         for name, batches in close.items():
             # A burst of an epoch: it drains what was made ahead, and each turn has its boundaries.
             turns[name].append(
-                feeds.pace(batches, 0.5, EPOCH_STEPS, lambda: [os.getpid(), daemon.process.pid])
+                feeds.pace(batches, 0.35, EPOCH_STEPS, lambda: [os.getpid(), daemon.process.pid])
             )
     for name, taken in turns.items():
         paces[name] = feeds.Pace(*map(statistics.median, zip(*taken, strict=True)))
@@ -103,6 +107,7 @@ def run(bench: Bench) -> Iterator[Row]:
     yield speedup("batches a second, over a DataLoader of .npy", wall, "Loader", *alike)
     yield speedup("over a DataLoader that unpickles", wall, "Loader", *pickled, at_least=15)
     yield speedup("over bare gather", wall, "Loader", "bare gather", at_least=0.8)
+    yield speedup("over bare gather of its 28,000 clips", wall, "Loader", "the same clips")
     yield speedup("over preload", wall, "Loader", "preload")
     yield speedup("over one big tensor", wall, "Loader", "big tensor")
     yield speedup("less CPU time than a DataLoader of .npy", cpu, "Loader", *alike)

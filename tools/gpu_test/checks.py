@@ -172,7 +172,7 @@ def _reset_peak() -> int:
     return torch.cuda.memory_stats()["active_bytes.all.peak"]
 
 
-def wait_seconds(files: Workload, seconds: float = 0.1) -> str:
+def wait_seconds(files: Workload, seconds: float = 0.25) -> str:
     """It counts the time for slow copies, and not that for slow steps."""
     shares = []
     for is_copy_slow in (True, False):
