@@ -67,11 +67,11 @@ def assert_refused(pod, path, match=None):
         pod.run(read, path)
 
 
-def ask(kind, body=b"", status=0):
+def ask(kind, body=b""):
     """A request by a client that does only what it is told. Returns status, body and fds."""
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(os.environ["FEATURECACHE_SOCKET"])
-        link.sendall(struct.pack("IHHiIQ", 0x48434346, 1, kind, status, 0, len(body)) + body)
+        link.sendall(struct.pack("IHHiIQ", 0x48434346, 1, kind, 0, 0, len(body)) + body)
         header, fds, _, _ = socket.recv_fds(link, 24, 64)
         _, _, _, status, _, size = struct.unpack("IHHiIQ", header)
         return status, link.recv(size, socket.MSG_WAITALL) if size else b"", fds
@@ -253,10 +253,12 @@ def test_a_sub_path_that_is_replaced_is_not_followed(daemon, data, ours, theirs,
 
 
 def answer_with(inode):
-    _, questions, _ = ask(12)
-    while questions:
-        _, questions, _ = ask(12, struct.pack("Q", inode) + questions[8:])
-    return ask(5, b"/data\0")[:2]
+    with socket.socket(socket.AF_UNIX) as link:  # so that the daemon remembers the answers
+        link.connect(os.environ["FEATURECACHE_SOCKET"])
+        _, questions, _ = ask(12)
+        while questions:
+            _, questions, _ = ask(12, struct.pack("Q", inode) + questions[8:])
+        return ask(5, b"/data\0")[:2]
 
 
 def test_a_mount_is_served_only_if_the_clients_stat_agrees(daemon, ours):
