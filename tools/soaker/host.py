@@ -126,6 +126,8 @@ class Host:
         try:
             while process.poll() is None:
                 if time.monotonic() > deadline:
+                    process.send_signal(signal.SIGABRT)  # Python prints its stacks
+                    process.wait()
                     raise Failure(f"{name} hangs:\n{tail(log)}")
                 yield 0.02
         finally:

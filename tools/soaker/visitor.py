@@ -14,6 +14,7 @@ import itertools
 import mmap
 import os
 import random
+import resource
 import sys
 import time
 import warnings
@@ -84,13 +85,11 @@ def keep_writable_results(root: Path, dice: random.Random) -> None:
     clip, results = large_clip(root), []
     with contextlib.suppress(OSError):
         fc.warm(clip.path)
-    array, copies = fc.open(clip.path, writable=True), 0
+    array, most_kilobytes = fc.open(clip.path, writable=True), peak_kilobytes() + (64 << 10)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        while len(results) < COPY_ON_WRITE_LIMIT + 10 and copies < 20:
-            began = anonymous_pages()
+        while len(results) < COPY_ON_WRITE_LIMIT + 10 and peak_kilobytes() < most_kilobytes:
             results.append(array[:])
-            copies += anonymous_pages() - began > 200
     if len(caught) > 1:
         raise WrongBytes(f"{len(caught)} warnings, where one is promised")
     results[0][:] = 0
@@ -98,9 +97,8 @@ def keep_writable_results(root: Path, dice: random.Random) -> None:
         clip.check(rows, 0, None, 0, 0)
 
 
-def anonymous_pages() -> int:
-    _, resident, shared, *_ = Path("/proc/self/statm").read_text().split()
-    return int(resident) - int(shared)
+def peak_kilobytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def load_pickles(root: Path, dice: random.Random) -> None:
