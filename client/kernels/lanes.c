@@ -5,7 +5,7 @@
 /* In bytes of the source. */
 enum {
     CHUNK = 1024,
-    LONG_ROW = 64 << 10, /* the kernels read such a span as several streams by themselves */
+    LONG_ROW = 64 << 10, /* the kernels stream such a span in several parts at once */
 };
 
 KERNEL_INLINE void prefetch_chunk(const struct lane *lane)
@@ -123,7 +123,7 @@ KERNEL_INLINE bool describe(struct strips *strips, const struct copy_run *run)
     }
     strips->strip.length = length;
     strips->strip.stride = strips->in;
-    return length * strips->in < LONG_ROW;
+    return length * strips->in < LONG_ROW || !strips->stream;
 }
 
 void lanes_add(struct lanes *lanes, const struct copy_run *run)
@@ -138,7 +138,7 @@ void lanes_add(struct lanes *lanes, const struct copy_run *run)
     }
     lane->to = run->to;
     lane->from = run->from;
-    lane->rows_per_chunk = CHUNK / (uint32_t)(lane->strips.strip.length * lane->strips.in);
+    lane->rows_per_chunk = CHUNK / (lane->strips.strip.length * lane->strips.in);
     prefetch_chunk(lane);
 }
 

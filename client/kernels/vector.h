@@ -18,11 +18,11 @@
 
 enum {
     LANES = sizeof(singles) / sizeof(uint32_t),
-    STREAMS = 4,
+    PARTS = 4,
 
     /* In bytes. */
     LEAST_STREAMED = 1024, /* of output, unless it is whole lines */
-    LEAST_SPLIT = 8192,    /* of input, to be read as several streams */
+    LEAST_SPLIT = 8192,    /* of input, to be read in parts */
     READ_AHEAD = 512,
 };
 
@@ -134,67 +134,59 @@ KERNEL_INLINE size_t elements_per_step(enum copy_type output)
     return per_line > LANES ? per_line : LANES;
 }
 
-KERNEL_INLINE void move_step(char *to, const char *from, bool stream, enum copy_type source,
-                             enum copy_type output)
+KERNEL_INLINE void stream_step(char *to, const char *from, enum copy_type source,
+                               enum copy_type output)
 {
     size_t in = kernel_type_size(source), out = kernel_type_size(output);
     size_t per_vector = source == COPY_RAW ? sizeof(singles) : LANES;
     size_t count = elements_per_step(output);
 
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i += per_vector)
-        move_vector(to + i * out, from + i * in, stream, source, output);
+        move_vector(to + i * out, from + i * in, true, source, output);
 }
 
 /*
- * The speed of one core is limited by how many reads it has in flight, and the hardware prefetches
- * only a short distance ahead of each sequential stream. So several parts of the span are read at
- * once. A conversion to a wider type is limited by its stores instead, and those are fastest in
- * order.
+ * Several parts of a long span are read at once, for the reason that lanes.h gives. A conversion to
+ * a wider type is limited by its stores instead, and those are fastest in order.
  */
-KERNEL_INLINE void move_steps(char *to, const char *from, size_t steps, bool stream,
-                              enum copy_type source, enum copy_type output)
+KERNEL_INLINE void stream_steps(char *to, const char *from, size_t steps, enum copy_type source,
+                                enum copy_type output)
 {
     size_t in = elements_per_step(output) * kernel_type_size(source);
     size_t out = elements_per_step(output) * kernel_type_size(output);
-    size_t part = in >= out && steps * in >= LEAST_SPLIT ? steps / STREAMS : 0;
+    size_t part = in >= out && steps * in >= LEAST_SPLIT ? steps / PARTS : 0;
 
     for (size_t i = 0; i < part; i++)
 #pragma GCC unroll 4
-        for (size_t number = 0; number < STREAMS; number++) {
+        for (size_t number = 0; number < PARTS; number++) {
             size_t step = number * part + i;
 
             __builtin_prefetch(from + step * in + READ_AHEAD);
-            move_step(to + step * out, from + step * in, stream, source, output);
+            stream_step(to + step * out, from + step * in, source, output);
         }
-    for (size_t step = part * STREAMS; step < steps; step++)
-        move_step(to + step * out, from + step * in, stream, source, output);
+    for (size_t step = part * PARTS; step < steps; step++)
+        stream_step(to + step * out, from + step * in, source, output);
 }
 
 KERNEL_INLINE void move_span(char *to, const char *from, size_t count, bool stream,
                              enum copy_type source, enum copy_type output)
 {
     size_t in = kernel_type_size(source), out = kernel_type_size(output);
+    bool is_whole_lines = ((uintptr_t)to | count * out) % KERNEL_LINE == 0;
     size_t done = 0;
 
     if ((source == COPY_FLOAT16 || output == COPY_FLOAT16) && !float16_is_standard()) {
         kernel_portable.spans[source][output](to, from, count, false);
         return;
     }
-
-    bool is_whole_lines = ((uintptr_t)to | count * out) % KERNEL_LINE == 0;
-    stream =
-        stream && (uintptr_t)to % out == 0 && (is_whole_lines || count * out >= LEAST_STREAMED);
-    if (stream || count * in >= LEAST_SPLIT) {
+    if (stream && (uintptr_t)to % out == 0 && (is_whole_lines || count * out >= LEAST_STREAMED)) {
         done = -(uintptr_t)to % KERNEL_LINE / out;
         if (done)
             move_cached(to, from, done, source, output);
 
         size_t steps = (count - done) / elements_per_step(output);
-        if (stream)
-            move_steps(to + done * out, from + done * in, steps, true, source, output);
-        else
-            move_steps(to + done * out, from + done * in, steps, false, source, output);
+        stream_steps(to + done * out, from + done * in, steps, source, output);
         done += steps * elements_per_step(output);
     }
     if (done < count)

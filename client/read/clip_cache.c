@@ -69,7 +69,8 @@ static void forget(struct clip_cache *cache)
 
 void clip_cache_free(struct clip_cache *cache)
 {
-    if (cache)
+    /* After a fork it may be busy for ever, and half changed. */
+    if (cache && !atomic_flag_test_and_set(&cache->busy))
         forget(cache);
     free(cache);
 }

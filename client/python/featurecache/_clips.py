@@ -42,6 +42,10 @@ class _LastGather:
     batcher: _core.Batcher
     element: _dtypes.Element
 
+    def has(self, dtype: Any, pad: Any, framework: str) -> bool:
+        # By identity, because 0.0 equals -0.0, and None equals NumPy's float64.
+        return dtype is self.dtype and pad is self.pad and framework is self.framework
+
 
 class Clips:
     """One array per clip.
@@ -212,20 +216,13 @@ class Clips:
         Rows before 0 or past a clip's end are `pad`: a number, "edge" or "wrap". Without `out`, the
         batch's memory is reused, but never while anything refers to it.
         """
-        # Identity, because 0.0 and -0.0 are equal, and so are None and NumPy's float64.
         last = self._last
-        if (
-            last
-            and out is None
-            and dtype is last.dtype
-            and pad is last.pad
-            and framework is last.framework
-        ):
+        if last and out is None and last.has(dtype, pad, framework):
             try:
                 if made := last.batcher.gather(index, start, length, threads):
                     return _as_tensors(*made, last.element) if framework == "torch" else made
             except (FormatError, NotDecoded):
-                pass  # the reader handles these
+                last = None  # the reader handles these, and may find another kind of row
 
         as_torch = _dtypes.wants_torch(framework)
         clips, starts = integers(index, "index"), integers(start, "start")
@@ -243,8 +240,9 @@ class Clips:
         element, batch, mask, _ = self._reader.gather(options, clips, starts, out)
         if out is not None:
             return out, _dtypes.to_torch(mask, _BOOL) if as_torch else mask
-        batcher = self._reader.batcher(options)
-        self._last = batcher and _LastGather(dtype, pad, framework, *batcher)
+        if not (last and last.has(dtype, pad, framework)):
+            batcher = self._reader.batcher(options)
+            self._last = batcher and _LastGather(dtype, pad, framework, *batcher)
         return _as_tensors(batch, mask, element) if as_torch else (batch, mask)
 
     def _selected(self, index: NDArray[Any]) -> Integers:

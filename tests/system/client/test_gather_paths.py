@@ -11,8 +11,6 @@ from test_client_clips import save_all
 import featurecache as fc
 from rig.client import assert_same, save
 
-pytestmark = pytest.mark.sanitized
-
 SMALL_INTEGERS = ["i1", "u1", "i2", "u2"]
 CONVERSIONS = [
     *((source, made) for source in SMALL_INTEGERS for made in ("i4", "i8", "f4")),
