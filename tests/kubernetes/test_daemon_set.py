@@ -10,9 +10,11 @@ from kube import (
     EXPORTED,
     MEMORY,
     NFS,
+    NODE,
     SOCKET,
     Pod,
     arena_bytes,
+    claim,
     daemon_pod,
     eventually,
     featurectl,
@@ -23,9 +25,11 @@ from kube import (
     server_read_bytes,
     size_of,
 )
-from volumes import CLIPS, DAEMON_PATH
+from volumes import CLIPS, DAEMON_PATH, SUITE
 
 pytestmark = pytest.mark.usefixtures("chart")
+
+SOCKET_MOUNT = {"name": "socket", "mountPath": "/run/featurecache", "readOnly": True}
 
 # For each path: the array's hash and the shared file that holds it, or the error.
 READ = """
@@ -55,10 +59,7 @@ def user_pod(name, uid, **data_mount):
     yield Pod.create(
         name,
         {"socket": SOCKET, "data": NFS},
-        [
-            {"name": "socket", "mountPath": "/run/featurecache", "readOnly": True},
-            {"name": "data", "readOnly": True, **data_mount},
-        ],
+        [SOCKET_MOUNT, {"name": "data", "readOnly": True, **data_mount}],
         {"runAsUser": uid, "runAsGroup": uid},
     )
     kubectl("delete", "pod", name, "--wait=false")
@@ -214,6 +215,26 @@ def test_the_memory_limit_is_kept_across_an_upgrade(alice):
     # The kernel does not charge the new pod for the arena. Only the daemon keeps it to the limit.
     install(settings={"capacity": "1G"})
     assert read_too_much() < MEMORY / 2
+
+
+def test_a_url_a_host_path_and_the_disk_tier():
+    on_the_node = {"hostPath": {"path": f"{SUITE}/export/clips"}}
+    url = f"nfs://{NODE}{SUITE}/export/teams"
+    sources = [{"path": "/local", "volume": on_the_node}, {"path": "/public", "url": url}]
+    install(sources=sources, diskDir="/var/cache/feature cache", hostNetwork=True)
+    claim("socket", **SOCKET)
+    pod = Pod.create(
+        "carol",
+        {"socket": {"persistentVolumeClaim": {"claimName": "socket"}}, "data": on_the_node},
+        [SOCKET_MOUNT, {"name": "data", "mountPath": "/data"}],
+        {"runAsUser": 1003},
+    )
+    pod.run("featurectl", "warm", "--to", "disk", "/data")
+    assert metrics()["disk_files"] == CLIPS
+    # It has not mounted the export, and a URL is open to it all the same.
+    answers = pod.python(READ, "/data/03.npy", "/public/b/secret.npy")
+    expected = [hash_of("clips/03.npy"), hash_of("teams/b/secret.npy")]
+    assert [digest for digest, _ in answers] == expected
 
 
 def test_the_arena_is_spread_over_numa_nodes(alice):
