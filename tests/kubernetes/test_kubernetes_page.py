@@ -1,4 +1,7 @@
-"""The examples in docs/kubernetes.md, from installing the chart to freeing the node's memory."""
+"""The examples in docs/kubernetes.md, from installing the chart to freeing the node's memory.
+
+tools/kubernetes/images has followed docs/kubernetes.md#the-image, with buildah and a local base.
+"""
 
 from kube import MIB, NODE, arena_bytes, claim, eventually, featurectl, get, kubectl, metrics, nfs3
 from volumes import CLIPS, SUITE

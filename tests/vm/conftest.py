@@ -10,7 +10,10 @@ from guest import CLIPS, CONFIG, EXPORT, MOUNT, install, run
 
 @pytest.fixture(scope="session", autouse=True)
 def _machine():
-    """Two users, and a kernel mount of an export with the defaults: secure, and root squashed."""
+    """Two users, and a kernel mount of an export with the defaults: secure, and root squashed.
+
+    With `service`, it takes the steps of docs/operations.md#installing-the-service.
+    """
     for name in ("alice", "bob"):
         run("useradd", "--create-home", name)
     (EXPORT / "clips").mkdir(parents=True)

@@ -63,6 +63,7 @@ def cgroup_value(file, key):
 @pytest.mark.parametrize("huge", ["never", "advise"])
 @pytest.mark.parametrize("store", ["memfd", "arena-dir"])
 def test_pages_are_interleaved_counted_and_huge_as_doctor_says(mount, stopped_service, store, huge):
+    """With "advise", it makes the settings of docs/operations.md#kernels-and-huge-pages."""
     SHMEM_ENABLED.write_text(huge if store == "memfd" else "never")
     if store == "memfd":
         start_with()

@@ -8,6 +8,15 @@ from rig.docs import code_of, pages
 
 EXAMPLES = {name: example for page in pages().values() for name, example in page.examples.items()}
 
+HOW_TO_RUN = """
+Do one of these for each:
+- If it is output, a diagram or a pattern, open it with ```text.
+- Add a test to tests/system/manual that passes that name, in one string, to run_python, run_shell
+  or code_of from tools/rig/docs.py, and checks the result.
+- If it needs a framework, a package, a VM or a cluster, do the same in that slow suite. If it
+  cannot read the manual, write the name in the docstring of the test that takes the same steps.
+"""
+
 
 def names_in_tests():
     """Each name of an example that is written in a test, with that test's file."""
@@ -16,6 +25,12 @@ def names_in_tests():
         for path in PROJECT.glob("tests/**/*.py")
         for name in re.findall(r"\b(?:README|docs/[\w-]+)\.md#[\w/-]+", path.read_text())
     }
+
+
+def test_every_example_is_run_by_a_test():
+    named = names_in_tests()
+    unrun = [f"{name} (line {each.line})" for name, each in EXAMPLES.items() if name not in named]
+    assert not unrun, "\n".join(["No test names these fenced blocks:", *unrun, HOW_TO_RUN])
 
 
 def test_every_example_that_a_test_names_exists():

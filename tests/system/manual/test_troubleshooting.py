@@ -17,6 +17,8 @@ import featurecache as fc
 from rig.client import Script, save
 from rig.ctl import ctl, write_files
 from rig.docs import pages, pattern_of
+from rig.pods import Pod, can_mount
+from rig.users import User
 
 
 def quoted_messages():
@@ -97,6 +99,21 @@ def test_a_file_that_does_not_open(daemon, data, scratch):
     assert fc.open(data / "a.bin", dtype="uint16").shape == (50,)
     assert fc.open(narrow, framework="torch")[:].tolist() == [1, 1, 1]
     assert fc.open(pose, "joints", writable=True)[:].flags.writeable
+
+
+@pytest.mark.skipif(not can_mount(), reason="a mount namespace takes CAP_SYS_ADMIN")
+def test_a_file_that_a_container_cannot_open(daemon, data):
+    (volume := data / "closed/team").mkdir(parents=True)
+    save(volume / "a.npy", np.ones(3))
+    volume.parent.chmod(0o700)
+    with Pod({"/data": volume}, User(61001)) as pod:
+        outside = error_of(pod.run, fc.keys, volume / "a.npy")
+        closed = error_of(pod.run, fc.keys, "/data/a.npy")
+    assert_explains("A file does not open in a container", outside, closed)
+
+    volume.parent.chmod(0o701)
+    with Pod({"/data": volume}, User(61001)) as pod:
+        assert pod.run(fc.keys, "/data/a.npy") == [""]
 
 
 def test_data_that_the_loader_refuses(daemon, data, monkeypatch):
