@@ -27,6 +27,11 @@ int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct s
 
     if (fd < 0)
         return error_from_errno(error, "cannot create shared memory");
+    if (ftruncate(fd, (off_t)size) < 0) {
+        error_from_errno(error, "cannot size shared memory");
+        close(fd);
+        return error->code;
+    }
     if (shm_map(fd, size, PROT_READ | PROT_WRITE, shm, error) < 0)
         return error->code;
 
@@ -36,13 +41,13 @@ int shm_create(const char *name, uint64_t size, enum shm_writer writer, struct s
      */
     if (writer == SHM_DAEMON_WRITES)
         seals |= F_SEAL_FUTURE_WRITE;
-    if (ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, seals) < 0) {
+    if (fcntl(fd, F_ADD_SEALS, seals) < 0) {
         if (errno == EINVAL)
             error_set(error, -ENOSYS,
                       "this kernel cannot seal shared memory with F_SEAL_FUTURE_WRITE: "
                       "featurecached needs Linux 5.1 or later");
         else
-            error_from_errno(error, "cannot size and seal shared memory");
+            error_from_errno(error, "cannot seal shared memory");
         shm_clear(shm);
         return error->code;
     }
