@@ -49,6 +49,9 @@ target_link_libraries(table_audit PUBLIC daemon_format)
 add_check(format table_audit)
 add_subdirectory(fuzz)
 
+add_library(whole_pages MODULE c/whole_pages.c)
+set_target_properties(whole_pages PROPERTIES C_VISIBILITY_PRESET default)
+
 add_executable(old_kernel c/old_kernel.c)
 set_target_properties(old_kernel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
