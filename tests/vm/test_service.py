@@ -80,6 +80,10 @@ print(*np.subtract(guest.getattrs(), before))
     assert min(plain) >= CLIPS * 25
 
 
+def wait_for_successor(pid):
+    eventually(lambda: unit("MainPID") not in (pid, "0") and unit("ActiveState") == "active")
+
+
 INTERRUPTIONS = {
     "restart": lambda pid: run("systemctl", "restart", "featurecache"),
     "kill -9": lambda pid: os.kill(pid, signal.SIGKILL),
@@ -104,7 +108,7 @@ assert np.array_equal(fc.open(clip.with_stem("1"))[:], np.load(guest.EXPORT / "c
         assert running.stdout.readline() == b"holding\n"
         fetched, pid = server_read_bytes(), unit("MainPID")
         INTERRUPTIONS[interruption](int(pid))
-        eventually(lambda: unit("MainPID") not in (pid, "0") and unit("ActiveState") == "active")
+        wait_for_successor(pid)
     assert running.returncode == 0
     read_clips()
     print(f"{interruption}: the server read {server_read_bytes() - fetched} bytes")
@@ -163,17 +167,21 @@ def test_a_file_changed_while_the_daemon_was_away_is_not_served_stale(service):
     script = "print(fc.open(guest.MOUNT / 'changing.npy')[0])"
     np.save(EXPORT / "changing.npy", np.full(9, 1))
     run("featurectl", "warm", MOUNT / "changing.npy")
-    os.kill(int(unit("MainPID")), signal.SIGSTOP)
+    pid = unit("MainPID")
+    os.kill(int(pid), signal.SIGSTOP)
     np.save(EXPORT / "changing.npy", np.full(9, 2))
     run("systemctl", "kill", "--signal", "KILL", "featurecache")
+    wait_for_successor(pid)
     assert run(*python_as("alice", script)).stdout == "2\n"
 
 
 def test_a_client_starts_the_service_through_its_socket(service):
     run("featurectl", "stop")
     eventually(lambda: unit("ActiveState") == "inactive")
+    # A new client waits only 5 s, and an emulated CPU may take longer to start the service.
+    run(*as_user("alice", "featurectl", "status"), check=False)
+    eventually(lambda: unit("ActiveState") == "active")
     read_clips()
-    assert unit("ActiveState") == "active"
 
 
 def test_a_reload_applies_a_good_config_and_fails_on_a_bad_one(service):
