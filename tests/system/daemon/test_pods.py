@@ -428,7 +428,10 @@ def read_as_if_over_nfs(scratch, url, volume, export):
                 f"2 1 0:2 / /data rw - nfs another-address:{export} rw,vers=3,addr=192.0.2.2\n"
             )
             mount(table, f"/proc/{pod.run(os.getpid)}/mountinfo")
-            return pod.run(read, f"/data/{NAMES[0]}"), pod.run(read, f"/named/{SECRET}/{NAMES[0]}")
+            own = pod.run(read, f"/data/{NAMES[0]}")
+            [dataset] = pod.run(fc.status)["datasets"]
+            assert dataset["roots"] == ["/data", "/named/ours"]
+            return own, pod.run(read, f"/named/{SECRET}/{NAMES[0]}")
 
 
 def test_an_nfs_volume_is_served_if_it_is_the_export_and_not_only_named_so(
