@@ -77,9 +77,7 @@ def test_pages_are_interleaved_counted_and_huge_as_doctor_says(mount, stopped_se
     huge_share = int(re.search(r"ShmemPmdMapped: +(\d+)", maps)[1]) * 1024 / (3 * FILE_SIZE)
     used, charged = status()["memory"]["used"], cgroup_value("memory.stat", "shmem")
     doctor = " ".join(run("featurectl", "doctor").stdout.split())
-    print(
-        f"nodes {nodes}, huge pages for {huge_share:.0%} of the files, used {used}, charged {charged}\n{doctor}"
-    )
+    print(f"{nodes=} {huge_share=:.2f} {used=} {charged=}", doctor, sep="\n")
 
     assert sum(nodes) >= 3 * FILE_SIZE
     assert min(nodes) >= 0.4 * sum(nodes)
