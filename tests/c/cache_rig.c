@@ -3,6 +3,7 @@
 #include <event2/event.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "daemon/base/pool.h"
 #include "daemon/cache/fill/open_batch.h"
@@ -263,4 +264,13 @@ bool rig_is_published(const struct client *client, const struct scripted_file *f
 {
     return index_page_find(client->principal->index.shm.base,
                            path_hash(file->path, strlen(file->path)));
+}
+
+bool rig_skips_large_pages(const char *suite)
+{
+    if (sysconf(_SC_PAGESIZE) == 4096)
+        return false;
+    printf("SKIPPED: one test of the %s suite is sized for pages of 4 KiB\n", suite);
+    fflush(stdout);
+    return true;
 }

@@ -66,3 +66,6 @@ int rig_count_resident(const struct scripted_file *files, int count);
 
 /* Whether the file is in the index of the client's principal. */
 bool rig_is_published(const struct client *client, const struct scripted_file *file);
+
+/* For a test whose files fit the rig's capacity only with pages of 4 KiB. It reports the skip. */
+bool rig_skips_large_pages(const char *suite);

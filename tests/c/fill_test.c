@@ -158,6 +158,9 @@ static unsigned count_fills_of_a_warm(const char *directory, unsigned connection
 
 START_TEST(more_connections_put_more_files_in_flight)
 {
+    if (rig_skips_large_pages("fill"))
+        return;
+
     ck_assert_uint_eq(count_fills_of_a_warm("/a", 16), 512);
     ck_assert_uint_eq(count_fills_of_a_warm("/b", 33), 1056);
 }

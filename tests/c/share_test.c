@@ -28,6 +28,9 @@ END_TEST
 
 START_TEST(unreadable_files_are_set_apart_in_a_full_cache_with_no_second_fetch)
 {
+    if (rig_skips_large_pages("share"))
+        return;
+
     struct scripted_file *files = rig_files("/a", 790, 20 * KIB);
 
     for (int i = 7; i < 790; i += 50)
