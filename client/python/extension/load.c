@@ -8,7 +8,6 @@
 
 enum {
     LARGE_ARRAY = 1 << 20, /* above this, File.buffer() may map the bytes and not copy them */
-    VIEW_ALIGNMENT = 16,   /* suits every dtype */
     WINDOW_SIZE = 256 << 10,
 };
 
@@ -131,7 +130,9 @@ static PyObject *build_ndarray(struct load *load, const struct tree_node *node)
         strides[i] = dimensions[i].stride;
         size *= (uint64_t)shape[i];
     }
-    if (size > LARGE_ARRAY && node->offset % VIEW_ALIGNMENT == 0) {
+    /* A power of two that suits the elements, so that bytes need no alignment at all. */
+    uint64_t alignment = MIN(layout->item_size & -layout->item_size, _Alignof(max_align_t));
+    if (size > LARGE_ARRAY && node->offset % alignment == 0) {
         buffer =
             file_object_buffer(load->file, node->place == TABLE_IN_TABLE, true, node->offset, size);
         if (!buffer)

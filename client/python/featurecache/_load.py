@@ -43,6 +43,11 @@ def _not_in_numpy(name: str) -> TypeError:
     return TypeError(f"NumPy has no {name}; use framework='torch'")
 
 
+def _aligned(storage: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A storage comes as bytes, but its tensors may have any dtype."""
+    return storage.copy() if storage.ctypes.data % 16 else storage
+
+
 class Makers:
     """Each method builds one kind of node of proto/tree.h from the objects of its children."""
 
@@ -87,7 +92,7 @@ class Makers:
     def storage(self, data: NDArray[np.uint8], device: str) -> Any:
         import torch
 
-        tensor = torch.from_numpy(data)
+        tensor = torch.from_numpy(_aligned(data))
         # PyTorch cannot resize a storage that uses NumPy's memory, so small ones are copied.
         return (tensor.clone() if len(data) <= _SMALL_STORAGE else tensor).untyped_storage()
 
@@ -124,7 +129,7 @@ class NumpyMakers(Makers):
     """Needs no PyTorch."""
 
     def storage(self, data: NDArray[np.uint8], device: str) -> Any:
-        return data
+        return _aligned(data)
 
     def tensor(
         self, storage: Any, dtype: str, offset: int, size: Any, stride: Any, requires_grad: bool

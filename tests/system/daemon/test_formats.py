@@ -366,3 +366,21 @@ def test_70000_results_held_at_once_leave_maps_to_spare(data):
     held = [fc.load(data / ("small.npy" if i % 35 else "large.npy")) for i in range(70_000)]
     assert maps() - before < 2500
     assert all(array[9] == 9 for array in held)
+
+
+def test_large_arrays_are_aligned_wherever_the_file_has_them(data, rng):
+    """Bytes need no alignment, so they are mapped from any offset, unless they are a storage."""
+    values = rng.integers(0, 100, 1_100_000)
+    for padding in range(1, 5):
+        name = "x" * padding
+        np.savez(data / f"{name}.npz", **{name + t: values.astype(t) for t in ("u1", "i2", "f4")})
+        saved = {name: torch.from_numpy(values)}
+        torch.save(saved, data / f"{name}.pt", _use_new_zipfile_serialization=False)
+        fc.warm(data)
+
+        arrays = fc.load(data / f"{name}.npz")
+        assert not arrays[name + "u1"].flags.owndata
+        tensor = fc.load(data / f"{name}.pt")[name].numpy()
+        as_numpy = fc.load(data / f"{name}.pt", framework="numpy")[name]
+        for array in [*arrays.values(), tensor, as_numpy]:
+            assert array.flags.aligned and np.array_equal(array, values)
