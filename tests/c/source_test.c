@@ -339,6 +339,16 @@ START_TEST(stopping_answers_every_request)
 }
 END_TEST
 
+static nlink_t count_threads(void)
+{
+    struct stat tasks;
+
+    ck_assert_int_eq(stat("/proc/self/task", &tasks), 0);
+    return tasks.st_nlink - 2;
+}
+
+static nlink_t threads_before; /* an emulator has its own */
+
 /* As under systemd: not root, but with these capabilities. */
 static void become_service(uint32_t capabilities)
 {
@@ -350,21 +360,13 @@ static void become_service(uint32_t capabilities)
     ck_assert_int_eq(syscall(SYS_capset, &header, sets), 0);
 }
 
-static nlink_t count_threads(void)
-{
-    struct stat tasks;
-
-    ck_assert_int_eq(stat("/proc/self/task", &tasks), 0);
-    return tasks.st_nlink - 2;
-}
-
 /* LeakSanitizer must be able to trace every thread at exit. */
 static void become_root_again(void)
 {
     ck_assert_int_eq(setresuid(0, 0, 0), 0);
     sources_free(sources);
     sources = NULL;
-    while (count_threads() > 1)
+    while (count_threads() > threads_before)
         usleep(1000);
     prctl(PR_SET_DUMPABLE, 1);
 }
@@ -381,6 +383,7 @@ START_TEST(everything_is_done_as_the_requester)
     put("data/team", "", 0, 0640);
     ck_assert_int_eq(chown(at("data/private"), ALICE, ALICE), 0);
     ck_assert_int_eq(chown(at("data/team"), 0, TEAM), 0);
+    threads_before = count_threads();
     if (_i)
         become_service(1 << CAP_SETUID | 1 << CAP_SETGID | 1 << CAP_DAC_READ_SEARCH |
                        1 << CAP_DAC_OVERRIDE);
@@ -406,6 +409,7 @@ START_TEST(an_unprivileged_daemon_serves_only_its_own_uid)
 {
     struct identity owner = {SERVICE, TEAM, 1, (gid_t[]){TEAM}, NULL};
 
+    threads_before = count_threads();
     become_service(0);
     serve(at("data"), NULL);
     ck_assert_int_eq(resolve(&owner, at("data/file"))->status, 0);
