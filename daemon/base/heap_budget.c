@@ -44,6 +44,16 @@ static void answer(struct heap_claim *claim, int status)
     waiter_wake(claim->budget->inbox, &claim->waiter, status);
 }
 
+static struct heap_claim *first_waiting(const struct heap_budget *budget)
+{
+    return list_first(&budget->waiting, struct heap_claim, waiter.task.link);
+}
+
+static uint64_t bytes_to_grant(const struct heap_claim *claim)
+{
+    return MIN(claim->requested, heap_budget_largest_claim(claim->budget));
+}
+
 static bool try_grant(struct heap_budget *budget, struct heap_claim *claim, uint64_t bytes)
 {
     if (bytes > SMALL_CLAIM && budget->working && budget->requested > SMALL_CLAIM &&
@@ -56,7 +66,11 @@ static bool try_grant(struct heap_budget *budget, struct heap_claim *claim, uint
     claim->is_working = true;
     budget->requested += bytes;
     budget->working++;
-    budget->stuck_since = 0;
+    claim->is_passing = claim != first_waiting(budget);
+    if (claim->is_passing)
+        budget->passing++;
+    else
+        budget->stuck_since = 0;
     answer(claim, 0);
     return true;
 }
@@ -70,7 +84,7 @@ static void grant_waiting(struct heap_budget *budget)
         return;
     budget->is_granting = true;
     list_for_each (claim, &budget->waiting, struct heap_claim, waiter.task.link) {
-        uint64_t bytes = MIN(claim->requested, heap_budget_largest_claim(budget));
+        uint64_t bytes = bytes_to_grant(claim);
 
         if (bytes < claim->least)
             answer(claim, -ENOMEM);
@@ -82,9 +96,10 @@ static void grant_waiting(struct heap_budget *budget)
 
 static void refuse_if_stuck(struct heap_budget *budget)
 {
-    struct heap_claim *first = list_first(&budget->waiting, struct heap_claim, waiter.task.link);
+    struct heap_claim *first = first_waiting(budget);
 
-    if (!first || budget->working)
+    if (!first || budget->working > budget->passing ||
+        budget->kept + bytes_to_grant(first) <= budget->limit)
         budget->stuck_since = 0;
     else if (budget->stuck_since == 0)
         budget->stuck_since = clock_now();
@@ -135,6 +150,8 @@ void heap_claim_keep(struct heap_claim *claim, uint64_t bytes, struct heap_claim
 {
     *kept = (struct heap_claim){.budget = claim->budget, .bytes = MIN(bytes, claim->bytes)};
     claim->bytes -= kept->bytes;
+    if (claim->is_working)
+        claim->budget->kept += kept->bytes;
 }
 
 void heap_claim_release(struct heap_claim *claim)
@@ -148,6 +165,9 @@ void heap_claim_release(struct heap_claim *claim)
     if (claim->is_working) {
         budget->requested -= claim->requested;
         budget->working--;
+        budget->passing -= claim->is_passing;
+    } else {
+        budget->kept -= claim->bytes;
     }
     claim->budget = NULL;
     claim->bytes = 0;

@@ -7,7 +7,8 @@
  *
  * A granted claim is "working": its owner will release it without waiting for another claim. An
  * owner that may wait must first call heap_claim_keep(). If only kept claims stand in the way of a
- * waiting claim, they may be waiting for it, so after some seconds it is refused.
+ * waiting claim, they may be waiting for it, so after some seconds it is refused. Small claims that
+ * pass it meanwhile do not delay that, because they may never stop coming.
  */
 #pragma once
 
@@ -26,7 +27,9 @@ struct heap_budget {
 
     uint64_t peak; /* the most that was used, since the owner last lowered this */
     uint64_t requested;
+    uint64_t kept;
     unsigned working;
+    unsigned passing; /* those of `working` that passed a waiting claim */
     struct list waiting;
     double stuck_since; /* or 0 */
     bool is_granting;
@@ -42,6 +45,7 @@ struct heap_claim {
     uint64_t least;
     uint64_t requested;
     bool is_working;
+    bool is_passing;
 };
 
 void heap_budget_init(struct heap_budget *budget, struct inbox *inbox,

@@ -35,6 +35,7 @@ static void set_up(void)
 static void tear_down(void)
 {
     ck_assert(!budget.used && !budget.working && !budget.requested);
+    ck_assert(!budget.kept && !budget.passing);
     inbox_free(inbox);
     event_base_free(loop);
 }
@@ -129,6 +130,26 @@ START_TEST(a_claim_that_only_kept_ones_block_is_refused_in_time)
 }
 END_TEST
 
+START_TEST(small_claims_that_keep_passing_do_not_delay_that_refusal)
+{
+    struct heap_claim claim, kept, small[2];
+
+    request(&claim, 60 * MIB, 0);
+    heap_claim_keep(&claim, 60 * MIB, &kept);
+    release(&claim);
+    request(&claim, 60 * MIB, 0);
+    ck_assert_int_eq(request(&small[0], MIB, 0), 0);
+    heap_budget_set_limit(&budget, 80 * MIB);
+    budget.stuck_since -= 60;
+    ck_assert_int_eq(request(&small[1], MIB, 0), 0);
+    release(&small[0]);
+    heap_budget_set_limit(&budget, 80 * MIB);
+    ck_assert_int_eq(claim.waiter.status, -ENOMEM);
+    release(&small[1]);
+    release(&kept);
+}
+END_TEST
+
 START_TEST(random_claims_stay_within_the_limit_and_all_end)
 {
     struct heap_claim claims[16] = {0};
@@ -167,6 +188,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_lower_limit_refuses_a_waiting_claim);
     tcase_add_test(tests, a_spare_result_is_reclaimed);
     tcase_add_test(tests, a_claim_that_only_kept_ones_block_is_refused_in_time);
+    tcase_add_test(tests, small_claims_that_keep_passing_do_not_delay_that_refusal);
     tcase_add_test(tests, random_claims_stay_within_the_limit_and_all_end);
     suite_add_tcase(suite, tests);
     return suite;
