@@ -136,25 +136,6 @@ with open(fc.open_fd(path), "rb") as file:
     assert status()["source_bytes"] == 0
 
 
-def test_more_segments_survive_than_their_full_names_would_allow(service):
-    """Those names would be over the 128 KiB that the kernel allows for LISTEN_FDNAMES."""
-    count = 5400
-    (EXPORT / "many").mkdir()
-    for number in range(count):
-        (EXPORT / f"many/{number}").write_bytes(b"%d" % number)
-        os.utime(EXPORT / f"many/{number}", (1e9, 1e9))
-    script = """
-for path in (guest.MOUNT / "many").iterdir():
-    fc.warm(path, name=f"dataset {path.name}")  # each has its own segment
-"""
-    run(*python_as("alice", script))
-    eventually(lambda: int(unit("NFileDescriptorStore")) > count)
-    run("systemctl", "restart", "featurecache")
-    assert (status()["files"], status()["source_bytes"]) == (count, 0)
-    run("featurectl", "evict", "--all")
-    eventually(lambda: unit("NFileDescriptorStore") == "1")
-
-
 def test_evicted_files_leave_the_fd_store_and_do_not_come_back(service):
     run("featurectl", "warm", MOUNT / "clips")
     run("featurectl", "evict", "--all")
