@@ -123,7 +123,9 @@ char *mountinfo_read(FILE *file)
 {
     char *text = NULL;
 
-    rewind(file);
+    clearerr(file);
+    if (fseek(file, 0, SEEK_SET) < 0)
+        return NULL;
     bool read = getdelim(&text, &(size_t){0}, '\0', file) >= 0;
     bool failed = ferror(file);
     /* If getdelim() runs out of memory, it sets neither the error flag nor the end-of-file flag. */
