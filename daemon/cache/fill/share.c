@@ -56,7 +56,7 @@ static bool was_refused(const struct share_check *check, size_t index)
 {
     int status = index < check->paths.count ? check->resolve.entries[index].status : -EXDEV;
 
-    return !was_readable(check, index) && status != -EHOSTDOWN && status != -ECANCELED;
+    return !was_readable(check, index) && !source_is_outage(status);
 }
 
 static void separate_refused_files(const struct share_check *check)

@@ -111,8 +111,7 @@ static void descend(struct cursor *cursor, const struct node *directory)
 /* A path outside the sources gives -EXDEV, whether it exists or not. */
 static bool is_hidden(const struct cursor *cursor, int status)
 {
-    return !cursor->source->served && status != -EACCES && status != -EHOSTDOWN &&
-           status != -ECANCELED;
+    return !cursor->source->served && status != -EACCES && !source_is_outage(status);
 }
 
 /* `node` is NULL if the path was not found. */
