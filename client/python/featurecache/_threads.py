@@ -19,7 +19,11 @@ _running: dict[threading.Thread, ThreadPool] = {}
 
 
 class Task(Generic[T]):
-    """A future that any thread may run. The standard one costs the training loop far more."""
+    """A future that any thread may run. The standard one costs the training loop far more.
+
+    A finished one is in no reference cycle, or a closed loader's memory would wait for the garbage
+    collector. So it forgets its work, and where it was when the loader was closed.
+    """
 
     __slots__ = ("_arguments", "_claim", "_done_lock", "_error", "_work", "finished", "value")
 
@@ -39,10 +43,14 @@ class Task(Generic[T]):
             if abandoned:
                 raise InterruptedError("the loader was closed")
             self.value = self._work(*self._arguments)
+        except InterruptedError as error:
+            self._error = error.with_traceback(None)
         except BaseException as error:
             self._error = error
+        del self._work, self._arguments
         self.finished = True
         self._done_lock.release()
+        del self  # the error refers to this frame
         return True
 
     def succeeded(self) -> bool:
@@ -76,6 +84,8 @@ class ThreadPool:
     def submit(self, work: Callable[..., T], *arguments: Any) -> Task[T]:
         task = Task(work, *arguments)
         self.post(task.run)
+        if self.closed:  # the threads may have ended
+            task.run(abandoned=True)
         return task
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The loader's threads, through faults, exits and real launchers."""
 
+import gc
 import itertools
 import json
 import multiprocessing
@@ -7,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import weakref
 
 import pytest
@@ -16,6 +18,7 @@ import featurecache as fc
 from featurecache._feeding import disposal, feed
 from featurecache._sampling.ranks import own_cpus
 from featurecache._sampling.schedule import SeededSchedule
+from featurecache._threads import ThreadPool
 from rig.build import PROJECT
 from rig.daemon import eventually
 from rig.nfs import free_port
@@ -98,6 +101,42 @@ def test_threads_end_with_their_loader(daemon, data):
     assert loader_threads() - others
     del loader
     eventually(lambda: not loader_threads() - others)
+
+
+@pytest.mark.parametrize("has_bad_file", [False, True])
+def test_closing_frees_the_feed_without_a_garbage_collection(daemon, data, request, has_bad_file):
+    """It has the pinned memory. One batch is being made, and others wait behind it."""
+    clips, _ = save_clips(data / "a", [9] * 40)
+    if has_bad_file:  # the plan of the whole span fails, before the batch that has it
+        (data / "a" / "0039.npy").unlink()
+    began, closed = threading.Event(), threading.Event()
+
+    def entry(index, start):
+        if index == 2:
+            began.set()
+            closed.wait()
+        return index
+
+    loader = fc.Loader({"a": clips, "b": fc.PerSample(entry)}, 2, shuffle=False, prefetch=4)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    next(iter(loader))
+    began.wait()
+    closed_feed = weakref.ref(loader._feed)
+    loader.close()
+    closed.set()
+    eventually(lambda: closed_feed() is None)
+
+
+def test_a_task_for_a_closed_pool_ends():
+    others = loader_threads()
+    pool = ThreadPool()
+    pool.close()
+    eventually(lambda: not loader_threads() - others)
+    task = pool.submit(int)
+    assert task.finished
+    with pytest.raises(InterruptedError):
+        task.result()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
