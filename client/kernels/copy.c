@@ -16,7 +16,7 @@
 /* Sizes are bytes of output. */
 enum {
     /* a smaller output may still be in the CPU cache when it is read */
-    LEAST_STREAMED_PLAN = 2 << 20,
+    LEAST_STREAMED_PLAN = 1 << 20,
     PIECE_SIZE = 256 << 10,
     SIZE_PER_CHOSEN_THREAD = 4 << 20,
     MOST_CHOSEN_THREADS = 4, /* kept low, because every rank on the host starts this many */

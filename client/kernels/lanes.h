@@ -7,7 +7,7 @@
 
 #include "client/kernels/strips.h"
 
-enum { LANES_COUNT = 4 };
+enum { LANES_COUNT = 8 };
 
 struct lane {
     struct strips strips; /* contiguous ones; `rows` counts those that are left */
