@@ -9,7 +9,7 @@
 
 /*
  * An inode number is not unique, even in one file system: a server may cut its numbers to 32 bits.
- * So `volume` is FILE_ID_TAG and a 48-bit hash of the file system and of the file's handle.
+ * So `volume` is FILE_ID_TAG and a 48-bit hash of the file's handle and its server or device.
  *
  * In format 1 of segments and of the disk tier, `volume` stood only for the file system. A file
  * that was inherited from that format keeps its old id, which has no tag.

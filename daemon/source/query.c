@@ -6,10 +6,10 @@
 #include "proto/path.h"
 
 /* Ids are stored across restarts, so this uses path_hash(), which is the same in every run. */
-void node_identify(struct node *node, const void *handle, size_t size)
+void node_identify(struct node *node, uint64_t issuer, const void *handle, size_t size)
 {
     struct path_hash of_handle = path_hash(handle, size);
-    const uint64_t parts[] = {node->file_system, of_handle.low, of_handle.high};
+    const uint64_t parts[] = {issuer, of_handle.low, of_handle.high};
     uint64_t hash = path_hash((const char *)parts, sizeof parts).high;
 
     node->file.version.id.volume =

@@ -29,10 +29,10 @@ struct node {
 };
 
 /*
- * Completes the id, after `file_system` and the inode number are set. `handle` is any bytes that
- * differ for every other file of that file system.
+ * Completes the id, after the inode number is set. `handle` is any bytes that differ for every
+ * other file of its `issuer`, which is a device or a server.
  */
-void node_identify(struct node *node, const void *handle, size_t size);
+void node_identify(struct node *node, uint64_t issuer, const void *handle, size_t size);
 
 /* True if the bytes of `node` are those of `version`. */
 bool node_is_version(const struct node *node, const struct file_version *version);

@@ -265,6 +265,10 @@ class Proxy:
         """Gives all regular files one file id. With `ctimes`, a file's ctime is also its mtime."""
         self._command("collide", collide * (1 + ctimes))
 
+    def zero_fsids(self, zero: bool = True) -> None:
+        """nfs-ganesha 4.3 does this to an entry of a listing now and then."""
+        self._command("zero-fsids", int(zero))
+
     def stall(self) -> None:
         """Holds every reply back until resume()."""
         self._command("stall", 1)

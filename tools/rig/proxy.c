@@ -43,6 +43,7 @@ enum {
     ATTRIBUTES_SIZE = 84,
 
     /* Offsets in a file's attributes. */
+    ATTRIBUTES_FSID = 44,
     ATTRIBUTES_FILE_ID = 52,
     ATTRIBUTES_MTIME = 68,
     ATTRIBUTES_CTIME = 76,
@@ -63,7 +64,8 @@ struct fault {
     _Atomic long times;
 };
 
-static _Atomic long delay_us, stalled, fragment_size, longest_read, stripping, colliding;
+static _Atomic long delay_us, stalled, fragment_size, longest_read;
+static _Atomic long stripping, colliding, zeroing_fsids;
 static struct fault cut, hang, failure;
 static _Atomic long calls[PROCEDURES], reply_bytes, connections, faults, most_in_flight;
 static struct sockaddr_in server;
@@ -217,9 +219,11 @@ static void give_part(struct link *link, size_t size, size_t part)
         give(link->client, link->reply, MIN(part - 4, size - 1), 0);
 }
 
-static void collide_attributes(char *attributes)
+static void rewrite_attributes(char *attributes)
 {
-    if (get_word(attributes) != REGULAR_FILE)
+    if (zeroing_fsids)
+        memset(attributes + ATTRIBUTES_FSID, 0, 8);
+    if (!colliding || get_word(attributes) != REGULAR_FILE)
         return;
     put_word(attributes + ATTRIBUTES_FILE_ID, 0);
     put_word(attributes + ATTRIBUTES_FILE_ID + 4, 1);
@@ -228,11 +232,11 @@ static void collide_attributes(char *attributes)
 }
 
 /* These two return the end of the field at `at`. */
-static char *collide_optional_attributes(char *at)
+static char *rewrite_optional_attributes(char *at)
 {
     if (!get_word(at))
         return at + 4;
-    collide_attributes(at + 4);
+    rewrite_attributes(at + 4);
     return at + 4 + ATTRIBUTES_SIZE;
 }
 
@@ -241,21 +245,21 @@ static char *skip_string(char *at)
     return at + 4 + roundup(get_word(at), 4);
 }
 
-/* Gives every regular file in a successful reply the same file id. Handles do not change. */
-static void collide(char *reply, int procedure)
+/* Visits all the attributes in a successful reply. Handles do not change. */
+static void rewrite_reply(char *reply, int procedure)
 {
     char *at = reply + REPLY_HAS_ATTRIBUTES;
 
     if (procedure == GETATTR) {
-        collide_attributes(at);
+        rewrite_attributes(at);
     } else if (procedure == LOOKUP) {
-        collide_optional_attributes(skip_string(at));
+        rewrite_optional_attributes(skip_string(at));
     } else if (procedure == READ) {
-        collide_optional_attributes(at);
+        rewrite_optional_attributes(at);
     } else if (procedure == READDIRPLUS) {
         /* An entry is: a flag, a file id, a name, a cookie, attributes and a handle. */
-        for (at = collide_optional_attributes(at) + 8; get_word(at);) {
-            at = collide_optional_attributes(skip_string(at + 12) + 8);
+        for (at = rewrite_optional_attributes(at) + 8; get_word(at);) {
+            at = rewrite_optional_attributes(skip_string(at + 12) + 8);
             at = get_word(at) ? skip_string(at + 4) : at + 4;
         }
     }
@@ -269,8 +273,9 @@ static bool copy_reply(struct link *link, size_t size)
         return false;
 
     int procedure = link->procedures[get_word(reply) % XIDS];
-    if (colliding && size > REPLY_ATTRIBUTES && get_word(reply + REPLY_STATUS) == 0)
-        collide(reply, procedure);
+    if ((colliding || zeroing_fsids) && size > REPLY_ATTRIBUTES &&
+        get_word(reply + REPLY_STATUS) == 0)
+        rewrite_reply(reply, procedure);
     if (strikes(&failure, procedure)) {
         put_word(reply + REPLY_STATUS, (uint32_t)failure.value);
         put_word(reply + REPLY_HAS_ATTRIBUTES, false);
@@ -312,7 +317,7 @@ static bool pass_reply(struct link *link)
 
     size_t size = get_word(marker) & ~LAST_FRAGMENT;
     bool harmless = cut.times <= 0 && hang.times <= 0 && failure.times <= 0 && !fragment_size &&
-                    !stripping && !colliding;
+                    !stripping && !colliding && !zeroing_fsids;
     link->in_flight--;
     reply_bytes += (long)size;
     return harmless && size >= WORTH_SPLICING ? splice_reply(link, size) : copy_reply(link, size);
@@ -376,6 +381,7 @@ static void obey(char *line)
         {"shorten", &longest_read, NULL},
         {"strip", &stripping, NULL},
         {"collide", &colliding, NULL},
+        {"zero-fsids", &zeroing_fsids, NULL},
         {"cut", NULL, &cut},
         {"hang", NULL, &hang},
         {"fail", NULL, &failure},

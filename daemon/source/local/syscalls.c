@@ -87,13 +87,14 @@ static int identify(struct place place, struct node *node)
 
     if (!place.ignores_handles) {
         if (name_to_handle_at(place.at, place.name, &found.handle, &(int){0}, AT_EMPTY_PATH) == 0) {
-            node_identify(node, found.bytes, sizeof found.handle + found.handle.handle_bytes);
+            node_identify(node, node->file_system, found.bytes,
+                          sizeof found.handle + found.handle.handle_bytes);
             return 0;
         }
         if (errno != EOPNOTSUPP && errno != EOVERFLOW && errno != ENOSYS && errno != EPERM)
             return -errno;
     }
-    node_identify(node, place.path, strlen(place.path));
+    node_identify(node, node->file_system, place.path, strlen(place.path));
     return 0;
 }
 

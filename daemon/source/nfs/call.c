@@ -149,7 +149,8 @@ static void describe(const struct call *call, const fattr3 *from, struct node *n
         .gid = from->gid,
         .links = from->nlink,
     };
-    node_identify(node, object->handle, object->handle_size);
+    /* The fsid is left out: nfs-ganesha sometimes lists a file with an fsid of 0. */
+    node_identify(node, call->server, object->handle, object->handle_size);
 }
 
 static void describe_if_sent(const struct call *call, const post_op_attr *from, struct node *node)

@@ -47,7 +47,7 @@ struct call {
 
     enum procedure procedure;
     struct endpoint to;
-    uint64_t server; /* hashed with the fsid to give node.file_system */
+    uint64_t server; /* a hash of its name and port */
     /* Files of this file system get the device of the kernel's mount, as they would from stat(). */
     uint64_t mounted_file_system;
     uint64_t mounted_device;

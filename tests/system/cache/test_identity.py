@@ -34,6 +34,15 @@ def test_files_with_one_file_id_stay_apart(
     assert fetched(daemon) == 0
 
 
+def test_another_fsid_does_not_make_another_file(proxy, start_daemon, data):
+    paths = save_many(data, 5, 300 << 10)
+    daemon = start_daemon("--source", f"{data}={proxy.url}")
+    fc.warm(data)
+    proxy.zero_fsids()
+    assert fc.refresh()["changed"] == 0 and reads_right(paths)
+    assert fetched(daemon) == sum(path.stat().st_size for path in paths)
+
+
 @pytest.mark.parametrize("over_nfs", [True, False], ids=["nfs", "directory"])
 def test_hard_links_are_one_file(request, start_daemon, data, over_nfs):
     save(data / "a.npy", 1, 4096)
