@@ -16,6 +16,8 @@
 /* A hot read makes no system call, so it cannot wake the thread that prefaults. */
 enum { PREFAULT_POLL_MILLISECONDS = 50 };
 
+enum { RECENT_MAPPINGS = 16 };
+
 static struct {
     pthread_rwlock_t lock;
     uint64_t instance;
@@ -69,6 +71,20 @@ static void hold(struct place *place)
     place->mapping = mapping ? mapping_hold(mapping) : NULL;
 }
 
+/* The search and the atomic count would cost a tenth of a batch of small windows. */
+static void hold_or_borrow(struct place *place, struct mapping *recent[RECENT_MAPPINGS])
+{
+    uint32_t id = location_segment(place->location);
+    struct mapping **held = &recent[id % RECENT_MAPPINGS];
+
+    place->is_borrowed = *held && (*held)->id == id;
+    if (!place->is_borrowed) {
+        hold(place);
+        *held = place->mapping;
+    }
+    place->mapping = *held;
+}
+
 bool mapping_table_is_current(void)
 {
     pthread_rwlock_rdlock(&mapped.lock);
@@ -85,6 +101,8 @@ bool mapping_table_index_is_live(void)
 void mapping_table_find(const struct path_hash *hashes, struct place *places, size_t count,
                         bool even_if_old)
 {
+    struct mapping *recent[RECENT_MAPPINGS] = {0};
+
     pthread_rwlock_rdlock(&mapped.lock);
     bool is_usable = is_current() || (even_if_old && mapped.index);
 
@@ -100,7 +118,7 @@ void mapping_table_find(const struct path_hash *hashes, struct place *places, si
         place->location = index_page_find(mapped.index, hashes[i]);
         if (!place->location)
             place->location = index_page_find(mapped.index, index_standalone_hash(hashes[i]));
-        hold(place);
+        hold_or_borrow(place, recent);
     }
     pthread_rwlock_unlock(&mapped.lock);
 }

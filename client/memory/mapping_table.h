@@ -16,6 +16,7 @@ struct place {
     uint64_t instance;
     uint64_t location;       /* 0 if unknown */
     struct mapping *mapping; /* a reference, or NULL if the segment is not mapped */
+    bool is_borrowed;        /* the reference belongs to an earlier place of the same lookup */
 };
 
 /*

@@ -284,7 +284,8 @@ bool clip_cache_gather(const struct clips *clips, const struct clip_choice *choi
 
     bool gathered = found && gather_run(gather, lookup.windows, choice->count, call) == 0;
     for (size_t i = 0; i < lookup.place_count; i++)
-        mapping_release(lookup.places[i].mapping);
+        if (!lookup.places[i].is_borrowed)
+            mapping_release(lookup.places[i].mapping);
     free(lookup.places);
     free(lookup.arrays);
     free(lookup.windows);
