@@ -115,7 +115,7 @@ int call_poll(struct call *call, int fd, short events, double seconds)
     double until = clock_now() + seconds;
 
     while (status == 0 && poll(&watch, 1, (int)(TICK_SECONDS * 1000)) <= 0) {
-        status = check_wait(call, "the daemon or its source does not answer");
+        status = check_wait(call, "the daemon or its source is busy or does not answer");
         if (status == 0 && clock_now() > until)
             return -EAGAIN;
     }
