@@ -4,7 +4,7 @@
 
 /* In bytes of the source. */
 enum {
-    CHUNK = 512, /* prefetches in longer bursts stall the core */
+    CHUNK = 512,         /* prefetches in longer bursts stall the core */
     LONG_ROW = 64 << 10, /* the kernels stream such a span in several parts at once */
 };
 
