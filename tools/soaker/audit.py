@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 
@@ -20,7 +21,8 @@ class Auditor:
         self.host = host
         # A sanitizer keeps freed memory, and maps more as it goes.
         self.measures = ["fds", "shared_maps"] if sanitized else list(dataclasses.asdict(SLACK))
-        self.first: dict[int, Usage] = {}
+        # Not by pid, which the kernel reuses within a long run.
+        self.first: dict[subprocess.Popen[bytes], Usage] = {}
 
     def wait(self, what: str, condition: Callable[[], object]) -> None:
         def is_met() -> object:
@@ -67,12 +69,12 @@ class Auditor:
         memory = self.host.daemon.status()["memory"]
         return bool(memory["used"] == memory["held"] == memory["dead"] == 0)
 
-    def check_usage(self, name: str, pid: int) -> Usage:
+    def check_usage(self, name: str, process: subprocess.Popen[bytes]) -> Usage:
         """Memory and fds are freed in the background, so only an excess that lasts is a leak."""
-        first = self.first.setdefault(pid, Usage.of(pid))
+        first = self.first.setdefault(process, Usage.of(process.pid))
         deadline = time.monotonic() + HANG_SECONDS
         while True:
-            usage = Usage.of(pid)
+            usage = Usage.of(process.pid)
             grown = [
                 measure
                 for measure in self.measures
@@ -100,7 +102,7 @@ class Auditor:
         self.check_refusals()
         self.wait("used, held and dead to reach 0", self.is_empty)
         for number, process in host.ranks.items():
-            host.note(f"rank {number}: {self.check_usage(f'rank {number}', process.pid)}")
-        usage = self.check_usage("the daemon", host.daemon.process.pid)
+            host.note(f"rank {number}: {self.check_usage(f'rank {number}', process)}")
+        usage = self.check_usage("the daemon", host.daemon.process)
         board.should_rest[:] = False
         return usage
